@@ -1,0 +1,24 @@
+"""Builds trace captures, and their true branch streams, from short scenarios.
+
+    app = Program("a64", "main: nop; jmp far; nop; far: nop; call main")
+    scenario = Scenario(stub_kernel("a64"))
+    thread = scenario.spawn(app)
+    thread.take().fault().resume().take()
+    capture = record(scenario, "etm4", directory)
+
+`capture.records` and `capture.instructions` come from the path and the rules of the branch
+stream. Nothing here decodes trace.
+
+    isa, program, elf      instructions, their layout, the files that hold them
+    scenario, events       the path, as protocol-neutral events
+    truth                  events to branch records
+    etm4, etm3, pt, bts    events to packets; frames is CoreSight's formatter
+    perfdata, pmus         the container, and what it says about each kind of trace unit
+    capture                writes all of the above into a directory
+    walks, scale, samples  random scenarios; large captures; the files in testdata/
+"""
+from .capture import Capture, record
+from .program import Program, stub_kernel
+from .scenario import Scenario
+
+__all__ = ["Capture", "Program", "Scenario", "record", "stub_kernel"]

@@ -1,0 +1,203 @@
+"""ETMv4 (Arm IHI 0064) and ETE (Arm DDI 0608) instruction trace, without speculation."""
+import re
+
+from .clocks import ARM_COUNTER
+from .encoder import Encoder
+from .events import Kind
+from .isa import BRANCHES, CALLS, INDIRECT, Op
+
+_EXCEPTION_TYPES = {"call": 0x02, "interrupt": 0x0e}
+_FAULT_TYPES = (0x03, 0x0a, 0x0b, 0x0c)  # trap, alignment, instruction fault, data fault
+_RETURN_STACK_DEPTH = 15
+
+# Formats 4 and 5, oldest atom first.
+_ATOM_PATTERNS = {"NEEE": 0xdc, "NNNN": 0xdd, "NENE": 0xde, "ENEN": 0xdf,
+                  "NEEEE": 0xf5, "NNNNN": 0xd5, "NENEN": 0xd6, "ENENE": 0xd7}
+
+
+def _atom_packets(atoms):
+    """Every (length, header) that can encode a prefix of `atoms`."""
+    for count, header in ((1, 0xf6), (2, 0xd8), (3, 0xf8)):
+        if len(atoms) >= count:
+            yield count, header | sum((atom == "E") << i for i, atom in enumerate(atoms[:count]))
+    for pattern, header in _ATOM_PATTERNS.items():
+        if atoms.startswith(pattern):
+            yield len(pattern), header
+    run = re.match("E{3,23}[EN]", atoms)
+    if run:
+        yield run.end(), 0xc0 | (run[0][-1] == "N") << 5 | run.end() - 4
+
+
+class Etm4Encoder(Encoder):
+    """An address that a branch or exception owes is written only when something runs there."""
+
+    def __init__(self, options, rng):
+        super().__init__(options, rng)
+        self.atoms = ""
+        self.owed = None  # why an address is owed: "branch" or "vector"
+        self.prediction = None  # the return stack's guess at the owed address
+        self.at_boundary = True  # no instruction has run since the last atom or address
+        self.time = None  # a timestamp that waits for the owed address
+        self._forget()
+
+    def _forget(self):
+        self.history, self.returns = [(0, False)] * 3, []
+        self.context = self.last_timestamp = None
+
+    @staticmethod
+    def proves(event):
+        return event.kind is Kind.EXCEPTION or \
+            event.kind is Kind.STEP and event.instruction.op in BRANCHES | {Op.BARRIER}
+
+    def drain(self):
+        while self.atoms:
+            choices = sorted(_atom_packets(self.atoms[:24]))
+            count, header = choices[-1] if self.rng.random() < 0.7 else self.rng.choice(choices)
+            self.put(header)
+            self.atoms = self.atoms[count:]
+
+    def _packet(self, *values):
+        self.drain()
+        self.put(*values)
+
+    def _sync(self):
+        self._packet(*bytes(11), 0x80)
+        self.put(0x01, 0x01, 0x00)
+        self.mark_sync()
+        self._forget()
+
+    def _context_of(self, event):
+        level = (2 if self.options.context == "vmid" else 1) if event.place.kernel else 0
+        thread = event.task.tid if self.options.context else None
+        return level | (event.place.isa == "a64") << 4 | 0x20, thread
+
+    def _put_context(self, context):
+        info, thread = context
+        if thread is None or self.context and self.context[1] == thread and self.rng.random() < .5:
+            self.put(info)
+        else:
+            self.put(info | (0x40 if self.options.context == "vmid" else 0x80))
+            self.put_number(thread, 4)
+        self.context = context
+
+    def _put_long_address(self, address, thumb, size):
+        if thumb:
+            self.put(address >> 1 & 0x7f, address >> 8 & 0xff)
+        else:
+            self.put(address >> 2 & 0x7f, address >> 9 & 0x7f)
+        self.put_number(address >> 16, size - 2)
+
+    def _address(self, address, thumb, context=None):
+        self.drain()
+        entry, last = (address, thumb), self.history[0][0]
+        shift, changed = 1 if thumb else 2, address ^ last
+        compact = self.rng.random() < 0.9
+        if context and context != self.context:
+            # What a 32-bit address keeps of the last one depends on the context; avoid the doubt.
+            size = 4 if compact and (address | last) >> 32 == 0 else 8
+            self.put((0x82 if size == 4 else 0x85) + thumb)
+            self._put_long_address(address, thumb, size)
+            self._put_context(context)
+        elif compact and address and entry in self.history:
+            self.put(0x90 | self.history.index(entry))
+        elif compact and changed >> shift + 7 == 0:
+            self.put(0x95 + thumb, address >> shift & 0x7f)
+        elif compact and changed >> shift + 15 == 0:
+            self.put(0x95 + thumb, 0x80 | address >> shift & 0x7f, address >> shift + 7 & 0xff)
+        else:
+            size = 4 if compact and changed >> 32 == 0 else 8
+            self.put((0x9a if size == 4 else 0x9d) + thumb)
+            self._put_long_address(address, thumb, size)
+        self.history = [entry] + self.history[:2]
+
+    def _locate(self, event):
+        self._address(event.place.address, event.place.isa == "t32", self._context_of(event))
+
+    def _timestamp(self, time):
+        if not self.options.timestamps:
+            return
+        value = 0 if self.options.zero_timestamps else ARM_COUNTER.ticks(time)
+        bits = 64 if self.last_timestamp is None else (value ^ self.last_timestamp).bit_length()
+        groups = max(1, min(9, (bits + 6) // 7))
+        self._packet(0x02, *(0x80 | value >> 7 * i & 0x7f for i in range(groups - 1)))
+        self.put(value >> 7 * (groups - 1) & (0xff if groups == 9 else 0x7f))
+        self.last_timestamp = value
+
+    def _arrive(self, event):
+        """Writes what must precede anything that runs at the event's place."""
+        context = self._context_of(event)
+        syncing = self.at_boundary and self.sync_due()
+        if self.owed == "branch" and self.prediction == event.place and context == self.context:
+            self.returns.pop()
+        elif self.owed and not (syncing and self.rng.random() < 0.5):
+            self._locate(event)  # otherwise the sync point's address settles the debt
+        elif not self.owed and context != self.context:
+            self._packet(0x81)
+            self._put_context(context)
+        if syncing:
+            self._sync()
+            self._locate(event)
+        if syncing or self.time is not None:
+            self._timestamp(event.time)
+        self.owed = self.prediction = self.time = None
+
+    def _exception(self, event, number, return_address, shared=False):
+        self._packet(0x06, number << 1 | (0x40 if shared else 0x01))
+        self._address(return_address, event.place.isa == "t32",
+                      self._context_of(event) if shared else None)
+        self.owed, self.at_boundary = "vector" if event.target else None, True
+
+    def on_on(self, event):
+        if not self.synced or self.sync_due():
+            self._sync()
+        self._packet(0x04)
+        self.returns, self.context = [], None
+        self._locate(event)
+        self._timestamp(event.time)
+        self.owed, self.at_boundary = None, False
+
+    def on_step(self, event):
+        self._arrive(event)
+        instruction = event.instruction
+        op = instruction.op
+        self.at_boundary = self.proves(event)
+        if op is Op.SYSCALL:
+            self._exception(event, _EXCEPTION_TYPES["call"], instruction.end)
+        elif self.at_boundary:
+            self.atoms += "E" if event.taken or op is Op.BARRIER else "N"
+        if op is Op.IRET and self.options.protocol == "etm4":
+            self._packet(0x07)
+        if op in INDIRECT:
+            self.owed = "branch"
+        if op in (Op.RET, Op.IJMP) and self.returns:
+            self.prediction = self.returns[-1]
+        if op in CALLS and self.options.return_stack:
+            self.returns.append(event.place._replace(address=instruction.end))
+            del self.returns[:-_RETURN_STACK_DEPTH]
+
+    def on_exception(self, event):
+        choice = self.options.shared_address
+        shared = self.owed == "branch" and self.prediction != event.place and \
+            (self.rng.random() < 0.5 and not self.options.return_stack if choice is None
+             else choice)
+        if not shared:
+            self._arrive(event)
+        self.prediction = None
+        number = _EXCEPTION_TYPES.get(event.detail) or self.rng.choice(_FAULT_TYPES)
+        self._exception(event, number, event.place.address, shared)
+
+    def on_clock(self, event):
+        if self.owed:
+            self.time = event.time
+        elif self.synced:
+            self._timestamp(event.time)
+
+    def on_off(self, event):
+        self.owed = self.prediction = self.time = None
+
+    def on_overflow(self, event):
+        self.on_off(event)
+        self._packet(0x00, 0x05)
+        self.synced = False
+
+    on_lost = on_off

@@ -1,0 +1,65 @@
+"""What a scenario consists of: all that encoders and the truth know about it.
+
+A path from another source, such as an emulator's log, needs only to become a list of these.
+"""
+from enum import Enum
+from typing import Any, NamedTuple, Optional
+
+from .program import Instruction
+
+
+class Kind(Enum):
+    ON = "tracing starts at `place`"
+    STEP = "`instruction` completes; if `taken`, it goes to `target`"
+    EXCEPTION = "one with the cause `detail` is taken before `place` runs, and goes to `target`"
+    OFF = "tracing stops, and no packet says so"
+    OVERFLOW = "the trace unit drops trace until the next ON"
+    LOST = "the buffer is full, and is truncated here"
+    SYNC = "the trace unit writes a sync point as soon as it can"
+    CLOCK = "time has moved on"
+    RAW = "the bytes `detail` go into the trace as they are"
+    SIDEBAND = "the kernel reports `detail`, a tuple that starts with its name"
+    FLUSH = "the recorder empties every buffer"
+
+
+STOPS = {Kind.OFF, Kind.OVERFLOW, Kind.LOST}
+
+
+class Place(NamedTuple):
+    address: int
+    isa: str
+    kernel: bool
+
+
+class Task(NamedTuple):
+    pid: int
+    tid: int
+    comm: str
+
+
+class Event(NamedTuple):
+    kind: Kind
+    task: Optional[Task] = None
+    cpu: Optional[int] = None
+    time: int = 0  # in nanoseconds
+    place: Optional[Place] = None
+    instruction: Optional[Instruction] = None
+    taken: bool = False
+    target: Optional[Place] = None  # None where a branch or exception leaves traced code
+    # For an EXCEPTION: "fault", "interrupt" or "abort". For the STEP of an exception return:
+    # whether a system call instruction comes just before the target.
+    detail: Any = None
+
+
+def without_unproven(events, proves):
+    """Drops the instructions that ran before a stop but after the last event that `proves`."""
+    kept, stopping = [], {}
+    for event in reversed(events):
+        if event.kind in STOPS:
+            stopping[event.cpu] = True
+        elif event.kind in (Kind.STEP, Kind.EXCEPTION, Kind.SYNC) and stopping.get(event.cpu):
+            if not proves(event):
+                continue
+            stopping[event.cpu] = False
+        kept.append(event)
+    return kept[::-1]

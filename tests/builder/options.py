@@ -1,0 +1,65 @@
+"""How a scenario is recorded."""
+from dataclasses import dataclass, field
+from typing import Optional, Sequence
+
+CORESIGHT = ("etm4", "ete", "etm3", "ptm")
+
+
+@dataclass
+class Options:
+    protocol: str  # one of CORESIGHT, "pt" or "bts"
+    kernel: bool  # whether the kernel is traced; comes from the scenario
+    seed: int = 0  # picks among encodings that mean the same
+    sync_period: int = 4096  # in bytes
+
+    # The recording
+    per_cpu: bool = False  # a buffer for each CPU, not for each thread
+    cpu_wide: bool = False  # as with `perf record -a`; implies per_cpu
+    timestamps: Optional[bool] = None  # by default, if per_cpu
+    cpus: Sequence[int] = ()  # traced CPUs, besides those on which something runs
+    pipe: bool = False
+    mmap_form: str = "mmap2"  # or "mmap", or "mmap2-build-id"
+    ring_bytes: int = 0  # makes it a snapshot recording, of a ring of this size
+    snapshots: Sequence[float] = (1.0,)  # when they are taken, as shares of the whole trace
+    record_bytes: int = 0  # PT and BTS: the most that one AUXTRACE record holds
+    repeat: int = 1  # writes each buffer this often; needs a trace without timestamps
+
+    # CoreSight
+    formatted: Optional[bool] = None  # by default, unless ETE
+    metadata_version: int = 1
+    sinks: dict = field(default_factory=dict)  # CPU: sink; by default each has its own
+    trace_ids: dict = field(default_factory=dict)  # CPU: ID, for version 2 of the metadata
+    context: Optional[str] = "cid"  # the field that holds the thread: "cid", "vmid" or None
+    return_stack: bool = False
+    shared_address: Optional[bool] = None  # an exception's doubles as a target; None for either
+    zero_timestamps: bool = False
+
+    # Intel
+    cpuid: Optional[str] = "GenuineIntel,6,106,6"
+    return_compression: bool = True
+    long_tnt: bool = False
+    deferred_tips: bool = False
+    mtc: bool = False
+    cyc: bool = False  # needs mtc
+    event_trace: bool = False  # CFE and EVD packets
+
+    def __post_init__(self):
+        self.per_cpu |= self.cpu_wide
+        if self.timestamps is None:
+            self.timestamps = self.per_cpu and self.protocol in ("etm4", "ete", "pt")
+        if self.formatted is None:
+            self.formatted = self.protocol != "ete"
+        if self.repeat > 1 and self.timestamps:
+            raise ValueError("repeated trace would repeat its timestamps")
+
+    @property
+    def coresight(self):
+        return self.protocol in CORESIGHT
+
+    def trace_id(self, cpu):
+        if self.metadata_version == 2:
+            return self.trace_ids.get(cpu, 1 + cpu)
+        return 0x10 + 2 * cpu
+
+    def sink(self, cpu):
+        return self.sinks.get(cpu, 0x100 + cpu)
