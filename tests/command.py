@@ -106,6 +106,17 @@ def check(capture, *arguments, gaps=None, **settings):
         (capture.instructions, len(capture.records), sum((gaps or {}).values()))
 
 
+def shows(capture, thread, *expected, **settings):
+    """Checks the capture, and that the records `expected` follow one another in it.
+
+    Each is (kind, from, to), with labels that `thread` knows, or addresses.
+    """
+    check(capture, **settings)
+    wanted = [(thread.task.tid, kind, thread.address(source), thread.address(target))
+              for kind, source, target in expected]
+    assert "\n".join(readable(wanted)) + "\n" in "\n".join(readable(capture.branches)) + "\n"
+
+
 def perf_script(capture, fields=BRANCH_FIELDS):
     """perf's branch records for a capture. Its home is the capture, to keep caches out."""
     arguments = ["perf", "script", "-i", "-" if capture.options.pipe else "perf.data", "--symfs",

@@ -14,11 +14,14 @@ stream. Nothing here decodes trace.
     truth                  events to branch records
     etm4, etm3, pt, bts    events to packets; frames is CoreSight's formatter
     perfdata, pmus         the container, and what it says about each kind of trace unit
+    options, recorder      how a scenario is recorded; buffers and sideband
     capture                writes all of the above into a directory
-    walks, scale, samples  random scenarios; large captures; the files in testdata/
+    simple, walks, systems scenarios: with one thread, random, of a busy machine
+    scale, samples         commands that write large captures, and testdata/
 """
 from .capture import Capture, record
-from .program import Program, stub_kernel
+from .options import ISAS
+from .program import Program, kernel, stub_kernel
 from .scenario import Scenario
 
-__all__ = ["Capture", "Program", "Scenario", "record", "stub_kernel"]
+__all__ = ["ISAS", "Capture", "Program", "Scenario", "kernel", "record", "stub_kernel"]

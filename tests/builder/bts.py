@@ -4,8 +4,6 @@ import struct
 from .encoder import Encoder
 from .events import Kind
 
-RECORD_SIZE = 24
-
 
 class BtsEncoder(Encoder):
     @staticmethod

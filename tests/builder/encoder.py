@@ -13,6 +13,7 @@ class Encoder:
         self.out = bytearray()
         self.synced, self.sync_wanted = False, False
         self._taken, self._last_sync = 0, 0
+        self.boundaries = [0]  # offsets that lie between packets
 
     @staticmethod
     def proves(event):
@@ -25,6 +26,7 @@ class Encoder:
             self.sync_wanted = True
         if handler:
             handler(event)
+        self.boundaries.append(self._taken + len(self.out))
 
     def drain(self):
         """Writes out whatever is held back for packing."""

@@ -37,7 +37,7 @@ class Etm4Encoder(Encoder):
         self.owed = None  # why an address is owed: "branch" or "vector"
         self.prediction = None  # the return stack's guess at the owed address
         self.at_boundary = True  # no instruction has run since the last atom or address
-        self.time = None  # a timestamp that waits for the owed address
+        self.times = []  # timestamps that wait for the owed address
         self._forget()
 
     def _forget(self):
@@ -137,14 +137,19 @@ class Etm4Encoder(Encoder):
         if syncing:
             self._sync()
             self._locate(event)
-        if syncing or self.time is not None:
-            self._timestamp(event.time)
-        self.owed = self.prediction = self.time = None
+            self.times.append(event.time)
+        self._settled()
+
+    def _settled(self):
+        for time in self.times:
+            self._timestamp(time)
+        self.owed, self.prediction, self.times = None, None, []
 
     def _exception(self, event, number, return_address, shared=False):
         self._packet(0x06, number << 1 | (0x40 if shared else 0x01))
         self._address(return_address, event.place.isa == "t32",
                       self._context_of(event) if shared else None)
+        self._settled()
         self.owed, self.at_boundary = "vector" if event.target else None, True
 
     def on_on(self, event):
@@ -182,18 +187,17 @@ class Etm4Encoder(Encoder):
              else choice)
         if not shared:
             self._arrive(event)
-        self.prediction = None
         number = _EXCEPTION_TYPES.get(event.detail) or self.rng.choice(_FAULT_TYPES)
         self._exception(event, number, event.place.address, shared)
 
     def on_clock(self, event):
         if self.owed:
-            self.time = event.time
+            self.times.append(event.time)
         elif self.synced:
             self._timestamp(event.time)
 
     def on_off(self, event):
-        self.owed = self.prediction = self.time = None
+        self._settled()
 
     def on_overflow(self, event):
         self.on_off(event)

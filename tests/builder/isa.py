@@ -159,7 +159,7 @@ _X86 = {
     "loop": _x86_branch(Op.JCC, "e2", 1),
     "call": _x86_branch(Op.CALL, "e8", 4),
     "ijmp": _x86(Op.IJMP, "ffe0"),
-    "ijmp_mem": _x86(Op.IJMP, "ff2500100000"),
+    "ijmp_mem": _x86(Op.IJMP, "ff2500200000"),
     "icall": _x86(Op.ICALL, "ffd0"),
     "icall_mem": _x86(Op.ICALL, "ff5308"),
     "ret": _x86(Op.RET, "c3"),

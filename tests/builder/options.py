@@ -3,6 +3,8 @@ from dataclasses import dataclass, field
 from typing import Optional, Sequence
 
 CORESIGHT = ("etm4", "ete", "etm3", "ptm")
+# The instruction set of each protocol's kernel.
+ISAS = {"etm4": "a64", "ete": "a64", "etm3": "a32", "ptm": "a32", "pt": "x86-64", "bts": "x86-64"}
 
 
 @dataclass

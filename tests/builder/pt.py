@@ -90,7 +90,7 @@ class PtEncoder(Encoder):
     def _timestamp(self, time):
         if not self.options.timestamps:
             return
-        self.tsc = TSC.ticks(time)
+        self.tsc = max(TSC.ticks(time), self.tsc + 1)  # no two are equal on real hardware
         self._packet(0x19)
         self.put_number(self.tsc, 7)
         if self.options.mtc:

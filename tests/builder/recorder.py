@@ -9,12 +9,12 @@ from .etm3 import Etm3Encoder, PtmEncoder
 from .etm4 import Etm4Encoder
 from .events import Event, Kind, Task
 from .frames import frames, interleave
+from .options import ISAS
 from .pt import PtEncoder
 
 ENCODERS = {"etm4": Etm4Encoder, "ete": Etm4Encoder, "etm3": Etm3Encoder, "ptm": PtmEncoder,
             "pt": PtEncoder, "bts": BtsEncoder}
-_ARCHES = {"etm4": "aarch64", "ete": "aarch64", "etm3": "armv7l", "ptm": "armv7l", "pt": "x86_64",
-           "bts": "x86_64"}
+_ARCHES = {"a64": "aarch64", "a32": "armv7l", "x86-64": "x86_64"}
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Recorder:
 
     def _begin(self, kernel):
         options = self.options
-        self.file.describe_machine(_ARCHES[options.protocol], self.cpus[-1] + 1,
+        self.file.describe_machine(_ARCHES[ISAS[options.protocol]], self.cpus[-1] + 1,
                                    None if options.coresight else options.cpuid)
         if options.timestamps:
             self.file.time_conv(ARM_COUNTER if options.coresight else TSC)
@@ -156,16 +156,20 @@ class Recorder:
             self._write(buffer, time)
         self.file.finish_round()
 
+    def _head(self, buffer, share):
+        """Where a snapshot ends: after a whole frame, or else after a whole packet."""
+        limit = int(len(buffer.data) * share)
+        if self.options.coresight and self.options.formatted:
+            return limit // 16 * 16
+        encoder, = buffer.encoders.values()
+        return max(offset for offset in encoder.boundaries + [len(buffer.data)] if offset <= limit)
+
     def _write_snapshots(self, time):
         """Each holds the ring's last bytes. Only CoreSight's offsets count from the start."""
         options, ring = self.options, self.options.ring_bytes
-        unit = 24 if options.protocol == "bts" else 16
         for number, share in enumerate(options.snapshots):
             for buffer in self.buffers.values():
-                if options.protocol == "pt":
-                    buffer.data += bytes(-len(buffer.data) % unit)
-                head = len(buffer.data) if share == 1 else \
-                    int(len(buffer.data) * share) // unit * unit
+                head = self._head(buffer, share)
                 start = max(0, head - ring)
                 if options.coresight:
                     self.file.aux(self._owner(buffer, time + number), head, head,

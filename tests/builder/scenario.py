@@ -185,8 +185,9 @@ class Thread:
             self.pc = return_address
         return self
 
-    def fault(self, vector="fault_entry"):
-        """The next instruction faults, and does not complete."""
+    def fault(self, vector="fault_entry", at=None):
+        """The next instruction faults, unless the exception names the earlier one `at`."""
+        self.pc = self.address(at or self.pc)
         return self._enter(Kind.EXCEPTION, vector, self.pc, detail="fault")
 
     def interrupt(self, vector="irq_entry"):
@@ -292,7 +293,8 @@ class Thread:
         return child
 
     def exit(self):
-        return self._report("exit").sleep()
+        """Reports the thread's end. It still has to leave its CPU."""
+        return self._report("exit")
 
     def patch(self, label, statement):
         """Replaces one instruction of the kernel by another of the same length."""

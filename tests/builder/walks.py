@@ -13,11 +13,13 @@ _KERNEL_ISAS = {"t32": "a32", "x86-32": "x86-64"}
 _MAX_DEPTH = 80  # deeper than any return stack
 
 
-def random_program(rng, isa, functions=6, blocks=6, **settings):
+def random_program(rng, isa, functions=6, blocks=6, without=(), **settings):
     """Functions f0, f1 and so on, of blocks .f0_0, .f0_1 and so on; `main` calls them for ever.
 
     Direct jumps go forward and direct calls to later functions, so every loop has packets.
+    `without` names forms of return to leave out.
     """
+    returns = [name for name in _RETURNS.get(isa, "ret ret_imm").split() if name not in without]
     lines = ["main: nop; call f0; icall; jcc main; syscall; jmp main"]
     for f in range(functions):
         lines.append(f"f{f}:")
@@ -31,7 +33,7 @@ def random_program(rng, isa, functions=6, blocks=6, **settings):
             if "ijmp" in FORMS[isa]:
                 endings.append("ijmp")
             lines.append(f".f{f}_{b}: " + "; ".join(plain + [rng.choice(endings)]))
-        lines.append(f".f{f}_{blocks}: " + rng.choice(_RETURNS.get(isa, "ret ret_imm").split()))
+        lines.append(f".f{f}_{blocks}: " + rng.choice(returns))
     return Program(isa, "\n".join(lines), **settings)
 
 
@@ -77,11 +79,11 @@ def _reach_branch(thread, rng, program):
         _step(thread, rng, program)
 
 
-def random_scenario(seed, isa, kernel, steps=1500, **rates):
+def random_scenario(seed, isa, kernel, steps=1500, without=(), **rates):
     """One thread in one random program; `rates` go to wander()."""
     rng = random.Random(seed)
     pie = rng.random() < 0.5 and isa in ("a64", "x86-64")
-    program = random_program(rng, isa, pie=pie,
+    program = random_program(rng, isa, without=without, pie=pie,
                              base=0x5555deadf000 + 4 * rng.randrange(1024) if pie else None)
     scenario = Scenario(stub_kernel(_KERNEL_ISAS.get(isa, isa)) if kernel else None)
     thread = wander(scenario.spawn(program).take(), rng, program, steps, **rates)
