@@ -1,0 +1,56 @@
+"""Random walks through random programs come back exactly, however they are encoded and cut.
+
+TRACEDEC_SEEDS=N tries N seeds for each kind of trace.
+"""
+import os
+import random
+
+import pytest
+
+from builder.walks import random_scenario
+from command import ENGINES, check
+
+SEEDS = range(int(os.environ.get("TRACEDEC_SEEDS", 6)))
+
+
+def random_settings(protocol, seed):
+    rng = random.Random(seed)
+    settings = {"seed": seed, "sync_period": rng.choice((24, 60, 200, 4096))}
+    choices = {"pt": ("per_cpu", "return_compression", "long_tnt", "deferred_tips"),
+               "etm4": ("per_cpu", "formatted", "return_stack"), "ete": ("per_cpu", "return_stack")}
+    settings.update({name: rng.random() < 0.5 for name in choices.get(protocol, ())})
+    if protocol == "pt":
+        settings.update(mtc=settings["per_cpu"], record_bytes=rng.choice((0, 56, 512)))
+    if protocol == "bts":
+        settings.update(record_bytes=rng.choice((0, 240, 2400)))
+    return settings
+
+
+def walk(record, protocol, isa, kernel, seed):
+    """The capture and its gaps. Every third seed has overflows."""
+    scenario = random_scenario(seed, isa, kernel, unambiguous=protocol == "bts",
+                               overflows=0.005 * (seed % 3 == 2 and protocol != "bts"))
+    overflows = sum(event.kind.name == "OVERFLOW" for event in scenario.events)
+    return (record(scenario, protocol, **random_settings(protocol, seed)),
+            {"overflow": overflows} if overflows else {})
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("protocol, isa, kernel", [
+    ("etm4", "a64", False), ("etm4", "a64", True), ("ete", "a64", False), ("ete", "a64", True),
+    ("pt", "x86-64", False), ("pt", "x86-64", True), ("pt", "x86-32", True),
+    ("bts", "x86-64", True)])
+def test_both_engines_give_back_the_path(record, protocol, isa, kernel, seed):
+    capture, gaps = walk(record, protocol, isa, kernel, seed)
+    for engine in ENGINES:
+        check(capture, "-j", 1, engine=engine, gaps=gaps)
+        check(capture, "-j", 2 + seed % 4, engine=engine, gaps=gaps, piece_bytes=64)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:len(SEEDS) // 2])
+@pytest.mark.parametrize("isa", ["a32", "t32"])
+@pytest.mark.parametrize("protocol, kernel", [("etm3", True), ("ptm", True), ("etm4", False)])
+def test_aarch32_gives_back_the_path(record, protocol, kernel, isa, seed):
+    capture, gaps = walk(record, protocol, isa, kernel, seed)
+    check(capture, "-j", 1, gaps=gaps)
+    check(capture, "-j", 3, gaps=gaps, piece_bytes=64)
