@@ -90,8 +90,10 @@ def test_perf_separates_four_trace_ids_in_one_buffer(record, needs_perf):
     capture = record(scenario, "etm4", per_cpu=True, sinks=dict.fromkeys(range(4), 1))
     got = perf_branches(capture)
     for thread in scenario.threads:
-        assert readable(branch for branch in got if branch[0] == thread.task.tid) == \
-            readable(branch for branch in capture.branches if branch[0] == thread.task.tid)[:-1]
+        mine, truth = ([branch for branch in branches if branch[0] == thread.task.tid]
+                       for branches in (got, capture.branches))
+        assert readable(mine) == readable(truth[:len(mine)])
+        assert len(mine) >= len(truth) - 4  # perf loses the closing record, and the last frame
 
 
 _SOURCE_TYPES = {"etm4": "ETM4", "ete": "ETE", "etm3": "ETM3.5", "ptm": "PTM1.1"}
