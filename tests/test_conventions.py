@@ -125,6 +125,17 @@ def test_an_exception_that_returns_behind_adds_no_instruction(record, protocol, 
     assert capture.instructions == 2
 
 
+@pytest.mark.parametrize("protocol", ARM)
+def test_a_q_element_with_no_certain_path_is_a_gap(record, protocol, engine):
+    """Either side of the two conditional branches gives the same count and the same address."""
+    scenario, thread = begin(protocol, """
+        main: b a; a: cbz .other; nop; b .join; .other: nop; b .join
+        .join: cbz end; end: svc""", kernel=False)
+    thread.take().elide(4).syscall()
+    shows(record(scenario, protocol, q_elements=True), thread, ("tr end", "main", 0),
+          ("tr strt", 0, "end"), engine=engine, gaps={"unsupported feature": 1})
+
+
 def test_bts_counts_from_each_target_to_the_next_source(record, engine):
     scenario, thread = begin("bts", "main: nop * 5; jmp a; a: add * 3; jmp b; b: nop * 7; udf")
     thread.take().take().step().step()

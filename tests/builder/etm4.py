@@ -38,6 +38,7 @@ class Etm4Encoder(Encoder):
         self.prediction = None  # the return stack's guess at the owed address
         self.at_boundary = True  # no instruction has run since the last atom or address
         self.times = []  # timestamps that wait for the owed address
+        self.elided = 0  # the count of a Q element that waits for its address
         self._forget()
 
     def _forget(self):
@@ -153,9 +154,13 @@ class Etm4Encoder(Encoder):
         self.owed, self.at_boundary = "vector" if event.target else None, True
 
     def on_on(self, event):
-        if not self.synced or self.sync_due():
-            self._sync()
-        self._packet(0x04)
+        if self.elided:
+            self._packet(0xac, self.elided)
+            self.elided = 0
+        else:
+            if not self.synced or self.sync_due():
+                self._sync()
+            self._packet(0x04)
         self.returns, self.context = [], None
         self._locate(event)
         self._timestamp(event.time)
@@ -203,5 +208,9 @@ class Etm4Encoder(Encoder):
         self.on_off(event)
         self._packet(0x00, 0x05)
         self.synced = False
+
+    def on_elided(self, event):
+        self.on_off(event)
+        self.elided = event.detail
 
     on_lost = on_off

@@ -15,6 +15,7 @@ class Kind(Enum):
     OFF = "tracing stops, and no packet says so"
     OVERFLOW = "the trace unit drops trace until the next ON"
     LOST = "the buffer is full, and is truncated here"
+    ELIDED = "a Q element stands for the `detail` instructions that run before the next ON"
     SYNC = "the trace unit writes a sync point as soon as it can"
     CLOCK = "time has moved on"
     RAW = "the bytes `detail` go into the trace as they are"
@@ -22,7 +23,7 @@ class Kind(Enum):
     FLUSH = "the recorder empties every buffer"
 
 
-STOPS = {Kind.OFF, Kind.OVERFLOW, Kind.LOST}
+STOPS = {Kind.OFF, Kind.OVERFLOW, Kind.LOST, Kind.ELIDED}
 
 
 class Place(NamedTuple):

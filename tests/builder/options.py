@@ -34,6 +34,7 @@ class Options:
     context: Optional[str] = "cid"  # the field that holds the thread: "cid", "vmid" or None
     return_stack: bool = False
     shared_address: Optional[bool] = None  # an exception's doubles as a target; None for either
+    q_elements: bool = False  # enables them, for Thread.elide()
     zero_timestamps: bool = False
 
     # Intel

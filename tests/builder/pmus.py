@@ -29,11 +29,12 @@ def coresight_registers(options, cpu):
     if options.protocol == "ptm":
         return _ETM3_MAGIC, [0xc000, trace_id, 0x34c01ac2, 0x411cf312]
     config = ({"cid": 1 << 6, "vmid": 1 << 7 | 1 << 15, None: 0}[options.context]
-              | options.timestamps << 11 | options.return_stack << 12)
+              | options.timestamps << 11 | options.return_stack << 12
+              | options.q_elements * 3 << 13)
     ete = options.protocol == "ete"
     # TRCCONFIGR, TRCTRACEIDR, TRCIDR0, 1, 2 and 8, TRCAUTHSTATUS, TRCDEVARCH, TS_SOURCE
-    registers = [config, trace_id, 0x28000ea1, 0x4100fff0 if ete else 0x4100f433, 0x20001088, 0,
-                 0xcc] + [0x47705a13] * ete
+    registers = [config, trace_id, 0x28000ea1 | options.q_elements * 3 << 15,
+                 0x4100fff0 if ete else 0x4100f433, 0x20001088, 0, 0xcc] + [0x47705a13] * ete
     if options.timestamps and options.metadata_version > 0:
         registers.append(1)
     return _ETE_MAGIC if ete else _ETM4_MAGIC, registers

@@ -70,6 +70,7 @@ class Thread:
     def __init__(self, scenario, task, cpu):
         self.scenario, self.task, self.cpu, self.time = scenario, task, cpu, scenario.now
         self.space, self.pc, self.tracing, self.hidden = Space(), None, False, False
+        self._isa = None  # of an address that has no code
         self.calls = []  # return addresses
         self.exceptions = []  # preferred return addresses
         self.fallback = None  # where the open transaction goes if it fails
@@ -213,9 +214,9 @@ class Thread:
             self._emit(Kind.ON)
         return self
 
-    def _stop(self, kind):
+    def _stop(self, kind, **fields):
         self.tracing = False
-        return self._emit(kind)
+        return self._emit(kind, **fields)
 
     def stop(self):
         """CoreSight stops tracing, as it does when a filter no longer matches."""
@@ -223,6 +224,13 @@ class Thread:
 
     def overflow(self):
         return self._stop(Kind.OVERFLOW)
+
+    def elide(self, count):
+        """ETMv4 and ETE give only the number of the next `count` instructions, which is < 128."""
+        self._stop(Kind.ELIDED, detail=count)
+        for _ in range(count):
+            self.unseen(Thread.step)
+        return self
 
     def truncate(self):
         """The buffer is full. Tracing goes on in a new one."""
