@@ -1,0 +1,140 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I$(srcdir) -I$(srcdir)/include $(ELF_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread -fno-semantic-interposition -Wall -Wextra -Wshadow -Wundef \
+	-Wstrict-prototypes -Wmissing-prototypes -Wformat-security -Wvla \
+	-Wno-missing-field-initializers
+if WERROR
+AM_CFLAGS += -Werror
+endif
+
+# All of the library's code. The command and the unit tests link it in, so they start sooner and
+# run from the build folder.
+noinst_LTLIBRARIES = libcore.la
+libcore_la_LIBADD = $(ELF_LIBS) $(OPTIONAL_LIBS)
+libcore_la_SOURCES = \
+	base/arena.c \
+	base/arena.h \
+	base/buffer.c \
+	base/buffer.h \
+	base/common.h \
+	base/cursor.h \
+	base/error.c \
+	base/error.h \
+	base/fields.c \
+	base/file.c \
+	base/file.h \
+	base/map.c \
+	base/map.h \
+	base/options.h \
+	base/stream.c \
+	base/stream.h \
+	base/trace.c \
+	base/trace.h \
+	base/vector.c \
+	base/vector.h \
+	decoder/arm/a64.c \
+	decoder/arm/aarch32.c \
+	decoder/arm/arm_flow.c \
+	decoder/arm/arm_flow.h \
+	decoder/arm/etm4.c \
+	decoder/arm/etm4_packet.c \
+	decoder/arm/etm4_packet.h \
+	decoder/arm/etm4_queue.c \
+	decoder/arm/etm4_queue.h \
+	decoder/arm/etm4_sprint.c \
+	decoder/arm/etm4_walk.c \
+	decoder/arm/etm4_walk.h \
+	decoder/arm/frames.c \
+	decoder/arm/frames.h \
+	decoder/arm/opencsd.c \
+	decoder/engine.c \
+	decoder/engine.h \
+	decoder/flow.c \
+	decoder/flow.h \
+	decoder/insn.c \
+	decoder/insn.h \
+	decoder/intel/bts.c \
+	decoder/intel/libipt.c \
+	decoder/intel/pt.c \
+	decoder/intel/pt.h \
+	decoder/intel/pt_clock.c \
+	decoder/intel/pt_clock.h \
+	decoder/intel/pt_packet.c \
+	decoder/intel/pt_packet.h \
+	decoder/intel/pt_sprint.c \
+	decoder/intel/pt_walk.c \
+	decoder/intel/x86.c \
+	decoder/return_stack.h \
+	decoder/table.c \
+	decoder/table.h \
+	image/capture.c \
+	image/capture.h \
+	image/elf.c \
+	image/elf.h \
+	image/image.c \
+	image/image.h \
+	image/machine.c \
+	image/machine.h \
+	image/search.c \
+	image/search.h \
+	image/space.c \
+	image/space.h \
+	image/symbols.c \
+	image/symbols.h \
+	pipeline/cutter.c \
+	pipeline/cutter.h \
+	pipeline/lane.c \
+	pipeline/lane.h \
+	pipeline/options.c \
+	pipeline/options.h \
+	pipeline/parts.c \
+	pipeline/parts.h \
+	pipeline/plan.c \
+	pipeline/plan.h \
+	pipeline/pool.c \
+	pipeline/pool.h \
+	pipeline/printer.c \
+	pipeline/printer.h \
+	pipeline/returns.c \
+	pipeline/returns.h \
+	pipeline/run.c \
+	pipeline/run.h \
+	pipeline/session.c \
+	sinks/branches.c \
+	sinks/callback.c \
+	sinks/layout.c \
+	sinks/layout.h \
+	sinks/report.c \
+	sinks/report.h \
+	sinks/sink.c \
+	sinks/sink.h \
+	sinks/summary.c \
+	sources/perf/chunks.c \
+	sources/perf/header.c \
+	sources/perf/perf.c \
+	sources/perf/perf.h \
+	sources/perf/records.c \
+	sources/perf/sample.c \
+	sources/perf/sideband.c \
+	sources/perf/snapshots.c \
+	sources/perf/units.c \
+	sources/source.c \
+	sources/source.h
+
+lib_LTLIBRARIES = libtracedec.la
+libtracedec_la_SOURCES =
+libtracedec_la_LIBADD = libcore.la
+libtracedec_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/libtracedec.map
+include_HEADERS = include/tracedec.h
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = tracedec.pc
+
+bin_PROGRAMS = tracedec
+tracedec_LDADD = libcore.la
+tracedec_SOURCES = \
+	cli/arguments.c \
+	cli/cli.h \
+	cli/main.c \
+	cli/output.c \
+	cli/progress.c

@@ -1,0 +1,23 @@
+/* Memory for many small objects that die together. A zeroed arena is empty. */
+#ifndef TD_ARENA_H
+#define TD_ARENA_H
+
+#include "base/common.h"
+
+struct td_arena {
+    struct td_slab *slabs;
+    u8 *at;
+    size_t left;
+    size_t total;
+};
+
+/* This many bytes past the end of any object may be read, for copies of a fixed size. */
+#define TD_ARENA_SLACK 256
+
+/* Zeroed, aligned to 8. NULL if memory ran out. */
+void *td_arena_alloc(struct td_arena *arena, size_t size);
+/* Copies `size` bytes and adds a zero byte. */
+char *td_arena_copy(struct td_arena *arena, const void *bytes, size_t size);
+void td_arena_deinit(struct td_arena *arena);
+
+#endif

@@ -1,0 +1,146 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+int td_write_all(int fd, const void *bytes, size_t size)
+{
+    for (const u8 *at = bytes; size;) {
+        ssize_t written = write(fd, at, size);
+        if (written >= 0) {
+            at += written;
+            size -= (size_t)written;
+        } else if (errno == EAGAIN) {
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        } else if (errno != EINTR) {
+            return errno;
+        }
+    }
+    return 0;
+}
+
+static td_error *unreadable(const char *name)
+{
+    return td_fail(TRACEDEC_ERROR_INPUT, "%s: %s%s", name, strerror(errno),
+                   errno == ENOENT ? "; name the capture with -i" : "");
+}
+
+/* Replaces the file's descriptor with that of a copy. */
+static td_error *spool(struct td_file *file)
+{
+    const char *folder = getenv("TMPDIR");
+    char path[PATH_MAX];
+    folder = folder && *folder ? folder : "/tmp";
+    snprintf(path, sizeof(path), "%s/tracedec-XXXXXX", folder);
+    int copy = mkostemp(path, O_CLOEXEC);
+    int problem = copy < 0 ? errno : 0;
+    if (copy >= 0)
+        unlink(path);
+
+    td_error *error = NULL;
+    while (!problem && !error) {
+        u8 bytes[1 << 16];
+        ssize_t size = read(file->fd, bytes, sizeof(bytes));
+        if (size == 0)
+            break;
+        if (size > 0) {
+            problem = td_write_all(copy, bytes, (size_t)size);
+            file->size += (u64)size;
+        } else if (errno == EAGAIN) {
+            poll(&(struct pollfd){.fd = file->fd, .events = POLLIN}, 1, -1);
+        } else if (errno != EINTR) {
+            error = unreadable(file->name);
+        }
+    }
+    close(file->fd);
+    file->fd = copy;
+    if (problem)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s: cannot keep a copy in %s: %s; set TMPDIR to a folder with room",
+                       file->name, folder, strerror(problem));
+    return error;
+}
+
+static td_error *open_descriptor(struct td_file *file, const char *path)
+{
+    bool is_stdin = strcmp(path, "-") == 0;
+    struct stat status;
+    file->fd = is_stdin ? fcntl(0, F_DUPFD_CLOEXEC, 3) : open(path, O_RDONLY | O_CLOEXEC);
+    if (file->fd < 0 || fstat(file->fd, &status) != 0)
+        return unreadable(file->name);
+    file->is_directory = S_ISDIR(status.st_mode);
+    if (file->is_directory)
+        return NULL;
+    if (S_ISCHR(status.st_mode) && (!is_stdin || isatty(file->fd)))
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s: is a device; copy the capture to a file, or pipe it to -i -",
+                       file->name);
+    if (!S_ISREG(status.st_mode) || lseek(file->fd, 0, SEEK_CUR) != 0)
+        return spool(file);
+    file->size = (u64)status.st_size;
+    return NULL;
+}
+
+td_error *td_file_wrap(const char *name, void *memory, size_t size, struct td_file **file)
+{
+    char *copy = strdup(name);
+    *file = copy ? malloc(sizeof(**file)) : NULL;
+    if (!*file) {
+        free(copy);
+        free(memory);
+        return td_no_memory();
+    }
+    **file = (struct td_file){.name = copy, .size = size, .fd = -1, .memory = memory};
+    return NULL;
+}
+
+td_error *td_file_open(const char *path, struct td_file **file)
+{
+    td_error *error = td_file_wrap(strcmp(path, "-") ? path : "standard input", NULL, 0, file);
+    if (!error)
+        error = open_descriptor(*file, path);
+    if (error) {
+        td_file_close(*file);
+        *file = NULL;
+    }
+    return error;
+}
+
+void td_file_close(struct td_file *file)
+{
+    if (!file)
+        return;
+    if (file->fd >= 0)
+        close(file->fd);
+    free(file->memory);
+    free(file->name);
+    free(file);
+}
+
+td_error *td_file_read(const struct td_file *file, u64 offset, void *bytes, size_t size)
+{
+    if (file->memory && offset <= file->size && size <= file->size - offset) {
+        memcpy(bytes, file->memory + offset, size);
+        return NULL;
+    }
+    for (u8 *at = bytes; size;) {
+        ssize_t got = pread(file->fd, at, size, (off_t)offset);
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got <= 0)
+            return td_fail(TRACEDEC_ERROR_INPUT, "%s: cannot read offset 0x%" PRIx64 ": %s",
+                           file->name, offset,
+                           got ? strerror(errno)
+                               : "the file shrank; decode a copy that nothing else writes to");
+        at += got;
+        offset += (u64)got;
+        size -= (size_t)got;
+    }
+    return NULL;
+}

@@ -1,0 +1,67 @@
+/* What the user asked for. pipeline/options.c fills this in; every layer reads it. */
+#ifndef TD_OPTIONS_H
+#define TD_OPTIONS_H
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/vector.h"
+
+/* The fields of -F. */
+enum td_field {
+    TD_FIELD_COMM = 1 << 0,
+    TD_FIELD_PID = 1 << 1,
+    TD_FIELD_TID = 1 << 2,
+    TD_FIELD_CPU = 1 << 3,
+    TD_FIELD_TIME = 1 << 4,
+    TD_FIELD_PERIOD = 1 << 5,
+    TD_FIELD_EVENT = 1 << 6,
+    TD_FIELD_FLAGS = 1 << 7,
+    TD_FIELD_IP = 1 << 8,
+    TD_FIELD_SYM = 1 << 9,
+    TD_FIELD_SYMOFF = 1 << 10,
+    TD_FIELD_DSO = 1 << 11,
+    TD_FIELD_ADDR = 1 << 12,
+    TD_FIELD_SRCLINE = 1 << 13,
+};
+
+/* -F gives a whole list, or changes to the output's own. */
+struct td_fields {
+    bool replace;
+    u32 added;
+    u32 removed;
+};
+
+td_error *td_fields_parse(struct td_fields *fields, const char *list);
+
+static inline u32 td_fields_apply(const struct td_fields *fields, u32 usual)
+{
+    return ((fields->replace ? 0 : usual) | fields->added) & ~fields->removed;
+}
+
+enum td_engine_choice {
+    TD_ENGINE_BEST,
+    TD_ENGINE_FAST,
+    TD_ENGINE_REFERENCE,
+};
+
+typedef TD_VECTOR(const char *) td_strings;
+
+struct td_options {
+    struct td_arena strings;
+    td_strings inputs;
+
+    const char *symfs;
+    const char *vmlinux;
+
+    const char *output; /* the name of a sink */
+    struct td_fields fields;
+    bool ns;
+    bool json;
+
+    unsigned jobs; /* 0: one for each processor */
+    enum td_engine_choice engine;
+    bool strict;
+};
+
+#endif

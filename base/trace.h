@@ -1,0 +1,94 @@
+/* How a source describes trace to the decoders: the units that wrote it, and its chunks. */
+#ifndef TD_TRACE_H
+#define TD_TRACE_H
+
+#include "base/file.h"
+
+enum td_protocol {
+    TD_PROTOCOL_PT,
+    TD_PROTOCOL_BTS,
+    TD_PROTOCOL_ETMV3,
+    TD_PROTOCOL_PTM,
+    TD_PROTOCOL_ETMV4,
+    TD_PROTOCOL_ETE,
+};
+
+enum td_profile {
+    TD_PROFILE_A,
+    TD_PROFILE_R,
+    TD_PROFILE_M,
+};
+
+/* The ID and configuration registers of a CoreSight trace unit. */
+struct td_arm_config {
+    enum td_profile profile;
+    u32 configr, idr0, idr1, idr2, idr8, devarch; /* ETMv4 and ETE */
+    u32 etmcr, etmccer, etmidr;                   /* ETMv3 and PTM */
+};
+
+struct td_pt_config {
+    bool no_return_compression;
+    bool images_are_guests; /* so code that a PIP marks as a guest's can be followed */
+    u64 recent_tsc;         /* any value near the trace's, for the top byte that packets lack */
+    u8 mtc_shift;
+    u8 nominal_ratio;          /* the highest bus ratio without turbo, or 0 */
+    u32 tsc_per_ctc_numerator; /* CPUID leaf 0x15, or 0 */
+    u32 tsc_per_ctc_denominator;
+    u16 family; /* for errata; 0 if unknown */
+    u8 model, stepping;
+};
+
+/* Turns the trace's ticks into the nanoseconds of the sideband (perf_event_open(2), time_zero). */
+struct td_clock {
+    bool valid;
+    u8 shift;
+    u32 multiplier;
+    u64 zero;
+    u64 cycles, mask; /* for a counter of fewer than 64 bits; else the mask is 0 */
+};
+
+static inline u64 td_clock_time(const struct td_clock *clock, u64 ticks)
+{
+    if (clock->mask)
+        ticks = clock->cycles + ((ticks - clock->cycles) & clock->mask);
+    u64 low = ticks & (((u64)1 << clock->shift) - 1);
+    return clock->zero + (ticks >> clock->shift) * clock->multiplier +
+           (low * clock->multiplier >> clock->shift);
+}
+
+/* What writes trace: one processor's trace unit, or all of them where they are alike. */
+struct td_unit {
+    enum td_protocol protocol;
+    i32 cpu;     /* -1: that of each chunk */
+    u8 trace_id; /* in CoreSight frames, or 0 */
+    u32 sink;    /* trace IDs are unique only within a sink */
+    struct td_clock clock;
+    struct td_arm_config arm;
+    struct td_pt_config pt;
+};
+
+enum td_chunk_flag {
+    TD_CHUNK_FRAMED = 1,       /* CoreSight frames of 16 bytes, which can mix several units */
+    TD_CHUNK_CONTINUES = 2,    /* it goes on from the buffer's chunk before, even mid-packet */
+    TD_CHUNK_LOST_AFTER = 4,   /* the buffer filled up, and trace after this was lost */
+    TD_CHUNK_CUT = 8,          /* the input ends inside it or just after */
+    TD_CHUNK_LOST_BEFORE = 16, /* trace before it is missing */
+    TD_CHUNK_OF_THREAD = 32,   /* its buffer follows one thread from CPU to CPU */
+};
+
+/* Consecutive bytes of one trace buffer. A capture lists them in the order of their writing. */
+struct td_chunk {
+    const struct td_file *file;
+    u64 offset;
+    u64 size;
+    u64 time;  /* nanoseconds by which it was written, or 0 */
+    u64 stamp; /* the same on the sideband's time line, which may only count records */
+    u32 buffer;
+    u32 unit;          /* without frames: its writer; with them: any unit of its sink */
+    i32 cpu, pid, tid; /* -1 where unknown */
+    u32 flags;
+};
+
+const char *td_protocol_name(enum td_protocol protocol);
+
+#endif

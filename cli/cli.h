@@ -1,0 +1,53 @@
+/* What the parts of the tracedec command share. They use the library through its header alone. */
+#ifndef CLI_H
+#define CLI_H
+
+#include <stdbool.h>
+#include <time.h>
+#include <tracedec.h>
+
+#define EXIT_TROUBLE 2
+
+/* arguments.c */
+
+struct arguments {
+    const char *output; /* the file of -o, or NULL */
+    bool quiet;
+    bool verbose;
+};
+
+/* Gives the library's options to the session. Returns -1 to go on, or an exit status. */
+int parse_arguments(int argc, char **argv, struct tracedec_session *session,
+                    struct arguments *arguments);
+
+/* Prints an error's message, destroys it, and returns the exit status. */
+int complain(struct tracedec_error *error);
+
+/* output.c */
+
+/* A file that takes the place of the one at `path` only when it is whole. */
+struct output {
+    int fd;
+    char *path;
+    char *temporary;
+};
+
+/* A NULL path is standard output. These print a message and return false if they fail. */
+bool output_open(struct output *output, const char *path);
+bool output_close(struct output *output, bool keep);
+/* Whether two paths are one file. */
+bool is_same_file(const char *a, const char *b);
+
+/* progress.c */
+
+struct progress {
+    struct timespec start;
+    double next_time; /* in seconds from the start */
+    bool shown;
+};
+
+void progress_init(struct progress *progress);
+int progress_update(void *progress, uint64_t done, uint64_t total);
+void progress_clear(struct progress *progress);
+
+#endif

@@ -1,0 +1,75 @@
+/* The tracedec command. */
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+
+enum {
+    MAX_PROBLEMS = 10,
+};
+
+static void print_problems(const struct tracedec_session *session,
+                           const struct arguments *arguments)
+{
+    size_t count = 0;
+    while (tracedec_session_problem(session, count))
+        count++;
+    size_t shown = arguments->verbose || count <= MAX_PROBLEMS + 1 ? count : MAX_PROBLEMS;
+    if (arguments->quiet) /* a failure still needs its reason */
+        shown = count = count && tracedec_session_outcome(session) != TRACEDEC_OUTCOME_RESULT;
+    for (size_t i = 0; i < shown; i++)
+        fprintf(stderr, "tracedec: %s\n", tracedec_session_problem(session, i));
+    if (shown < count)
+        fprintf(stderr, "tracedec: and %zu smaller problems; -v lists them all\n", count - shown);
+}
+
+/* A reader that has seen enough, like head, is nothing to complain of. */
+static bool reader_has_left(int fd)
+{
+    struct pollfd pipe = {.fd = fd, .events = POLLOUT};
+    return poll(&pipe, 1, 0) > 0 && (pipe.revents & POLLERR);
+}
+
+static int decode(struct tracedec_session *session, const struct arguments *arguments)
+{
+    struct output output;
+    if (!output_open(&output, arguments->output))
+        return EXIT_TROUBLE;
+    struct progress progress;
+    progress_init(&progress);
+    if (!arguments->quiet && isatty(STDERR_FILENO))
+        tracedec_session_watch(session, progress_update, &progress);
+    struct tracedec_error *error = tracedec_session_write(session, output.fd);
+    progress_clear(&progress);
+
+    int status = (int)tracedec_session_outcome(session);
+    print_problems(session, arguments);
+    if (error && tracedec_error_code(error) == TRACEDEC_ERROR_OUTPUT &&
+        reader_has_left(output.fd)) {
+        tracedec_error_destroy(error);
+        status = EXIT_TROUBLE;
+    } else if (error) {
+        status = complain(error);
+    }
+    bool keep = status == TRACEDEC_OUTCOME_RESULT || status == TRACEDEC_OUTCOME_OPEN;
+    return output_close(&output, keep) ? status : EXIT_TROUBLE;
+}
+
+int main(int argc, char **argv)
+{
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    struct tracedec_session *session = tracedec_session_create();
+    if (!session) {
+        fputs("tracedec: out of memory\n", stderr);
+        return EXIT_TROUBLE;
+    }
+    struct arguments arguments = {0};
+    int status = parse_arguments(argc, argv, session, &arguments);
+    if (status < 0)
+        status = decode(session, &arguments);
+    tracedec_session_destroy(session);
+    return status;
+}

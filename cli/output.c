@@ -1,0 +1,91 @@
+/* -o: the result goes to a new file, which replaces the old one only when it is whole. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+
+static const char *volatile unfinished;
+
+static void remove_and_die(int number)
+{
+    if (unfinished)
+        unlink(unfinished);
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+bool is_same_file(const char *a, const char *b)
+{
+    struct stat first;
+    struct stat second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+static bool cannot_write(const char *path)
+{
+    fprintf(stderr, "tracedec: cannot write %s: %s\n", path, strerror(errno));
+    return false;
+}
+
+static int create_beside(struct output *output, mode_t mode)
+{
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+    if (asprintf(&output->temporary, "%s.XXXXXX", output->path) < 0) {
+        output->temporary = NULL;
+        return -1;
+    }
+    for (size_t i = 0; i < sizeof(signals) / sizeof(*signals); i++)
+        if (signal(signals[i], remove_and_die) == SIG_IGN)
+            signal(signals[i], SIG_IGN);
+    unfinished = output->temporary;
+    int fd = mkstemp(output->temporary);
+    if (fd >= 0)
+        fchmod(fd, mode);
+    return fd;
+}
+
+bool output_open(struct output *output, const char *path)
+{
+    *output = (struct output){.fd = STDOUT_FILENO};
+    if (!path)
+        return true;
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    mode_t mask = umask(0);
+    umask(mask);
+    output->fd = -1;
+    if (exists && (!S_ISREG(status.st_mode) || strncmp(path, "/dev/", 5) == 0))
+        output->fd = open(path, O_WRONLY);
+    else if ((!exists || access(path, W_OK) == 0) &&
+             (output->path = exists ? realpath(path, NULL) : strdup(path)))
+        output->fd = create_beside(output, exists ? status.st_mode & 0777 : 0666 & ~mask);
+    if (output->fd >= 0)
+        return true;
+    cannot_write(path);
+    unfinished = NULL;
+    free(output->temporary);
+    free(output->path);
+    return false;
+}
+
+bool output_close(struct output *output, bool keep)
+{
+    if (!output->temporary)
+        return true;
+    bool ok = close(output->fd) == 0 && (!keep || rename(output->temporary, output->path) == 0);
+    if (!ok)
+        cannot_write(output->path);
+    if (!ok || !keep)
+        unlink(output->temporary);
+    unfinished = NULL;
+    free(output->temporary);
+    free(output->path);
+    return ok;
+}

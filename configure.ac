@@ -1,0 +1,50 @@
+AC_PREREQ([2.69])
+AC_INIT([tracedec], [0.1.0])
+AC_CONFIG_SRCDIR([include/tracedec.h])
+AC_CONFIG_AUX_DIR([aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Werror])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([pic-only])
+PKG_PROG_PKG_CONFIG
+AC_C_BIGENDIAN([AC_MSG_ERROR([tracedec needs a little-endian host])], [:])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
+AM_CONDITIONAL([WERROR], [test "x$enable_werror" = xyes])
+
+PKG_CHECK_MODULES([ELF], [libelf libdw], [],
+  [AC_MSG_ERROR([libelf and libdw are needed (Debian: libelf-dev, libdw-dev)])])
+
+# TD_LIBRARY(option, macro, header, library, function, what it is for, [more libraries])
+# Uses a library if it is there, unless --without-OPTION; --with-OPTION insists on it.
+AC_DEFUN([TD_LIBRARY], [
+  AC_ARG_WITH([$1], [AS_HELP_STRING([--without-$1], [build without $6])])
+  have_$1=no
+  AS_IF([test "x$with_$1" != xno],
+    [AC_CHECK_HEADER([$3], [AC_CHECK_LIB([$4], [$5], [have_$1=yes], [], [$7])], [], [/**/])])
+  AS_IF([test $have_$1 = yes],
+    [AC_DEFINE([HAVE_$2])
+     OPTIONAL_LIBS="$OPTIONAL_LIBS -l$4 $7"],
+    [test "x$with_$1" = xyes], [AC_MSG_ERROR([$3 or lib$4 was not found])],
+    [AC_MSG_NOTICE([building without $6])])
+])
+
+TD_LIBRARY([opencsd], [OPENCSD], [opencsd/c_api/opencsd_c_api.h], [opencsd_c_api],
+  [ocsd_create_dcd_tree], [ETMv3, PTM and the reference engine for CoreSight])
+TD_LIBRARY([libipt], [LIBIPT], [intel-pt.h], [ipt], [pt_insn_alloc_decoder],
+  [the reference engine for Intel PT])
+TD_LIBRARY([zydis], [ZYDIS], [Zydis/Decoder.h], [Zydis], [ZydisDecoderDecodeInstruction],
+  [Intel PT and BTS])
+TD_LIBRARY([zstd], [ZSTD], [zstd.h], [zstd], [ZSTD_decompressStream], [compressed perf.data])
+AC_SUBST([OPTIONAL_LIBS])
+AS_IF([test $have_opencsd$have_libipt = nono],
+  [AC_MSG_ERROR([OpenCSD or libipt is needed (Debian: libopencsd-dev, libipt-dev)])])
+
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test $have_cmocka = yes])
+
+AC_CONFIG_FILES([Makefile tracedec.pc])
+AC_OUTPUT

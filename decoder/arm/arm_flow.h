@@ -1,0 +1,30 @@
+/* What both CoreSight engines know of Arm processors: contexts, exceptions, impossible atoms. */
+#ifndef TD_ARM_FLOW_H
+#define TD_ARM_FLOW_H
+
+#include "decoder/arm/etm4_packet.h"
+#include "decoder/flow.h"
+
+/* How the unit's processor runs code of an instruction set: an enum td_mode. */
+static inline unsigned td_arm_mode(const struct td_unit *unit, enum td_isa isa)
+{
+    return isa | (unit->arm.idr2 >> 31 ? TD_MODE_WAITS_HAVE_ATOMS : 0);
+}
+
+#define TD_ARM_Q_ELEMENT "a Q element, which does not give the path"
+
+void td_arm_context(struct td_flow *flow, const struct td_etm4_context *context);
+
+/* The enum td_cause of an exception packet's type. */
+u16 td_arm_cause(const struct td_unit *unit, unsigned type);
+/* An exception returns to `address`. Whatever ran before it has been given to the flow. */
+void td_arm_exception(struct td_flow *flow, u16 cause, u64 address, unsigned mode);
+/* A transaction failed, somewhere from `address` on. */
+void td_arm_transaction_failed(struct td_flow *flow, u64 address, unsigned mode);
+
+/* Whether the block's last instruction can have an N atom. */
+bool td_arm_may_fall_through(const struct td_block *block);
+/* Reports that it had one all the same. */
+void td_arm_not_taken(struct td_flow *flow, const struct td_block *block);
+
+#endif

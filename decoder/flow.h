@@ -1,0 +1,158 @@
+/*
+ * Branch synthesis: the one step that turns every protocol's flow packets into records, and keeps
+ * the rules of docs/branch-stream.md. A flow packet is a call to one of the functions here.
+ *
+ * A taken branch waits until the flow is known to have entered its target, or to have left the
+ * trace. An exception first enters its return address, where an empty range then stands: that is
+ * how the branch before it is kept.
+ */
+#ifndef TD_FLOW_H
+#define TD_FLOW_H
+
+#include "base/trace.h"
+#include "decoder/table.h"
+#include "image/machine.h"
+
+/* What a decoder makes of some trace. The batches' records are consecutive in `records`. */
+struct td_output {
+    TD_VECTOR(const struct td_edge *) records;
+    TD_VECTOR(struct td_batch) batches;
+    size_t limit; /* the decoder pauses soon after this many of either */
+    bool failed;  /* memory ran out */
+};
+
+static inline bool td_output_is_full(const struct td_output *output)
+{
+    return output->records.count >= output->limit || output->batches.count >= output->limit ||
+           output->failed;
+}
+
+/* Points each batch at its records, once they have stopped moving. */
+void td_output_seal(struct td_output *output);
+
+enum td_phase {
+    TD_FLOW_OFF,
+    TD_FLOW_RUNNING,
+    TD_FLOW_BRANCHED, /* a branch or exception waits for its target */
+};
+
+struct td_who {
+    i32 tid;
+    u8 level;
+    u8 security;
+    bool guest;
+    bool named; /* by the trace itself, not by the sideband */
+};
+
+/*
+ * Plain data, with 0 in every field that does not apply. Two decoders that have come to the same
+ * place in the same state then hold the same bytes, which is how pieces are joined.
+ */
+struct td_flow_state {
+    u64 position; /* of the packet at hand, in all that the unit wrote */
+    u64 ticks;
+    struct td_run run;
+    struct td_who who;      /* runs the run */
+    struct td_who next_who; /* runs what comes next */
+    struct {
+        u64 from;
+        u64 to; /* of a direct branch */
+        u16 cause;
+        u8 kind;
+        u8 flags; /* enum td_edge_flag */
+        u32 size;
+    } branch;
+    struct td_image *gap_image; /* of the latest gap */
+    u8 gap_reason;
+    bool in_gap;
+    bool time_moved; /* since the sideband was asked which thread runs */
+    u8 phase;        /* enum td_phase */
+    u32 unused;
+};
+
+struct td_flow {
+    struct td_flow_state *state;
+    struct td_table *table;
+    struct td_output *output;
+    const struct td_machine *machine;
+    const struct td_unit *unit;
+    const struct td_chunk *chunk;
+    u32 chunk_index;
+    u64 chunk_position; /* where the chunk began */
+
+    /* The machine's last answer. Leave it zeroed. */
+    struct td_thread thread;
+    struct td_period period;
+    i32 tid;
+};
+
+/* Time and context. Set `state->next_who` for the latter. */
+
+void td_flow_time(struct td_flow *flow, u64 ticks);
+/* The address space in which the next code, at `address`, runs. */
+const struct td_view *td_flow_view(struct td_flow *flow, u64 address);
+/* The block there, as a part of the run so far if it follows on from that. */
+struct td_block *td_flow_block(struct td_flow *flow, u64 address, unsigned mode);
+
+/* Ranges. */
+
+/* The trace proves that execution reached `address`. */
+void td_flow_enter(struct td_flow *flow, u64 address, unsigned mode);
+/* The same for a protocol without "tr strt" records. A gap goes on unless the code is `readable`.
+ */
+void td_flow_attach(struct td_flow *flow, u64 address, unsigned mode, bool readable);
+/* More instructions completed. */
+void td_flow_range(struct td_flow *flow, const struct td_stretch *code);
+/* The last of them was a branch, and was taken. */
+void td_flow_branch(struct td_flow *flow, const struct td_insn *insn);
+/* Enters `address` and completes what lies before `until`. False, after a gap, if that cannot be.
+ */
+bool td_flow_run_until(struct td_flow *flow, u64 address, u64 until, unsigned mode);
+
+/* Exceptions. */
+
+/* One is taken where the flow stands. `size` is that of a completed instruction at `from`, or 0. */
+void td_flow_exception(struct td_flow *flow, u8 kind, u16 cause, u64 from, unsigned size);
+/* One was taken in code that is not being followed. */
+void td_flow_unseen_exception(struct td_flow *flow, u8 kind, u16 cause);
+/* The branch that waits returns from an exception. */
+void td_flow_exception_return(struct td_flow *flow);
+
+/* Discontinuities. */
+
+/* The flow leaves traced code, for `to` or 0: a "tr end" record. */
+void td_flow_leave(struct td_flow *flow, u64 to);
+/* The trace stops proving anything, and no record says so. */
+void td_flow_drop(struct td_flow *flow);
+/* `detail` is a string constant or NULL; `address` may be 0. */
+void td_flow_gap(struct td_flow *flow, u8 reason, const char *detail, u64 address);
+/* The trace goes through code at `address` that cannot be followed. */
+void td_flow_blocked(struct td_flow *flow, u64 address, const struct td_stretch *code,
+                     unsigned mode);
+/* The trace needs a return address that the decoder does not have. */
+void td_flow_no_return_address(struct td_flow *flow);
+/* Notes that the code spins at `address` for turns that the trace does not count. */
+void td_flow_spin(struct td_flow *flow, u64 address);
+/* A sync point: earlier gaps can have no more effect. */
+void td_flow_synced(struct td_flow *flow);
+/* The end of the trace, or of a part of it that does not go on in the next. */
+void td_flow_finish(struct td_flow *flow);
+
+/*
+ * A hot loop replays the edges that the table has linked, in place of the calls above. It borrows
+ * room for records in a running flow, and gives it back at the block where it stopped.
+ */
+struct td_room {
+    const struct td_edge **next;
+    const struct td_edge **limit; /* TD_ROOM_SLACK more fit past this */
+};
+
+#define TD_ROOM_SLACK 64
+
+/* Both pointers are NULL if memory ran out. */
+struct td_room td_flow_lend(struct td_flow *flow);
+/* With `waits`, a branch that was just taken goes back to waiting. */
+void td_flow_take_back(struct td_flow *flow, const struct td_edge **next,
+                       const struct td_block *block, bool waits);
+
+#endif

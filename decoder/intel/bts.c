@@ -1,0 +1,105 @@
+/*
+ * Intel's Branch Trace Store: a record of three words (from, to, flags) for each taken branch
+ * (Intel SDM, volume 3B, 18.4.9). The code gives the kinds and the instructions in between.
+ */
+#include "decoder/engine.h"
+
+enum {
+    WORD = 8,
+    RECORD_SIZE = 3 * WORD,
+    MAX_FLAGS = 0xfff,
+};
+
+static const unsigned mode = TD_ISA_X86_64;
+
+static bool in_kernel(const struct td_flow *flow, u64 address)
+{
+    return address >= flow->machine->kernel_start;
+}
+
+/* The kernel drops the records of what was not to be traced, so a system call may have none. */
+static bool may_fall_through(const struct td_insn *insn)
+{
+    return insn->conditional || insn->kind == TRACEDEC_KIND_SYSCALL ||
+           insn->kind == TRACEDEC_KIND_INT;
+}
+
+/* Whether the record is that of this branch, and not of an interrupt just before it. */
+static bool takes(const struct td_flow *flow, const struct td_insn *insn, u64 from, u64 to)
+{
+    if (insn->type == TD_INSN_DIRECT)
+        return insn->target == to;
+    return in_kernel(flow, from) || !in_kernel(flow, to) || may_fall_through(insn);
+}
+
+/* Goes on from the last target to the record's source, or to the block that ends in its branch. */
+static void run_to(struct td_flow *flow, u64 from, u64 to)
+{
+    const struct td_flow_state *state = flow->state;
+    while (state->phase == TD_FLOW_RUNNING && state->run.end != from) {
+        u64 address = state->run.end;
+        const struct td_block *block = td_flow_block(flow, address, mode);
+        const struct td_stretch *code = &block->code;
+        if (from == code->last && td_block_is_whole(block) && takes(flow, &code->insn, from, to))
+            return;
+        if (from > address && from < code->end + !td_block_is_whole(block))
+            td_flow_run_until(flow, address, from, mode);
+        else if (!td_block_is_whole(block))
+            td_flow_blocked(flow, address, code, mode);
+        else if (from > address && may_fall_through(&code->insn))
+            td_flow_range(flow, code);
+        else
+            td_flow_gap(flow, TRACEDEC_GAP_IMAGE_MISMATCH,
+                        "the code does not lead to the next branch", code->last);
+    }
+}
+
+static void on_record(struct td_flow *flow, u64 from, u64 to)
+{
+    run_to(flow, from, to);
+    u64 address = flow->state->phase == TD_FLOW_RUNNING ? flow->state->run.end : from;
+    const struct td_stretch *code = &td_flow_block(flow, address, mode)->code;
+    const struct td_insn *insn = &code->insn;
+    bool readable = code->count || insn->type == TD_INSN_UNDEFINED;
+    if (!readable)
+        td_flow_blocked(flow, from, code, mode);
+    td_flow_attach(flow, from, mode, readable);
+
+    if (code->last == from && insn->type <= TD_INSN_INDIRECT && takes(flow, insn, from, to)) {
+        td_flow_range(flow, code);
+        td_flow_branch(flow, insn);
+    } else if (readable && in_kernel(flow, to)) {
+        td_flow_exception(flow, TRACEDEC_KIND_HW_INT, 0, from, 0);
+    } else {
+        if (readable) {
+            td_flow_gap(flow, TRACEDEC_GAP_IMAGE_MISMATCH, "the code has no such branch", from);
+            td_flow_attach(flow, from, mode, false);
+        }
+        td_flow_exception(flow, TRACEDEC_KIND_UNKNOWN, 0, from, 0);
+    }
+    td_flow_enter(flow, to, mode);
+}
+
+static bool decode(struct td_flow *flow, const struct td_span *span)
+{
+    u64 *position = &flow->state->position;
+    while (*position < span->end && !td_output_is_full(flow->output)) {
+        const u8 *record = td_span_at(span, *position);
+        u64 from = td_load64(record);
+        u64 to = td_load64(record + WORD);
+        if (!from) { /* padding, which need not be whole records */
+            *position += WORD;
+        } else if (span->readable - *position < RECORD_SIZE) {
+            td_skip_cut_packet(flow, span);
+        } else if (!to || td_load64(record + 2 * (size_t)WORD) > MAX_FLAGS) {
+            td_flow_gap(flow, TRACEDEC_GAP_BAD_PACKET, NULL, 0);
+            *position += WORD;
+        } else {
+            on_record(flow, from, to);
+            *position += RECORD_SIZE;
+        }
+    }
+    return *position >= span->end;
+}
+
+const struct td_engine td_engine_bts = {sizeof(struct td_flow_state), decode, NULL, NULL};

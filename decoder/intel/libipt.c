@@ -1,0 +1,204 @@
+/*
+ * The reference engine for Intel PT. libipt decodes the same bytes by itself and supplies every
+ * instruction; where its path parts from the packets as pt.c reads them, there is a gap. Time and
+ * threads come from pt.c, since libipt dates a branch by packets that lie further on.
+ *
+ * libipt needs its trace in one piece, so this engine holds each unbroken stretch in memory.
+ */
+#include "decoder/intel/pt.h"
+
+#ifdef HAVE_LIBIPT
+#include <intel-pt.h>
+
+enum {
+    MAX_UNPROVEN = 1 << 20, /* instructions that libipt may run on for before an overflow */
+};
+
+struct part {
+    u64 end;
+    const struct td_chunk *chunk;
+    u32 chunk_index;
+    u64 chunk_position;
+};
+
+struct libipt {
+    struct td_pt pt;
+    struct td_flow *flow; /* during a call */
+    TD_VECTOR(u8) bytes;
+    TD_VECTOR(struct part) parts;
+    size_t next_part;
+    u64 start; /* the position of the first byte */
+    struct pt_insn_decoder *decoder;
+    int status;
+    bool overflowed;
+};
+
+static int read_code(uint8_t *bytes, size_t size, const struct pt_asid *asid, uint64_t address,
+                     void *arg)
+{
+    (void)asid;
+    const struct libipt *self = arg;
+    size_t got = td_view_read(td_flow_view(self->flow, address), address, bytes, size);
+    return got ? (int)got : -pte_nomap;
+}
+
+static void drain_events(struct libipt *self)
+{
+    while (self->status >= 0 && (self->status & pts_event_pending)) {
+        struct pt_event event;
+        self->status = pt_insn_event(self->decoder, &event, sizeof(event));
+        self->overflowed |= self->status >= 0 && event.type == ptev_overflow;
+    }
+}
+
+static bool next_insn(struct libipt *self, struct pt_insn *insn)
+{
+    drain_events(self);
+    *insn = (struct pt_insn){0};
+    if (self->status >= 0)
+        self->status = pt_insn_next(self->decoder, insn, sizeof(*insn));
+    return insn->iclass != ptic_error;
+}
+
+static void sync_at(struct td_pt *pt, u64 position)
+{
+    struct libipt *self = (struct libipt *)pt;
+    self->status = pt_insn_sync_set(self->decoder, position - self->start);
+    self->overflowed = false;
+}
+
+static void overflow(struct td_pt *pt)
+{
+    struct libipt *self = (struct libipt *)pt;
+    struct pt_insn insn;
+    drain_events(self);
+    for (int i = 0; i < MAX_UNPROVEN && !self->overflowed && next_insn(self, &insn); i++)
+        drain_events(self);
+    self->overflowed = false;
+}
+
+/* libipt's classes do not tell a system call from an interrupt, nor give a direct target. */
+static bool classify(const struct pt_insn *theirs, unsigned mode, struct td_insn *insn)
+{
+    *insn = td_x86_insn(theirs->raw, theirs->size, theirs->ip, mode);
+    switch (theirs->iclass) {
+    case ptic_call:
+        insn->kind = TRACEDEC_KIND_CALL;
+        break;
+    case ptic_return:
+        insn->kind = TRACEDEC_KIND_RETURN;
+        break;
+    case ptic_jump:
+        insn->kind = TRACEDEC_KIND_JMP;
+        break;
+    case ptic_cond_jump:
+        insn->kind = TRACEDEC_KIND_JCC;
+        break;
+    case ptic_other:
+    case ptic_ptwrite:
+        *insn = (struct td_insn){.type = TD_INSN_PLAIN, .size = theirs->size};
+        return true;
+    default:
+        break;
+    }
+    return insn->type <= TD_INSN_INDIRECT;
+}
+
+static bool scan(struct td_pt *pt, u64 stop, struct td_stretch *code)
+{
+    *code = (struct td_stretch){.insn.type = TD_INSN_PLAIN, .end = pt->flow.run.end};
+    while (code->insn.type == TD_INSN_PLAIN && code->end != stop) {
+        struct pt_insn insn;
+        if (!next_insn((struct libipt *)pt, &insn) || insn.ip != code->end ||
+            !classify(&insn, pt->mode, &code->insn))
+            return false;
+        code->count++;
+        code->last = insn.ip;
+        code->end += insn.size;
+    }
+    return true;
+}
+
+/* Turns the packets that libipt would refuse into padding, or an EXSTOP if a FUP is theirs. */
+static void hide_newer_packets(u8 *bytes, size_t size)
+{
+    struct td_pt_history history = {0};
+    for (size_t at = td_pt_find_sync(bytes, size); at < size;) {
+        struct td_pt_packet packet = td_pt_parse(&history, bytes + at, size - at);
+        if (!packet.size || packet.type == TD_PT_BAD) {
+            at += 1 + td_pt_find_sync(bytes + at + 1, size - at - 1);
+            continue;
+        }
+        if (packet.type >= TD_PT_BBP)
+            memset(bytes + at, 0, packet.size);
+        if (packet.type >= TD_PT_BBP && packet.has_ip)
+            memcpy(bytes + at, (u8[]){0x02, 0xe2}, 2);
+        at += packet.size;
+    }
+}
+
+static bool create_decoder(struct libipt *self)
+{
+    static const struct td_pt_follower follower = {sync_at, overflow, scan};
+    const struct td_pt_config *ours = &self->flow->unit->pt;
+    memset(self->bytes.items + self->bytes.count, 0, TD_SPAN_SLACK);
+    hide_newer_packets(self->bytes.items, self->bytes.count);
+    struct pt_config config;
+    pt_config_init(&config);
+    config.begin = self->bytes.items;
+    config.end = self->bytes.items + self->bytes.count;
+    config.cpu = (struct pt_cpu){pcv_intel, ours->family, ours->model, ours->stepping};
+    pt_cpu_errata(&config.errata, &config.cpu);
+    config.errata.bdm70 = 1; /* harmless where it does not apply */
+    self->decoder = pt_insn_alloc_decoder(&config);
+    self->pt.follower = &follower;
+    return self->decoder &&
+           pt_image_set_callback(pt_insn_get_image(self->decoder), read_code, self) >= 0;
+}
+
+static bool gather(struct libipt *self, const struct td_span *span)
+{
+    const struct td_flow *flow = self->flow;
+    if (!self->parts.count)
+        self->start = self->pt.flow.position;
+    u64 from = self->start + self->bytes.count;
+    size_t size = span->end - from;
+    if (!td_reserve(&self->bytes, size + TD_SPAN_SLACK))
+        return false;
+    memcpy(self->bytes.items + self->bytes.count, td_span_at(span, from), size);
+    self->bytes.count += size;
+    return td_push(&self->parts, (struct part){span->end, flow->chunk, flow->chunk_index,
+                                               flow->chunk_position}) &&
+           (!span->last || create_decoder(self));
+}
+
+static bool decode(struct td_flow *flow, const struct td_span *span)
+{
+    struct libipt *self = (struct libipt *)flow->state;
+    self->flow = flow;
+    if (!self->decoder && !gather(self, span))
+        flow->output->failed = true;
+    for (; span->last && !flow->output->failed && self->next_part < self->parts.count;
+         self->next_part++) {
+        const struct part *part = &self->parts.items[self->next_part];
+        struct td_span whole = {self->bytes.items, self->start, part->end,
+                                self->start + self->bytes.count, part == td_last(&self->parts)};
+        flow->chunk = part->chunk;
+        flow->chunk_index = part->chunk_index;
+        flow->chunk_position = part->chunk_position;
+        if (!td_pt_decode(flow, &whole))
+            return false;
+    }
+    return true;
+}
+
+static void release(struct td_flow_state *state)
+{
+    struct libipt *self = (struct libipt *)state;
+    pt_insn_free_decoder(self->decoder);
+    free(self->bytes.items);
+    free(self->parts.items);
+}
+
+const struct td_engine td_engine_libipt = {sizeof(struct libipt), decode, NULL, release};
+#endif

@@ -1,0 +1,76 @@
+/* What the parts of the Intel PT engines share. */
+#ifndef TD_PT_H
+#define TD_PT_H
+
+#include "decoder/engine.h"
+#include "decoder/intel/pt_clock.h"
+#include "decoder/return_stack.h"
+
+struct td_pt;
+
+/* Reads the code in place of the block table. The reference engine is one of these. */
+struct td_pt_follower {
+    /* Decoding starts at the PSB at this position. */
+    void (*sync)(struct td_pt *pt, u64 position);
+    void (*overflow)(struct td_pt *pt);
+    /* Reads on up to a branch or to `stop`. False if it does not agree that this code ran. */
+    bool (*scan)(struct td_pt *pt, u64 stop, struct td_stretch *code);
+};
+
+/* What the next FUP is for. */
+enum td_pt_fup {
+    TD_PT_FUP_ASYNC, /* an interrupt or exception: a TIP or TIP.PGD follows */
+    TD_PT_FUP_EVENT, /* it only places the packet before it */
+    TD_PT_FUP_RESUME,
+    TD_PT_FUP_ABORT,
+};
+
+/* Plain data, but for the follower; zeroed at the start. */
+struct td_pt {
+    struct td_flow_state flow;
+    const struct td_pt_follower *follower;
+    struct td_pt_history history;
+    struct td_pt_clock clock;
+    u64 bits; /* TNT bits not yet used, as in a packet's payload; or 0 */
+    bool in_step;
+    bool in_psb;
+    bool enabled;
+    u8 fup;       /* enum td_pt_fup */
+    u8 mode;      /* enum td_mode */
+    u8 next_mode; /* these two take effect at the next address */
+    bool next_guest;
+    u8 unused;
+    struct td_return_stack stack;
+};
+
+static inline bool td_pt_has_bits(const struct td_pt *pt)
+{
+    return pt->bits << 1;
+}
+
+/* pt.c */
+
+bool td_pt_decode(struct td_flow *flow, const struct td_span *span);
+
+/* pt_walk.c: each follows the code as far as one packet proves. */
+
+/* Takes up the flow at an address. */
+void td_pt_start(struct td_pt *pt, struct td_flow *flow, u64 address);
+/* Uses the oldest TNT bit, or comes to an indirect branch whose TIP was deferred. */
+void td_pt_use_bit(struct td_pt *pt, struct td_flow *flow);
+void td_pt_tip(struct td_pt *pt, struct td_flow *flow, u64 target);
+/* `target` is 0 if the packet has none. */
+void td_pt_disable(struct td_pt *pt, struct td_flow *flow, u64 target);
+/* Goes on to a FUP's address. False if the flow is not there afterwards. */
+bool td_pt_reach(struct td_pt *pt, struct td_flow *flow, u64 address);
+/* Notes it if the code from here on is a loop of jumps, whose turns PT does not count. */
+void td_pt_note_spin(struct td_pt *pt, struct td_flow *flow);
+/* After a gap: forgets all that depends on the place. */
+void td_pt_lose_place(struct td_pt *pt);
+
+/* pt_sprint.c */
+
+/* Runs through TNT and TIP packets for as long as the block table has links for them. */
+void td_pt_sprint(struct td_pt *pt, struct td_flow *flow, const struct td_span *span);
+
+#endif

@@ -1,0 +1,29 @@
+/* Follows the TSC through PT's timing packets (Intel SDM, volume 3C, 33.8.3). */
+#ifndef TD_PT_CLOCK_H
+#define TD_PT_CLOCK_H
+
+#include "base/trace.h"
+#include "decoder/intel/pt_packet.h"
+
+/* Plain data; zeroed at the start. */
+struct td_pt_clock {
+    u64 now;
+    u64 tsc;           /* the latest TSC packet's */
+    u64 crystal_base;  /* the TSC at the last MTC period's start before that */
+    u64 crystal_ticks; /* since then */
+    u64 cycle_base;    /* the TSC from which `cycles` count */
+    u64 cycles;
+    double tsc_per_cycle; /* measured up to the next MTC, or 0 */
+    u8 last_mtc;
+    u8 core_ratio;
+    bool has_crystal;
+    bool mtc_is_first;
+    bool after_cyc; /* the packet before was a CYC, so this one's time is exact */
+    u8 unused[3];
+};
+
+/* Takes every packet. `ahead` is what follows it, which may be read to measure the cycle rate. */
+void td_pt_clock_update(struct td_pt_clock *clock, const struct td_pt_config *config,
+                        const struct td_pt_packet *packet, const u8 *ahead, size_t size);
+
+#endif

@@ -1,0 +1,194 @@
+#include "decoder/table.h"
+
+enum {
+    FIRST_LINKS = 256,
+    EDGE_KEY_SIZE = offsetof(struct td_edge, text_size),
+};
+
+struct td_table *td_table_create(struct td_describer describer, u64 kernel_start)
+{
+    struct td_table *table = calloc(1, sizeof(*table));
+    struct td_link *links = calloc(FIRST_LINKS, sizeof(*links));
+    if (!table || !links) {
+        free(table);
+        free(links);
+        return NULL;
+    }
+    table->links = links;
+    table->link_mask = FIRST_LINKS - 1;
+    table->describer = describer;
+    table->kernel_start = kernel_start;
+    table->nothing.code.insn.type = TD_INSN_UNREADABLE;
+    table->references = 1;
+    return table;
+}
+
+struct td_table *td_table_retain(struct td_table *table)
+{
+    table->references++;
+    return table;
+}
+
+void td_table_release(struct td_table *table)
+{
+    if (!table || --table->references)
+        return;
+    td_map_deinit(&table->blocks, NULL);
+    td_map_deinit(&table->edges, NULL);
+    td_arena_deinit(&table->block_memory);
+    td_arena_deinit(&table->edge_memory);
+    td_buffer_deinit(&table->text);
+    free(table->links);
+    free(table);
+}
+
+size_t td_table_bytes(const struct td_table *table)
+{
+    return table->block_memory.total + table->edge_memory.total +
+           table->link_mask * sizeof(struct td_link) +
+           (table->blocks.capacity + table->edges.capacity) * sizeof(struct td_map_slot);
+}
+
+struct td_block *td_table_block(struct td_table *table, const struct td_view *view,
+                                const struct td_run *before)
+{
+    u64 key = td_mix(td_mix((uintptr_t)view + before->mode, before->start), before->end);
+    struct td_block *block;
+    for (size_t probe = 0; (block = td_map_next(&table->blocks, key, &probe));)
+        if (block->view == view && memcmp(&block->before, before, sizeof(*before)) == 0)
+            return block;
+
+    block = td_arena_alloc(&table->block_memory, sizeof(*block));
+    if (!block || !td_map_add(&table->blocks, key, block)) {
+        table->failed = true;
+        return &table->nothing;
+    }
+    block->view = view;
+    block->before = *before;
+    block->code = td_scan(view, before->end, UINT64_MAX, before->mode);
+    if (block->code.insn.type == TD_INSN_PLAIN) /* it ran into the end of memory */
+        block->code.insn.type = TD_INSN_UNREADABLE;
+    return block;
+}
+
+const struct td_edge *td_table_edge(struct td_table *table, const struct td_edge *like)
+{
+    u64 key = td_mix(td_mix(td_mix((uintptr_t)like->from_view, like->start), like->from),
+                     like->to + like->kind);
+    struct td_edge *edge;
+    for (size_t probe = 0; (edge = td_map_next(&table->edges, key, &probe));)
+        if (memcmp(edge, like, EDGE_KEY_SIZE) == 0)
+            return edge;
+
+    table->text.size = 0;
+    if (table->describer.describe)
+        table->describer.describe(table->describer.sink, like, &table->text);
+    edge = td_arena_alloc(&table->edge_memory, sizeof(*edge) + table->text.size);
+    if (!edge || table->text.failed || !td_map_add(&table->edges, key, edge)) {
+        table->failed = true;
+        return NULL;
+    }
+    memcpy(edge, like, EDGE_KEY_SIZE);
+    edge->text_size = (u32)table->text.size;
+    if (edge->text_size)
+        memcpy(edge->text, table->text.data, edge->text_size);
+    return edge;
+}
+
+/* The block at a branch's target, if the step there is an ordinary one. */
+static struct td_block *block_at_target(struct td_table *table, const struct td_block *block,
+                                        u64 target, unsigned mode)
+{
+    if (block->code.insn.kind > TRACEDEC_KIND_JMP ||
+        (target >= table->kernel_start) != (block->before.end >= table->kernel_start))
+        return NULL;
+    struct td_run run = {.start = target, .end = target, .mode = mode};
+    struct td_block *next = td_table_block(table, block->view, &run);
+    return td_block_is_whole(next) ? next : NULL;
+}
+
+static const struct td_edge *edge_to(struct td_table *table, const struct td_block *block, u64 to)
+{
+    const struct td_insn *insn = &block->code.insn;
+    struct td_edge edge = {
+        .from_view = block->view,
+        .to_view = block->view,
+        .start = block->before.start,
+        .from = block->code.last,
+        .to = to,
+        .instructions = block->before.count + block->code.count,
+        .kind = insn->kind,
+        .isa = block->before.mode & TD_MODE_ISA,
+        .size = insn->size,
+    };
+    if (insn->type == TD_INSN_INDIRECT)
+        edge.flags |= TD_EDGE_INDIRECT;
+    if (block->before.mode & TD_MODE_IN_TRANSACTION)
+        edge.flags |= TD_EDGE_IN_TRANSACTION;
+    return td_table_edge(table, &edge);
+}
+
+struct td_block *td_table_link(struct td_table *table, struct td_block *block, bool taken)
+{
+    const struct td_stretch *code = &block->code;
+    unsigned mode = block->before.mode;
+    if (code->insn.type == TD_INSN_WAYPOINT || (!taken && code->insn.conditional)) {
+        struct td_run run = {block->before.start, code->last, code->end,
+                             block->before.count + code->count, mode};
+        struct td_block *next = td_table_block(table, block->view, &run);
+        return td_block_is_whole(next) ? block->next[taken] = next : NULL;
+    }
+    if (!taken || code->insn.type != TD_INSN_DIRECT)
+        return NULL;
+
+    struct td_block *next = block_at_target(
+        table, block, code->insn.target, (mode & ~(unsigned)TD_MODE_ISA) | code->insn.target_isa);
+    /* PT says nothing of jumps. Linking a row of them from its end keeps the links free of loops.
+     */
+    bool is_x86 = (mode & TD_MODE_ISA) >= TD_ISA_X86_64;
+    if (!next || (is_x86 && td_block_jumps(block) && td_block_jumps(next) && !next->next[1]))
+        return NULL;
+    block->edge = edge_to(table, block, code->insn.target);
+    return block->edge ? block->next[1] = next : NULL;
+}
+
+static const struct td_link *place(struct td_link *links, size_t mask, const struct td_link *link)
+{
+    size_t index = td_link_home(link->from, link->target);
+    while (links[index & mask].from)
+        index++;
+    links[index & mask] = *link;
+    return &links[index & mask];
+}
+
+/* The table stays three quarters empty, since a second probe is a mispredicted branch. */
+static bool make_room_for_link(struct td_table *table)
+{
+    if (table->link_count < table->link_mask / 4)
+        return true;
+    size_t mask = table->link_mask * 2 + 1;
+    struct td_link *links = calloc(mask + 1, sizeof(*links));
+    if (!links) {
+        table->failed = true;
+        return false;
+    }
+    for (size_t i = 0; i <= table->link_mask; i++)
+        if (table->links[i].from)
+            place(links, mask, &table->links[i]);
+    free(table->links);
+    table->links = links;
+    table->link_mask = mask;
+    return true;
+}
+
+const struct td_link *td_table_add_link(struct td_table *table, const struct td_block *block,
+                                        u64 target)
+{
+    struct td_link link = {block, target,
+                           .to = block_at_target(table, block, target, block->before.mode)};
+    link.edge = link.to ? edge_to(table, block, target) : NULL;
+    if (!link.edge || !make_room_for_link(table))
+        return NULL;
+    table->link_count++;
+    return place(table->links, table->link_mask, &link);
+}

@@ -1,0 +1,42 @@
+#include "image/capture.h"
+
+void td_capture_init(struct td_capture *capture, const struct td_options *options)
+{
+    *capture = (struct td_capture){.options = options};
+    td_machine_init(&capture->machine, options);
+}
+
+void td_capture_deinit(struct td_capture *capture)
+{
+    td_each (note, &capture->notes)
+        free(note->text);
+    td_each (file, &capture->files)
+        td_file_close(*file);
+    free(capture->notes.items);
+    free(capture->files.items);
+    free(capture->units.items);
+    free(capture->chunks.items);
+    td_machine_deinit(&capture->machine);
+}
+
+td_error *td_capture_open_file(struct td_capture *capture, const char *path, struct td_file **file)
+{
+    if (!td_reserve(&capture->files, 1))
+        return td_no_memory();
+    td_error *error = td_file_open(path, file);
+    if (!error)
+        capture->files.items[capture->files.count++] = *file;
+    return error;
+}
+
+td_error *td_capture_note(struct td_capture *capture, u8 reason, u64 bytes, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *text = td_message(format, args);
+    va_end(args);
+    if (text && td_push(&capture->notes, (struct td_note){reason, bytes, text}))
+        return NULL;
+    free(text);
+    return td_no_memory();
+}

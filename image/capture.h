@@ -1,0 +1,41 @@
+/* All that a source found in one input: the traced machine, and where the trace lies. */
+#ifndef TD_CAPTURE_H
+#define TD_CAPTURE_H
+
+#include "base/trace.h"
+#include "image/machine.h"
+
+/* A problem with the input as a whole. With a reason, it counts as a gap. */
+struct td_note {
+    u8 reason; /* enum tracedec_gap_reason, or 0 */
+    u64 bytes; /* of trace that it cost, where known */
+    char *text;
+};
+
+struct td_capture {
+    const struct td_options *options;
+    const char *name;
+    const char *format; /* "perf.data", for instance */
+    struct td_machine machine;
+    TD_VECTOR(struct td_file *) files;
+    TD_VECTOR(struct td_unit) units;
+    TD_VECTOR(struct td_chunk) chunks;
+    TD_VECTOR(struct td_note) notes;
+    u64 samples;
+
+    /* What perf script would show by default. */
+    bool has_cpu;
+    bool has_time;
+    char modifiers[8];    /* of the event, as in "branches:uH" */
+    unsigned event_width; /* the length of the longest event name */
+};
+
+void td_capture_init(struct td_capture *capture, const struct td_options *options);
+void td_capture_deinit(struct td_capture *capture);
+
+/* Opens a file that stays open as long as the capture. */
+td_error *td_capture_open_file(struct td_capture *capture, const char *path, struct td_file **file);
+td_error *td_capture_note(struct td_capture *capture, u8 reason, u64 bytes, const char *format, ...)
+    TD_PRINTF(4, 5);
+
+#endif

@@ -1,0 +1,237 @@
+#include "image/machine.h"
+
+/* A thread ID's history. It gains an entry when the thread is renamed or the ID is reused. */
+struct identity {
+    u64 time;
+    i32 pid;
+    const char *comm;
+};
+
+typedef TD_VECTOR(struct identity) thread;
+
+/* A process ID's history. It gains an entry at each fork and exec. */
+struct program {
+    u64 time;
+    struct td_space *space;
+    bool by_exec;
+};
+
+typedef TD_VECTOR(struct program) process;
+
+void td_machine_init(struct td_machine *machine, const struct td_options *options)
+{
+    *machine = (struct td_machine){.kernel_start = (u64)1 << 63};
+    td_images_init(&machine->images, options);
+}
+
+static void free_thread(void *history)
+{
+    free(((thread *)history)->items);
+}
+
+static void free_process(void *history)
+{
+    free(((process *)history)->items);
+}
+
+void td_machine_deinit(struct td_machine *machine)
+{
+    td_map_deinit(&machine->threads, free_thread);
+    td_map_deinit(&machine->processes, free_process);
+    td_each (space, &machine->spaces)
+        td_space_deinit(*space);
+    free(machine->spaces.items);
+    td_each (cpu, &machine->cpus)
+        free(cpu->items);
+    free(machine->cpus.items);
+    td_space_deinit(&machine->kernel);
+    td_images_deinit(&machine->images);
+    td_arena_deinit(&machine->arena);
+}
+
+static void *history_of(struct td_machine *machine, struct td_map *map, i32 id, size_t size)
+{
+    void *history = td_map_get(map, (u32)id);
+    if (history)
+        return history;
+    history = td_arena_alloc(&machine->arena, size);
+    return history && td_map_add(map, (u32)id, history) ? history : NULL;
+}
+
+static bool identify(struct td_machine *machine, i32 tid, struct identity identity)
+{
+    thread *history = history_of(machine, &machine->threads, tid, sizeof(*history));
+    if (!history)
+        return false;
+    struct identity *last = history->count ? td_last(history) : NULL;
+    if (last && !last->comm && last->pid == identity.pid) {
+        last->comm = identity.comm; /* its first known name is the best guess for earlier times */
+        return true;
+    }
+    return td_push(history, identity);
+}
+
+bool td_machine_thread(struct td_machine *machine, u64 time, i32 pid, i32 tid)
+{
+    return tid < 0 || pid < 0 || td_machine_knows(machine, tid) ||
+           identify(machine, tid, (struct identity){time, pid, NULL});
+}
+
+bool td_machine_comm(struct td_machine *machine, u64 time, i32 pid, i32 tid, const char *comm)
+{
+    const char *copy = td_arena_copy(&machine->arena, comm, strnlen(comm, 255));
+    return copy && identify(machine, tid, (struct identity){time, pid, copy});
+}
+
+static struct td_space *begin_program(struct td_machine *machine, u64 time, i32 pid, bool by_exec)
+{
+    process *history = history_of(machine, &machine->processes, pid, sizeof(*history));
+    struct td_space *space = td_arena_alloc(&machine->arena, sizeof(*space));
+    if (!history || !space || !td_push(&machine->spaces, space) ||
+        !td_push(history, (struct program){time, space, by_exec}))
+        return NULL;
+    return space;
+}
+
+static struct td_space *current_space(struct td_machine *machine, u64 time, i32 pid)
+{
+    const process *history = td_map_get(&machine->processes, (u32)pid);
+    if (history && history->count)
+        return td_last(history)->space;
+    return begin_program(machine, time, pid, false);
+}
+
+bool td_machine_exec(struct td_machine *machine, u64 time, i32 pid)
+{
+    return begin_program(machine, time, pid, true);
+}
+
+bool td_machine_fork(struct td_machine *machine, u64 time, i32 pid, i32 tid, i32 parent_pid,
+                     i32 parent_tid)
+{
+    const thread *parent = td_map_get(&machine->threads, (u32)parent_tid);
+    const char *comm = parent && parent->count ? td_last(parent)->comm : NULL;
+    if (!identify(machine, tid, (struct identity){time, pid, comm}))
+        return false;
+    if (pid != tid || pid == parent_pid)
+        return true;
+    struct td_space *inherited = parent_pid < 0 ? NULL : current_space(machine, time, parent_pid);
+    struct td_space *space = begin_program(machine, time, pid, false);
+    if (!space || (parent_pid >= 0 && !inherited))
+        return false;
+    space->parent = inherited;
+    space->fork_time = time;
+    /* Keep a long line of forks that map nothing from becoming a long walk. */
+    if (inherited && !inherited->code.mappings.count) {
+        space->parent = inherited->parent;
+        space->fork_time = inherited->fork_time;
+    }
+    return true;
+}
+
+bool td_machine_map(struct td_machine *machine, i32 pid, const struct td_mapping *mapping)
+{
+    if (pid < 0) {
+        if (mapping->start)
+            machine->kernel_start = td_min(machine->kernel_start, mapping->start);
+        return td_space_map(&machine->kernel, mapping);
+    }
+    struct td_space *space = current_space(machine, mapping->time, pid);
+    return space && td_space_map(space, mapping);
+}
+
+bool td_machine_patch(struct td_machine *machine, u64 time, u64 address, const u8 *old_bytes,
+                      size_t old_size, const u8 *new_bytes, size_t new_size)
+{
+    if (!new_size)
+        return true; /* code that was freed cannot run */
+    struct td_buffer both = {0};
+    td_put_bytes(&both, new_bytes, new_size);
+    td_put_bytes(&both, old_bytes, td_min(old_size, new_size));
+    struct td_image *image =
+        both.failed ? NULL : td_images_add_bytes(&machine->images, "[patch]", both.data, both.size);
+    td_buffer_deinit(&both);
+    struct td_mapping patch = {time, address, td_add_clamped(address, new_size), 0, image};
+    return image && td_space_patch(&machine->kernel, &patch);
+}
+
+bool td_machine_switch(struct td_machine *machine, u64 time, i32 cpu, i32 tid, bool leaves)
+{
+    if (cpu < 0 || cpu >= TD_MAX_CPUS)
+        return true;
+    while (machine->cpus.count <= (size_t)cpu)
+        if (!td_push(&machine->cpus, (td_switches){0}))
+            return false;
+    td_switches *switches = &machine->cpus.items[cpu];
+    return td_push(switches, (struct td_switch){time, tid, (u32)switches->count, leaves});
+}
+
+static int by_time(const void *left, const void *right)
+{
+    const struct td_switch *a = left;
+    const struct td_switch *b = right;
+    return a->time != b->time ? td_compare(a->time, b->time) : td_compare(a->order, b->order);
+}
+
+static void link_execs(const struct td_machine *machine, const process *history)
+{
+    for (size_t i = 1; i < history->count; i++) {
+        if (!history->items[i].by_exec)
+            continue;
+        history->items[i - 1].space->nearby[1] = history->items[i].space;
+        if (machine->coarse_time)
+            history->items[i].space->nearby[0] = history->items[i - 1].space;
+    }
+}
+
+bool td_machine_seal(struct td_machine *machine)
+{
+    td_each (cpu, &machine->cpus)
+        td_sort(cpu, by_time);
+    for (size_t i = 0; i < machine->processes.capacity; i++)
+        if (machine->processes.slots[i].value)
+            link_execs(machine, machine->processes.slots[i].value);
+    td_each (space, &machine->spaces) /* parents come first */
+        if (!td_space_seal(*space))
+            return false;
+    return td_space_seal(&machine->kernel);
+}
+
+struct td_thread td_machine_thread_at(const struct td_machine *machine, i32 tid, u64 time,
+                                      struct td_period *period)
+{
+    struct td_thread answer = {.pid = -1, .kernel = td_space_view(&machine->kernel, time, period)};
+    const thread *names = td_map_get(&machine->threads, (u32)tid);
+    if (names && names->count) {
+        size_t index = td_in_force(names->items, names->count, sizeof(*names->items), time, period);
+        answer.pid = names->items[index].pid;
+        answer.comm = names->items[index].comm;
+    }
+    if (tid == 0 && !answer.comm) {
+        answer.pid = 0;
+        answer.comm = "swapper";
+    }
+    const process *runs = td_map_get(&machine->processes, (u32)(answer.pid < 0 ? tid : answer.pid));
+    if (runs && runs->count) {
+        size_t index = td_in_force(runs->items, runs->count, sizeof(*runs->items), time, period);
+        answer.user = td_space_view(runs->items[index].space, time, period);
+    }
+    return answer;
+}
+
+i32 td_machine_running(const struct td_machine *machine, i32 cpu, u64 time, bool starting,
+                       struct td_period *period)
+{
+    if (cpu < 0 || (size_t)cpu >= machine->cpus.count || !machine->cpus.items[cpu].count)
+        return -1;
+    const td_switches *all = &machine->cpus.items[cpu];
+    size_t index = td_in_force(all->items, all->count, sizeof(*all->items), time, period);
+    if (!all->items[index].leaves)
+        return all->items[index].tid;
+    return starting ? all->items[td_min(index + 1, all->count - 1)].tid : -1;
+}
+
+bool td_machine_knows(const struct td_machine *machine, i32 tid)
+{
+    return td_map_get(&machine->threads, (u32)tid);
+}

@@ -1,0 +1,75 @@
+/*
+ * The traced machine through time: its threads, their address spaces, and what ran on each CPU.
+ * A source tells it the sideband in order of time and seals it. After that it never changes, and
+ * any thread may ask about any moment.
+ */
+#ifndef TD_MACHINE_H
+#define TD_MACHINE_H
+
+#include "image/space.h"
+
+#define TD_MAX_CPUS 65536
+
+struct td_switch {
+    u64 time;
+    i32 tid;
+    u32 order;
+    bool leaves;
+};
+
+typedef TD_VECTOR(struct td_switch) td_switches;
+
+struct td_machine {
+    struct td_images images;
+    struct td_space kernel;
+    u64 kernel_start; /* addresses from here up are in the kernel's space */
+    bool coarse_time; /* the trace has no clock, so one chunk may span an exec */
+
+    struct td_map threads;   /* by tid */
+    struct td_map processes; /* by pid */
+    TD_VECTOR(struct td_space *) spaces;
+    TD_VECTOR(td_switches) cpus;
+    struct td_arena arena;
+};
+
+void td_machine_init(struct td_machine *machine, const struct td_options *options);
+void td_machine_deinit(struct td_machine *machine);
+
+/* The sideband. Each is false if memory ran out. */
+
+/* Says that a thread belongs to a process. */
+bool td_machine_thread(struct td_machine *machine, u64 time, i32 pid, i32 tid);
+bool td_machine_comm(struct td_machine *machine, u64 time, i32 pid, i32 tid, const char *comm);
+bool td_machine_exec(struct td_machine *machine, u64 time, i32 pid);
+/* A `parent_pid` of -1 starts the child with an empty address space. */
+bool td_machine_fork(struct td_machine *machine, u64 time, i32 pid, i32 tid, i32 parent_pid,
+                     i32 parent_tid);
+/* A `pid` of -1 is the kernel. */
+bool td_machine_map(struct td_machine *machine, i32 pid, const struct td_mapping *mapping);
+/* The kernel changed its code. Either size may be 0. */
+bool td_machine_patch(struct td_machine *machine, u64 time, u64 address, const u8 *old_bytes,
+                      size_t old_size, const u8 *new_bytes, size_t new_size);
+/* A thread comes to a CPU, or leaves it to one that is not named. These come in any order. */
+bool td_machine_switch(struct td_machine *machine, u64 time, i32 cpu, i32 tid, bool leaves);
+bool td_machine_seal(struct td_machine *machine);
+
+/* Questions. Each narrows `period` to when its answer holds. */
+
+struct td_thread {
+    i32 pid; /* -1 if the thread is unknown */
+    const char *comm;
+    const struct td_view *user; /* or NULL */
+    const struct td_view *kernel;
+};
+
+struct td_thread td_machine_thread_at(const struct td_machine *machine, i32 tid, u64 time,
+                                      struct td_period *period);
+/*
+ * The thread on a CPU, or -1. Between one that left and one that came, trace that is `starting`
+ * belongs to the second; for other trace the answer is -1.
+ */
+i32 td_machine_running(const struct td_machine *machine, i32 cpu, u64 time, bool starting,
+                       struct td_period *period);
+bool td_machine_knows(const struct td_machine *machine, i32 tid);
+
+#endif

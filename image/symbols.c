@@ -1,0 +1,69 @@
+#include "image/symbols.h"
+
+bool td_symbols_add(struct td_symbols *symbols, u64 start, u64 size, const char *name,
+                    enum td_binding binding)
+{
+    /* Until the table is sealed, `outer` keeps the order of arrival. */
+    return td_push(&symbols->all, (struct td_symbol){start, td_add_clamped(start, size), name,
+                                                     (u32)symbols->all.count, (u8)binding});
+}
+
+static int by_start(const void *left, const void *right)
+{
+    const struct td_symbol *a = left;
+    const struct td_symbol *b = right;
+    return a->start != b->start ? td_compare(a->start, b->start) : td_compare(a->outer, b->outer);
+}
+
+/* Whether `a` is a better name than its alias `b`: sized, visible, public-looking, descriptive. */
+static bool outranks(const struct td_symbol *a, const struct td_symbol *b)
+{
+    if ((a->end == a->start) != (b->end == b->start))
+        return a->end != a->start;
+    if (a->binding != b->binding)
+        return a->binding > b->binding;
+    size_t a_underscores = strspn(a->name, "_");
+    size_t b_underscores = strspn(b->name, "_");
+    if (a_underscores != b_underscores)
+        return a_underscores < b_underscores;
+    return strlen(a->name) > strlen(b->name);
+}
+
+void td_symbols_seal(struct td_symbols *symbols)
+{
+    struct td_symbol *all = symbols->all.items;
+    size_t count = symbols->all.count;
+    size_t kept = 0;
+    td_sort(&symbols->all, by_start);
+    for (size_t i = 0; i < count; i++) {
+        struct td_symbol symbol = all[i];
+        if (symbol.end == symbol.start)
+            symbol.end = i + 1 < count ? all[i + 1].start : td_add_clamped(symbol.start, 4096);
+        if (!kept || all[kept - 1].start != symbol.start)
+            all[kept++] = symbol;
+        else if (outranks(&symbol, &all[kept - 1]))
+            all[kept - 1] = symbol;
+    }
+    for (size_t i = 0; i < kept; i++) {
+        size_t outer = i;
+        while (outer && all[outer - 1].end <= all[i].end)
+            outer = all[outer - 1].outer;
+        all[i].outer = (u32)outer;
+    }
+    symbols->all.count = kept;
+}
+
+const struct td_symbol *td_symbols_find(const struct td_symbols *symbols, u64 address)
+{
+    const struct td_symbol *all = symbols->all.items;
+    for (size_t rank = td_rank(&symbols->all, address); rank; rank = all[rank - 1].outer)
+        if (address < all[rank - 1].end)
+            return &all[rank - 1];
+    return NULL;
+}
+
+void td_symbols_deinit(struct td_symbols *symbols)
+{
+    free(symbols->all.items);
+    *symbols = (struct td_symbols){0};
+}

@@ -1,0 +1,164 @@
+/*
+ * libtracedec: turns hardware trace into the branches that a program took.
+ *
+ * Create a session, give it options, then either write an output or read the records. The library
+ * never prints or exits. Sessions are independent of each other; use each from one thread at a
+ * time. Callbacks run on the thread that called the library.
+ */
+#ifndef TRACEDEC_H
+#define TRACEDEC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The library's version, as "MAJOR.MINOR.PATCH". */
+const char *tracedec_version(void);
+
+/* Errors. A function that can fail returns NULL, or an error that the caller destroys. */
+
+struct tracedec_error;
+
+enum tracedec_code {
+    TRACEDEC_ERROR_USAGE = 1, /* an unknown option, or a bad value */
+    TRACEDEC_ERROR_INPUT,     /* an input is unreadable, or of no known kind */
+    TRACEDEC_ERROR_OUTPUT,    /* the output could not be written */
+    TRACEDEC_ERROR_MEMORY,
+    TRACEDEC_ERROR_STOPPED, /* a callback asked to stop */
+};
+
+enum tracedec_code tracedec_error_code(const struct tracedec_error *error);
+/* What went wrong, where, and what to try. Valid until the error is destroyed. */
+const char *tracedec_error_message(const struct tracedec_error *error);
+void tracedec_error_destroy(struct tracedec_error *error);
+
+/* Sessions and their options. */
+
+struct tracedec_session;
+
+/* Returns NULL if memory ran out. */
+struct tracedec_session *tracedec_session_create(void);
+void tracedec_session_destroy(struct tracedec_session *session);
+
+/*
+ * Sets one of tracedec(1)'s long options, named without its dashes: ("input", "perf.data"), or
+ * ("ns", NULL) for one that takes no value. Both strings are copied.
+ */
+struct tracedec_error *tracedec_session_set(struct tracedec_session *session, const char *name,
+                                            const char *value);
+
+struct tracedec_option {
+    const char *name;
+    const char *value; /* the name of its value, or NULL if it takes none */
+    const char *group; /* the heading that it stands under */
+    const char *help;
+    char letter; /* its short form, or 0 */
+};
+
+/* Lists the options that tracedec_session_set() takes. Returns NULL past the last. */
+const struct tracedec_option *tracedec_option_at(size_t index);
+
+/* Told how many of the trace's bytes are done. A return other than 0 stops the run. */
+typedef int tracedec_progress_fn(void *arg, uint64_t done, uint64_t total);
+void tracedec_session_watch(struct tracedec_session *session, tracedec_progress_fn *fn, void *arg);
+
+/* Decodes the inputs and writes the output that the options chose to a file descriptor. */
+struct tracedec_error *tracedec_session_write(struct tracedec_session *session, int fd);
+
+/* The branch stream. */
+
+enum tracedec_kind {
+    TRACEDEC_KIND_CALL,
+    TRACEDEC_KIND_RETURN,
+    TRACEDEC_KIND_JCC,
+    TRACEDEC_KIND_JMP,
+    TRACEDEC_KIND_INT, /* a fault or trap */
+    TRACEDEC_KIND_HW_INT,
+    TRACEDEC_KIND_IRET,
+    TRACEDEC_KIND_SYSCALL,
+    TRACEDEC_KIND_SYSRET,
+    TRACEDEC_KIND_ASYNC,
+    TRACEDEC_KIND_TX_ABORT,
+    TRACEDEC_KIND_VMENTRY,
+    TRACEDEC_KIND_VMEXIT,
+    TRACEDEC_KIND_TRACE_START,
+    TRACEDEC_KIND_TRACE_END, /* the trace ends, and no branch was taken there */
+    TRACEDEC_KIND_UNKNOWN,   /* a BTS branch whose instruction could not be read */
+    TRACEDEC_KIND_RUN,       /* no branch: the last instructions that the trace proves */
+    TRACEDEC_KIND_GAP,       /* trace that was lost or could not be followed */
+};
+
+enum tracedec_record_flag {
+    TRACEDEC_RECORD_ENDS_TRACE = 1, /* the branch leaves traced or readable code */
+    TRACEDEC_RECORD_IN_TRANSACTION = 2,
+};
+
+enum tracedec_gap_reason {
+    TRACEDEC_GAP_OVERFLOW = 1,
+    TRACEDEC_GAP_LOST_DATA,
+    TRACEDEC_GAP_NO_IMAGE,
+    TRACEDEC_GAP_IMAGE_MISMATCH,
+    TRACEDEC_GAP_BAD_PACKET,
+    TRACEDEC_GAP_NO_SYNC,
+    TRACEDEC_GAP_UNSUPPORTED,
+};
+
+/* Skip a record whose kind you do not know. */
+struct tracedec_record {
+    uint64_t from;         /* for a gap: the address, where one is known */
+    uint64_t to;           /* for a gap: its offset in the trace buffer */
+    uint64_t run_start;    /* where the straight run of code before the branch began */
+    uint32_t instructions; /* how many completed in that run */
+    uint8_t kind;          /* enum tracedec_kind */
+    uint8_t flags;         /* enum tracedec_record_flag */
+    uint8_t gap_reason;    /* enum tracedec_gap_reason */
+    uint8_t reserved;
+};
+
+/* Records that share a thread, a CPU and a time. Valid until the callback returns. */
+struct tracedec_batch {
+    const void *records; /* record N is at byte N * stride */
+    size_t count;
+    size_t stride;
+    const char *comm;
+    uint64_t time;   /* nanoseconds, or 0 */
+    uint64_t buffer; /* which trace buffer, counted from 0 */
+    int32_t pid;     /* -1 where unknown, like tid and cpu */
+    int32_t tid;
+    int32_t cpu;
+    uint8_t level;    /* Arm's exception level; on x86, 0 for user code and 1 for the kernel */
+    uint8_t security; /* Arm's state: 0 non-secure, 1 secure, 2 realm, 3 root */
+};
+
+/* A return other than 0 stops the run. */
+typedef int tracedec_batch_fn(void *arg, const struct tracedec_batch *batch);
+
+/* Decodes the inputs and hands over the branch stream, in order. */
+struct tracedec_error *tracedec_session_read(struct tracedec_session *session,
+                                             tracedec_batch_fn *fn, void *arg);
+
+/* How the last run went. */
+
+/* The values are tracedec(1)'s exit statuses. */
+enum tracedec_outcome {
+    TRACEDEC_OUTCOME_RESULT = 0,
+    TRACEDEC_OUTCOME_NOTHING = 1, /* nothing could be decoded */
+    TRACEDEC_OUTCOME_OPEN = 3,    /* a gap left the answer open */
+};
+
+enum tracedec_outcome tracedec_session_outcome(const struct tracedec_session *session);
+
+/*
+ * One line for each distinct problem, with its count and its cure. Returns NULL past the last.
+ * Valid until the session runs again or is destroyed.
+ */
+const char *tracedec_session_problem(const struct tracedec_session *session, size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

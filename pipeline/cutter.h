@@ -1,0 +1,51 @@
+/* Reads a track, takes it out of its frames, and cuts it into pieces that can be decoded apart. */
+#ifndef TD_CUTTER_H
+#define TD_CUTTER_H
+
+#include "decoder/engine.h"
+#include "pipeline/plan.h"
+
+/* Some of a track. Its span may start before `begin`, at a sync point to warm a decoder up from. */
+struct td_cut {
+    struct td_span span;
+    u8 *memory; /* to free */
+    u64 begin;
+    u64 chunk_position;
+    u32 chunk;
+    bool first; /* of a stretch: decoding starts afresh */
+    bool lost_before;
+};
+
+struct td_mark {
+    u64 position;
+    u32 chunk;
+};
+
+/* Set the first four members, and zero the rest. */
+struct td_cutter {
+    const struct td_capture *capture;
+    const struct td_track *track;
+    size_t piece_size;
+    size_t (*find_sync)(const u8 *bytes, size_t size); /* NULL if no piece needs a warm-up */
+
+    size_t leg;
+    u64 leg_done;
+    u8 trace_id;
+    bool in_stretch;
+    u64 stretch;
+
+    TD_VECTOR(u8) bytes;             /* read and not yet cut off */
+    u64 start;                       /* the position of the first of them */
+    u64 begin;                       /* of the next piece */
+    TD_VECTOR(struct td_mark) marks; /* where chunks begin; the first is that of `begin` */
+};
+
+static inline bool td_cutter_is_done(const struct td_cutter *cutter)
+{
+    return !cutter->in_stretch && cutter->leg == cutter->track->legs.count;
+}
+
+td_error *td_cutter_next(struct td_cutter *cutter, struct td_cut *cut);
+void td_cutter_deinit(struct td_cutter *cutter);
+
+#endif

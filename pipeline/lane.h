@@ -1,0 +1,33 @@
+/*
+ * A lane decodes one track, with the workers' help, into parts that come in order.
+ *
+ * A worker starts a piece blind, at a sync point a little before it, and notes its state where the
+ * piece begins. If that equals the state in which the piece before ended, its output is exactly
+ * what one decoder would have made of both. If not, the piece is decoded again from the true state.
+ * So the output cannot depend on the number of threads or on where the cuts fall.
+ */
+#ifndef TD_LANE_H
+#define TD_LANE_H
+
+#include "pipeline/cutter.h"
+#include "pipeline/parts.h"
+
+struct td_lane {
+    struct td_pool *pool;
+    struct td_parts *parts;
+    const struct td_engine *engine;
+    struct td_cutter cutter;
+    size_t depth; /* how many pieces to keep ahead */
+
+    struct td_piece *first, *last;
+    size_t pieces;
+    struct td_flow_state *state; /* the engine's true state; NULL between stretches */
+    u64 done;                    /* the bytes of the pieces that are finished */
+};
+
+/* Gives the next part, which the caller releases, or NULL at the end. A part has batches. */
+td_error *td_lane_next(struct td_lane *lane, struct td_part **part);
+/* The pool must have stopped. */
+void td_lane_deinit(struct td_lane *lane);
+
+#endif

@@ -1,0 +1,147 @@
+#include "pipeline/options.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "pipeline/pool.h"
+#include "sinks/sink.h"
+
+struct option {
+    struct tracedec_option public;
+    /* `value` lives as long as the options, and `member` is the one at `offset`. */
+    td_error *(*set)(const struct option *option, void *member, const char *value);
+    size_t offset;
+};
+
+static td_error *bad_value(const struct option *option, const char *value, const char *wanted)
+{
+    return td_fail(TRACEDEC_ERROR_USAGE, "--%s %s: %s", option->public.name, value, wanted);
+}
+
+static td_error *set_flag(const struct option *option, void *member, const char *value)
+{
+    (void)option, (void)value;
+    *(bool *)member = true;
+    return NULL;
+}
+
+static td_error *ignore(const struct option *option, void *member, const char *value)
+{
+    (void)option, (void)member, (void)value;
+    return NULL;
+}
+
+static td_error *add_string(const struct option *option, void *member, const char *value)
+{
+    (void)option;
+    return td_push((td_strings *)member, value) ? NULL : td_no_memory();
+}
+
+static td_error *set_path(const struct option *option, void *member, const char *value)
+{
+    struct stat status;
+    bool wants_folder = strcmp(option->public.value, "DIR") == 0;
+    if (stat(value, &status) != 0)
+        return bad_value(option, value, strerror(errno));
+    if (wants_folder != S_ISDIR(status.st_mode))
+        return bad_value(option, value, wants_folder ? "is not a folder" : "is a folder");
+    *(const char **)member = value;
+    return NULL;
+}
+
+static td_error *set_jobs(const struct option *option, void *member, const char *value)
+{
+    char *end;
+    unsigned long jobs = strtoul(value, &end, 10);
+    if (*end || *value < '0' || *value > '9' || jobs < 1 || jobs > TD_MAX_WORKERS)
+        return bad_value(option, value, "give a number of threads from 1 to 256");
+    *(unsigned *)member = (unsigned)jobs;
+    return NULL;
+}
+
+static td_error *set_engine(const struct option *option, void *member, const char *value)
+{
+    bool fast = strcmp(value, "fast") == 0;
+    if (!fast && strcmp(value, "reference") != 0)
+        return bad_value(option, value, "give fast or reference");
+    *(enum td_engine_choice *)member = fast ? TD_ENGINE_FAST : TD_ENGINE_REFERENCE;
+    return NULL;
+}
+
+static td_error *set_fields(const struct option *option, void *member, const char *value)
+{
+    (void)option;
+    return td_fields_parse(member, value);
+}
+
+#define MEMBER(name) offsetof(struct td_options, name)
+
+static const char input[] = "Input";
+static const char code[] = "Finding code";
+static const char layout[] = "Layout";
+static const char decoding[] = "Decoding";
+
+/* clang-format off */
+static const struct option all[] = {
+    {{"input", "FILE", input, "the capture; perf.data by default, - for standard input", 'i'},
+     add_string, MEMBER(inputs)},
+
+    {{"symfs", "DIR", code, "look for the capture's files under DIR", 0}, set_path, MEMBER(symfs)},
+    {{"vmlinux", "FILE", code, "the kernel that ran", 'k'}, set_path, MEMBER(vmlinux)},
+
+    {{"fields", "LIST", layout, "the fields of a line, or +FIELD and -FIELD", 'F'},
+     set_fields, MEMBER(fields)},
+    {{"ns", NULL, layout, "print times to the nanosecond", 0}, set_flag, MEMBER(ns)},
+    {{"json", NULL, layout, "print one JSON object a line", 0}, set_flag, MEMBER(json)},
+
+    {{"jobs", "N", decoding, "use N threads; one for each processor by default", 'j'},
+     set_jobs, MEMBER(jobs)},
+    {{"engine", "ENGINE", decoding, "fast or reference", 0}, set_engine, MEMBER(engine)},
+    {{"strict", NULL, decoding, "exit with status 3 if there is any gap", 0},
+     set_flag, MEMBER(strict)},
+    {{"force", NULL, decoding, "does nothing; perf script has it", 'f'}, ignore, 0},
+};
+/* clang-format on */
+
+const struct tracedec_option *tracedec_option_at(size_t index)
+{
+    size_t outputs = 0;
+    while (td_sink_type_at(outputs))
+        outputs++;
+    if (index < outputs)
+        return &td_sink_type_at(index)->option;
+    return index - outputs < td_count_of(all) ? &all[index - outputs].public : NULL;
+}
+
+static td_error *set_output(struct td_options *options, const char *name)
+{
+    if (options->output && strcmp(options->output, name) != 0)
+        return td_fail(TRACEDEC_ERROR_USAGE, "--%s and --%s are both outputs; give one of them",
+                       options->output, name);
+    options->output = name;
+    return NULL;
+}
+
+td_error *td_options_set(struct td_options *options, const char *name, const char *value)
+{
+    const struct tracedec_option *public;
+    for (size_t i = 0; (public = tracedec_option_at(i)) && strcmp(public->name, name) != 0;)
+        i++;
+    if (!public)
+        return td_fail(TRACEDEC_ERROR_USAGE, "unknown option --%s; see --help", name);
+    if (!public->value != !value)
+        return td_fail(TRACEDEC_ERROR_USAGE, "--%s %s", name,
+                       value ? "takes no value" : "needs a value");
+    if (value && !(value = td_arena_copy(&options->strings, value, strlen(value))))
+        return td_no_memory();
+    for (const struct option *option = all; option < all + td_count_of(all); option++)
+        if (public == &option->public)
+            return option->set(option, (char *)options + option->offset, value);
+    return set_output(options, public->name);
+}
+
+void td_options_deinit(struct td_options *options)
+{
+    free(options->inputs.items);
+    td_arena_deinit(&options->strings);
+}

@@ -1,0 +1,11 @@
+/* Reads options by name into a struct td_options. */
+#ifndef TD_PIPELINE_OPTIONS_H
+#define TD_PIPELINE_OPTIONS_H
+
+#include "base/error.h"
+#include "base/options.h"
+
+td_error *td_options_set(struct td_options *options, const char *name, const char *value);
+void td_options_deinit(struct td_options *options);
+
+#endif

@@ -1,0 +1,33 @@
+/* Sorts a capture's chunks into tracks: all that one trace unit wrote, in order. */
+#ifndef TD_PLAN_H
+#define TD_PLAN_H
+
+#include "image/capture.h"
+
+/* A part of a chunk that holds some of a track's bytes. */
+struct td_leg {
+    u64 offset; /* in the chunk */
+    u64 size;
+    u64 stretch; /* legs with the same number go on from one another */
+    u32 chunk;
+    u8 trace_id;      /* the one in force at its first frame */
+    bool lost_before; /* if it begins a stretch */
+};
+
+struct td_track {
+    u32 unit;
+    TD_VECTOR(struct td_leg) legs;
+};
+
+struct td_plan {
+    TD_VECTOR(struct td_track *) tracks;
+    u64 trace_bytes; /* in all tracks */
+    u64 other_bytes; /* under trace IDs that no unit has */
+    struct td_arena arena;
+};
+
+/* Reads through the chunks that have frames. What it cannot place becomes a note. */
+td_error *td_plan_init(struct td_plan *plan, struct td_capture *capture);
+void td_plan_deinit(struct td_plan *plan);
+
+#endif

@@ -1,0 +1,22 @@
+/*
+ * Each thread's open exceptions, which decide whether an Arm exception return is a sysret. A thread
+ * moves between CPUs, so only the merged stream can tell.
+ */
+#ifndef TD_RETURNS_H
+#define TD_RETURNS_H
+
+#include "base/arena.h"
+#include "base/map.h"
+#include "base/stream.h"
+
+/* Zeroed at the start. */
+struct td_returns {
+    struct td_map threads;
+    struct td_arena arena;
+};
+
+/* Takes each batch in order, and may change the record of a return. False if memory ran out. */
+bool td_returns_track(struct td_returns *returns, struct td_batch *batch);
+void td_returns_deinit(struct td_returns *returns);
+
+#endif

@@ -1,0 +1,249 @@
+#include "pipeline/run.h"
+
+#include <sched.h>
+
+#include "pipeline/lane.h"
+#include "pipeline/printer.h"
+#include "pipeline/returns.h"
+
+enum {
+    PIECE_SIZE = 32 << 10,
+    SMALL_PIECE_SIZE = 8 << 10, /* with many lanes, each of which holds a piece or two */
+    MANY_LANES = 16,
+    MAX_DEFAULT_WORKERS = 16,
+    TABLE_BUDGET = 128 << 20,
+    MIN_TABLE_BUDGET = 48 << 20,
+};
+
+/* A lane, and the batch of it that is next. */
+struct cursor {
+    struct td_lane lane;
+    struct td_part *part;
+    struct td_batch *batch;
+    u64 ticks; /* those of its latest batch that had any */
+    struct td_loss *open_gap;
+    u64 gap_position;
+};
+
+struct run {
+    const struct td_run_setup *setup;
+    struct td_capture *capture;
+    struct td_plan plan;
+    struct td_pool pool;
+    struct td_parts parts;
+    struct td_printer printer;
+    struct td_returns returns;
+    struct cursor *cursors;
+    struct cursor **heap;
+    size_t heap_size;
+    u64 done;
+    u64 time;
+};
+
+static unsigned count_workers(const struct td_options *options, u64 trace_bytes, size_t piece_size)
+{
+    cpu_set_t cpus;
+    u64 wanted = options->jobs;
+    if (!wanted)
+        wanted =
+            sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? (u64)CPU_COUNT(&cpus) : UINT64_MAX;
+    if (!options->jobs)
+        wanted = td_min(wanted, MAX_DEFAULT_WORKERS);
+    return (unsigned)td_min(wanted, 1 + trace_bytes / piece_size);
+}
+
+/* The tests make pieces tiny, to put a seam at every sync point. */
+static size_t choose_piece_size(const struct td_plan *plan)
+{
+    const char *setting = getenv("TRACEDEC_PIECE_BYTES");
+    if (setting)
+        return td_min(td_max(strtoul(setting, NULL, 0), 16), 1 << 24);
+    return plan->tracks.count > MANY_LANES ? SMALL_PIECE_SIZE : PIECE_SIZE;
+}
+
+static td_error *open_lanes(struct run *run, size_t piece_size)
+{
+    size_t count = run->plan.tracks.count;
+    run->cursors = calloc(count + 1, sizeof(*run->cursors));
+    run->heap = calloc(count + 1, sizeof(struct cursor *));
+    if (!run->cursors || !run->heap)
+        return td_no_memory();
+    for (size_t i = 0; i < count; i++) {
+        struct td_lane *lane = &run->cursors[i].lane;
+        const struct td_track *track = run->plan.tracks.items[i];
+        td_error *error = td_engine_choose(&run->capture->units.items[track->unit],
+                                           run->capture->options->engine, &lane->engine);
+        if (error)
+            return error;
+        bool parallel = run->pool.size > 1 && lane->engine->find_sync;
+        lane->pool = &run->pool;
+        lane->parts = &run->parts;
+        lane->cutter =
+            (struct td_cutter){.capture = run->capture, .track = track, .piece_size = piece_size};
+        lane->cutter.find_sync = parallel ? lane->engine->find_sync : NULL;
+        lane->depth = parallel ? 2 + 2 * run->pool.size / td_min(count, MANY_LANES) : 1;
+    }
+    return NULL;
+}
+
+/* By time, and without one in the order in which the chunks were written. */
+static bool precedes(const struct cursor *a, const struct cursor *b)
+{
+    if (a->ticks != b->ticks)
+        return a->ticks < b->ticks;
+    if (a->batch->context.chunk != b->batch->context.chunk)
+        return a->batch->context.chunk < b->batch->context.chunk;
+    return a < b;
+}
+
+static void sift_down(struct run *run, size_t at)
+{
+    struct cursor **heap = run->heap;
+    for (size_t child; (child = 2 * at + 1) < run->heap_size; at = child) {
+        child += child + 1 < run->heap_size && precedes(heap[child + 1], heap[child]);
+        if (!precedes(heap[child], heap[at]))
+            break;
+        struct cursor *lower = heap[at];
+        heap[at] = heap[child];
+        heap[child] = lower;
+    }
+}
+
+static td_error *next_part(struct run *run, struct cursor *cursor)
+{
+    const struct td_run_setup *setup = run->setup;
+    td_part_release(cursor->part);
+    run->done -= cursor->lane.done;
+    td_error *error = td_lane_next(&cursor->lane, &cursor->part);
+    run->done += cursor->lane.done;
+    cursor->batch = cursor->part ? cursor->part->output.batches.items : NULL;
+    if (!error && setup->progress &&
+        setup->progress(setup->progress_arg, run->done, run->plan.trace_bytes))
+        return td_fail(TRACEDEC_ERROR_STOPPED, "stopped before the end");
+    return error;
+}
+
+/* Leaves the cursor's batch NULL at the end of its lane. */
+static td_error *advance(struct run *run, struct cursor *cursor)
+{
+    td_error *error = NULL;
+    if (cursor->part && cursor->batch != td_last(&cursor->part->output.batches))
+        cursor->batch++;
+    else
+        error = next_part(run, cursor);
+    if (cursor->batch && cursor->batch->context.ticks)
+        cursor->ticks = cursor->batch->context.ticks;
+    return error;
+}
+
+static bool account(struct td_report *report, struct cursor *cursor)
+{
+    const struct td_batch *batch = cursor->batch;
+    for (u32 i = 0; i < batch->count && !report->decoded; i++)
+        report->decoded = batch->records[i]->instructions;
+    if (batch->type == TD_BATCH_SPIN)
+        return td_report_add(report, batch);
+    if (batch->type != TD_BATCH_GAP && batch->type != TD_BATCH_RESUME)
+        return true;
+    if (cursor->open_gap)
+        td_report_add_bytes(report, cursor->open_gap,
+                            batch->position - td_min(cursor->gap_position, batch->position));
+    cursor->open_gap = batch->type == TD_BATCH_GAP ? td_report_add(report, batch) : NULL;
+    cursor->gap_position = batch->position;
+    return cursor->open_gap || batch->type == TD_BATCH_RESUME;
+}
+
+static td_error *deliver(struct run *run, struct cursor *cursor)
+{
+    const struct td_run_setup *setup = run->setup;
+    struct td_sink *sink = setup->sink;
+    struct td_batch *batch = cursor->batch;
+    if (!account(setup->report, cursor) || !td_returns_track(&run->returns, batch))
+        return td_no_memory();
+    /* A time that only says by when a chunk was written stays true when it is raised. */
+    if (run->capture->machine.coarse_time && batch->count)
+        batch->context.time = run->time = td_max(run->time, batch->context.time);
+
+    if (sink->type->render)
+        return td_batch_has_branches(batch) ? td_printer_add(&run->printer, batch, cursor->part)
+                                            : NULL;
+    td_error *error = sink->type->consume(sink, batch, setup->text);
+    if (!error && (setup->text->size >= TD_WRITE_SIZE || setup->text->failed))
+        error = td_write_text(setup->fd, setup->text);
+    return error;
+}
+
+static td_error *merge(struct run *run)
+{
+    td_error *error = NULL;
+    for (size_t i = 0; i < run->plan.tracks.count && !error; i++) {
+        error = advance(run, &run->cursors[i]);
+        if (run->cursors[i].batch)
+            run->heap[run->heap_size++] = &run->cursors[i];
+    }
+    for (size_t i = run->heap_size / 2; i--;)
+        sift_down(run, i);
+    while (run->heap_size && !error) {
+        struct cursor *cursor = run->heap[0];
+        if ((error = deliver(run, cursor)) || (error = advance(run, cursor)))
+            break;
+        if (!cursor->batch)
+            run->heap[0] = run->heap[--run->heap_size];
+        sift_down(run, 0);
+    }
+    /* What was decoded before an error is still delivered. */
+    td_error *flushing = td_printer_flush(&run->printer);
+    if (error)
+        tracedec_error_destroy(flushing);
+    return error ? error : flushing;
+}
+
+static void describe(void *sink, const struct td_edge *edge, struct td_buffer *text)
+{
+    const struct td_sink *self = sink;
+    if (self->type->describe)
+        self->type->describe(self, edge, text);
+}
+
+static td_error *decode(struct run *run)
+{
+    const struct td_run_setup *setup = run->setup;
+    size_t piece_size = choose_piece_size(&run->plan);
+    td_pool_init(&run->pool,
+                 count_workers(run->capture->options, run->plan.trace_bytes, piece_size));
+    run->parts = (struct td_parts){
+        .describer = {describe, setup->sink},
+        .kernel_start = run->capture->machine.kernel_start,
+        .table_budget = td_max(TABLE_BUDGET / run->pool.size, MIN_TABLE_BUDGET),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    td_error *error = td_printer_init(&run->printer, &run->pool, setup->sink, setup->fd);
+    if (!error)
+        error = open_lanes(run, piece_size);
+    if (!error)
+        error = merge(run);
+
+    td_pool_deinit(&run->pool);
+    td_printer_deinit(&run->printer);
+    for (size_t i = 0; run->cursors && i < run->plan.tracks.count; i++) {
+        td_part_release(run->cursors[i].part);
+        td_lane_deinit(&run->cursors[i].lane);
+    }
+    td_parts_deinit(&run->parts);
+    td_returns_deinit(&run->returns);
+    free(run->cursors);
+    free(run->heap);
+    return error;
+}
+
+td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup)
+{
+    struct run run = {.setup = setup, .capture = capture};
+    td_error *error = td_plan_init(&run.plan, capture);
+    setup->report->trace_bytes += run.plan.trace_bytes;
+    setup->report->other_bytes += run.plan.other_bytes;
+    if (!error)
+        error = decode(&run);
+    td_plan_deinit(&run.plan);
+    return !error && capture->machine.images.out_of_memory ? td_no_memory() : error;
+}

@@ -1,0 +1,116 @@
+/* The public sessions: each input in turn goes from its source to the sink. */
+#include "pipeline/options.h"
+#include "pipeline/printer.h"
+#include "pipeline/run.h"
+#include "sources/source.h"
+
+struct tracedec_session {
+    struct td_options options;
+    tracedec_progress_fn *progress;
+    void *progress_arg;
+    struct td_report report;
+    enum tracedec_outcome outcome;
+};
+
+const char *tracedec_version(void)
+{
+    return PACKAGE_VERSION;
+}
+
+struct tracedec_session *tracedec_session_create(void)
+{
+    return calloc(1, sizeof(struct tracedec_session));
+}
+
+void tracedec_session_destroy(struct tracedec_session *session)
+{
+    if (!session)
+        return;
+    td_options_deinit(&session->options);
+    td_report_deinit(&session->report);
+    free(session);
+}
+
+td_error *tracedec_session_set(struct tracedec_session *session, const char *name,
+                               const char *value)
+{
+    return td_options_set(&session->options, name, value);
+}
+
+void tracedec_session_watch(struct tracedec_session *session, tracedec_progress_fn *fn, void *arg)
+{
+    session->progress = fn;
+    session->progress_arg = arg;
+}
+
+static td_error *run_input(const char *path, const struct td_run_setup *setup)
+{
+    struct td_sink *sink = setup->sink;
+    struct td_capture capture;
+    td_capture_init(&capture, sink->options);
+    sink->capture = &capture;
+    td_error *error = td_source_read(&capture, path);
+    if (!error && sink->type->begin_input)
+        error = sink->type->begin_input(sink);
+    if (!error)
+        error = td_run(&capture, setup);
+    if (!error && !td_report_end_input(setup->report, &capture))
+        error = td_no_memory();
+    if (!error && sink->type->end_input)
+        error = sink->type->end_input(sink, setup->text);
+    sink->capture = NULL;
+    td_capture_deinit(&capture);
+    return error;
+}
+
+/* Takes over the sink, which is NULL if there was no memory for it. */
+static td_error *run(struct tracedec_session *session, struct td_sink *sink, int fd)
+{
+    const td_strings *inputs = &session->options.inputs;
+    struct td_report *report = &session->report;
+    struct td_buffer text = {0};
+    struct td_run_setup setup = {sink, fd, &text, report, session->progress, session->progress_arg};
+    td_report_deinit(report);
+    session->outcome = TRACEDEC_OUTCOME_NOTHING;
+    if (!sink)
+        return td_no_memory();
+
+    td_error *error = NULL;
+    for (size_t i = 0; i < td_max(inputs->count, 1) && !error; i++)
+        error = run_input(inputs->count ? inputs->items[i] : "perf.data", &setup);
+    if (!error && sink->type->finish)
+        error = sink->type->finish(sink, report, &text);
+    if (!error)
+        error = td_write_text(fd, &text);
+    if (!error && (report->decoded || sink->type->always_has_result))
+        session->outcome = session->options.strict && report->gaps ? TRACEDEC_OUTCOME_OPEN
+                                                                   : TRACEDEC_OUTCOME_RESULT;
+    td_buffer_deinit(&text);
+    td_sink_destroy(sink);
+    return error;
+}
+
+td_error *tracedec_session_write(struct tracedec_session *session, int fd)
+{
+    const char *output = session->options.output;
+    size_t index = 0;
+    while (output && strcmp(td_sink_type_at(index)->option.name, output) != 0)
+        index++;
+    return run(session, td_sink_create(td_sink_type_at(index), &session->options), fd);
+}
+
+td_error *tracedec_session_read(struct tracedec_session *session, tracedec_batch_fn *fn, void *arg)
+{
+    return run(session, td_sink_create_callback(&session->options, fn, arg), -1);
+}
+
+enum tracedec_outcome tracedec_session_outcome(const struct tracedec_session *session)
+{
+    return session->outcome;
+}
+
+const char *tracedec_session_problem(const struct tracedec_session *session, size_t index)
+{
+    const struct td_report *report = &session->report;
+    return index < report->first_of_input ? report->losses.items[index]->message : NULL;
+}

@@ -1,0 +1,88 @@
+/* --branches: a line for each record, as perf script prints it. */
+#include "sinks/layout.h"
+#include "sinks/sink.h"
+
+enum {
+    PIECE = 32,
+    SHORT_PREFIX = 2 * PIECE,
+    SHORT_TEXT = 5 * PIECE,
+};
+
+struct branches {
+    struct td_sink sink;
+    struct td_layout layout;
+};
+
+static td_error *begin_input(struct td_sink *sink)
+{
+    ((struct branches *)sink)->layout =
+        td_layout(sink->capture, "branches", TD_FIELD_FLAGS | TD_FIELD_ADDR);
+    return NULL;
+}
+
+/* All of a line that depends only on the edge. */
+static void describe(const struct td_sink *sink, const struct td_edge *edge, struct td_buffer *text)
+{
+    const struct td_layout *layout = &((const struct branches *)sink)->layout;
+    td_layout_flags(layout, edge, text);
+    td_layout_place(layout, edge->from_view, edge->from, false, text);
+    td_layout_place(layout, edge->to_view, edge->to, true, text);
+    td_layout_end(layout, text);
+}
+
+/*
+ * Copies `size` bytes, and more: at least `least`, in whole pieces. A copy of a fixed size is a few
+ * vector moves and no branch, where memcpy() would mispredict on every other line.
+ */
+TD_INLINE void copy_pieces(char *to, const char *from, size_t size, size_t least)
+{
+    typedef char piece __attribute__((vector_size(PIECE), aligned(1), may_alias));
+#pragma GCC unroll 8
+    for (size_t at = 0; at < least; at += PIECE)
+        *(piece *)(to + at) = *(const piece *)(from + at);
+    for (size_t at = least; td_unlikely(at < size); at += PIECE)
+        *(piece *)(to + at) = *(const piece *)(from + at);
+}
+
+TD_VECTORIZED
+static void put_lines(struct td_buffer *out, const struct td_buffer *prefix,
+                      const struct td_edge *const *records, size_t count)
+{
+    const char *start = prefix->data;
+    const size_t start_size = prefix->size;
+    for (const struct td_edge *const *end = records + count; records < end;) {
+        size_t most = start_size + SHORT_PREFIX + SHORT_TEXT;
+        char *at = td_buffer_reserve(out, most + (*records)->text_size);
+        if (!at)
+            return;
+        const char *limit = out->data + out->capacity - most;
+        for (; records < end && (*records)->text_size < limit - at; records++) {
+            size_t size = (*records)->text_size;
+            copy_pieces(at, start, start_size, SHORT_PREFIX);
+            copy_pieces(at + start_size, (*records)->text, size, SHORT_TEXT);
+            at += start_size + size;
+        }
+        out->size = (size_t)(at - out->data);
+    }
+}
+
+static void render(const struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+{
+    const struct td_layout *layout = &((const struct branches *)sink)->layout;
+    /* The start of a line cannot outgrow this: a thread's name has at most 255 bytes. */
+    char memory[4096];
+    struct td_buffer prefix = {memory, 0, sizeof(memory) - SHORT_PREFIX, false};
+    td_layout_start(layout, &batch->context, 1, &prefix);
+    if (layout->json && batch->records[0]->text[0] == '}' && memory[prefix.size - 1] == ',')
+        prefix.size--;
+    put_lines(out, &prefix, batch->records, batch->count);
+}
+
+const struct td_sink_type td_sink_branches = {
+    .option = {"branches", NULL, TD_OUTPUTS, "print each branch, as perf script does (the default)",
+               0},
+    .size = sizeof(struct branches),
+    .begin_input = begin_input,
+    .describe = describe,
+    .render = render,
+};

@@ -1,0 +1,206 @@
+#include "sinks/layout.h"
+
+#include <stdio.h>
+
+struct td_layout td_layout(const struct td_capture *capture, const char *event, u32 extra)
+{
+    const struct td_options *options = capture->options;
+    u32 usual = TD_FIELD_COMM | TD_FIELD_TID | TD_FIELD_IP | TD_FIELD_SYM | TD_FIELD_SYMOFF |
+                TD_FIELD_DSO | extra;
+    usual |= options->json ? TD_FIELD_PID : TD_FIELD_PERIOD | TD_FIELD_EVENT;
+    usual |= (capture->has_cpu ? TD_FIELD_CPU : 0) | (capture->has_time ? TD_FIELD_TIME : 0);
+    struct td_layout layout = {td_fields_apply(&options->fields, usual), options->ns, options->json,
+                               "", 0};
+    int length = snprintf(layout.event, sizeof(layout.event), "%s%s%s", event,
+                          *capture->modifiers ? ":" : "", capture->modifiers);
+    layout.event_width = (unsigned)td_max(capture->event_width, (u64)length);
+    return layout;
+}
+
+static void fill_to(struct td_buffer *out, size_t start, size_t width)
+{
+    if (out->size - start < width)
+        td_put_repeated(out, ' ', width - (out->size - start));
+}
+
+static void put_right(struct td_buffer *out, const char *name, size_t width)
+{
+    td_put_repeated(out, ' ', width - td_min(strlen(name), width));
+    td_put_name(out, name);
+}
+
+static void put_member(struct td_buffer *out, const char *prefix, const char *key)
+{
+    td_put_char(out, '"');
+    td_put(out, prefix);
+    td_put(out, key);
+    td_put(out, "\":");
+}
+
+static void put_number_member(struct td_buffer *out, const char *key, i64 value)
+{
+    put_member(out, "", key);
+    td_put_signed(out, value, 0, ' ');
+    td_put_char(out, ',');
+}
+
+static void put_string_member(struct td_buffer *out, const char *prefix, const char *key,
+                              const char *value)
+{
+    put_member(out, prefix, key);
+    td_put_json(out, value);
+    td_put_char(out, ',');
+}
+
+static void start_json(const struct td_layout *layout, const struct td_context *context, u64 period,
+                       struct td_buffer *out)
+{
+    u32 fields = layout->fields;
+    td_put_char(out, '{');
+    if (fields & TD_FIELD_COMM)
+        put_string_member(out, "", "comm", context->comm);
+    if (fields & TD_FIELD_PID)
+        put_number_member(out, "pid", context->pid);
+    if (fields & TD_FIELD_TID)
+        put_number_member(out, "tid", context->tid);
+    if (fields & TD_FIELD_CPU)
+        put_number_member(out, "cpu", context->cpu);
+    if (fields & TD_FIELD_TIME)
+        put_number_member(out, "time", (i64)(context->time & INT64_MAX));
+    if (fields & TD_FIELD_PERIOD)
+        put_number_member(out, "period", (i64)period);
+    if (fields & TD_FIELD_EVENT)
+        put_string_member(out, "", "event", layout->event);
+}
+
+static void put_thread(u32 fields, const struct td_context *context, struct td_buffer *out)
+{
+    if (fields & TD_FIELD_COMM) {
+        char unnamed[16];
+        if (!context->comm)
+            snprintf(unnamed, sizeof(unnamed), ":%d", context->tid);
+        put_right(out, context->comm ? context->comm : unnamed, 16);
+        td_put_char(out, ' ');
+    }
+    if (!(fields & (TD_FIELD_PID | TD_FIELD_TID)))
+        return;
+    td_put_signed(out, fields & TD_FIELD_PID ? context->pid : context->tid, 5, ' ');
+    if ((fields & TD_FIELD_PID) && (fields & TD_FIELD_TID)) {
+        td_put_char(out, '/');
+        size_t start = out->size;
+        td_put_signed(out, context->tid, 0, ' ');
+        fill_to(out, start, 5);
+    }
+    td_put_char(out, ' ');
+}
+
+void td_layout_start(const struct td_layout *layout, const struct td_context *context, u64 period,
+                     struct td_buffer *out)
+{
+    u32 fields = layout->fields;
+    if (layout->json) {
+        start_json(layout, context, period, out);
+        return;
+    }
+    put_thread(fields, context, out);
+    if (fields & TD_FIELD_CPU) {
+        td_put_char(out, '[');
+        td_put_signed(out, context->cpu, 3, '0');
+        td_put(out, "] ");
+    }
+    if (fields & TD_FIELD_TIME) {
+        u64 fraction = context->time % 1000000000;
+        td_put_decimal(out, context->time / 1000000000, 5, ' ');
+        td_put_char(out, '.');
+        td_put_decimal(out, layout->ns ? fraction : fraction / 1000, layout->ns ? 9 : 6, '0');
+        td_put(out, ": ");
+    }
+    if (fields & TD_FIELD_PERIOD) {
+        td_put_decimal(out, period, 10, ' ');
+        td_put_char(out, ' ');
+    }
+    if (fields & TD_FIELD_EVENT) {
+        size_t length = strlen(layout->event);
+        td_put_repeated(out, ' ', layout->event_width - length);
+        td_put_bytes(out, layout->event, length);
+        td_put(out, ": ");
+    }
+}
+
+void td_layout_flags(const struct td_layout *layout, const struct td_edge *edge,
+                     struct td_buffer *out)
+{
+    bool in_transaction = edge->flags & TD_EDGE_IN_TRANSACTION;
+    if (!(layout->fields & TD_FIELD_FLAGS))
+        return;
+    if (layout->json) {
+        put_string_member(out, "", "flags", td_edge_name(edge));
+        td_put(out, in_transaction ? "\"in_transaction\":true," : "");
+        return;
+    }
+    td_put(out, "  ");
+    size_t start = out->size;
+    td_put(out, td_edge_name(edge));
+    fill_to(out, start, 18);
+    td_put(out, in_transaction ? "(x) " : "    ");
+}
+
+static void put_hex_member(struct td_buffer *out, const char *prefix, const char *key, u64 value)
+{
+    put_member(out, prefix, key);
+    td_put(out, "\"0x");
+    td_put_hex(out, value, 0);
+    td_put(out, "\",");
+}
+
+static void place_json(u32 fields, const struct td_place *place, u64 address, bool is_target,
+                       struct td_buffer *out)
+{
+    const char *prefix = is_target ? "addr_" : "";
+    put_hex_member(out, "", is_target ? "addr" : "ip", address);
+    if (fields & TD_FIELD_SYM)
+        put_string_member(out, prefix, "sym", place->symbol);
+    if ((fields & TD_FIELD_SYM) && (fields & TD_FIELD_SYMOFF) && place->symbol)
+        put_hex_member(out, prefix, "symoff", place->offset);
+    if (fields & TD_FIELD_DSO)
+        put_string_member(out, prefix, "dso", place->image ? place->image->name : NULL);
+}
+
+void td_layout_place(const struct td_layout *layout, const struct td_view *view, u64 address,
+                     bool is_target, struct td_buffer *out)
+{
+    u32 fields = layout->fields;
+    if (!(fields & (is_target ? TD_FIELD_ADDR : TD_FIELD_IP)))
+        return;
+    struct td_place place = {0};
+    if (fields & TD_FIELD_SYM)
+        place = td_view_place(view, address);
+    else if (fields & TD_FIELD_DSO)
+        place.image = td_view_image(view, address, &place.position);
+    if (layout->json) {
+        place_json(fields, &place, address, is_target, out);
+        return;
+    }
+    td_put(out, is_target ? " => " : " ");
+    td_put_hex(out, address, 16);
+    if (fields & TD_FIELD_SYM) {
+        td_put_char(out, ' ');
+        td_put_name(out, place.symbol ? place.symbol : "[unknown]");
+        if (place.symbol && (fields & TD_FIELD_SYMOFF)) {
+            td_put(out, "+0x");
+            td_put_hex(out, place.offset, 0);
+        }
+    }
+    if (fields & TD_FIELD_DSO) {
+        td_put(out, " (");
+        td_put_name(out, place.image ? place.image->name : "[unknown]");
+        td_put_char(out, ')');
+    }
+}
+
+void td_layout_end(const struct td_layout *layout, struct td_buffer *out)
+{
+    if (layout->json && out->size && out->data[out->size - 1] == ',')
+        out->size--;
+    td_put(out, layout->json ? "}\n" : "\n");
+}

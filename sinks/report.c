@@ -1,0 +1,220 @@
+#include "sinks/report.h"
+
+#include <inttypes.h>
+
+void td_report_deinit(struct td_report *report)
+{
+    free(report->losses.items);
+    td_map_deinit(&report->index, NULL);
+    td_arena_deinit(&report->arena);
+    *report = (struct td_report){0};
+}
+
+static struct td_loss *add_loss(struct td_report *report)
+{
+    struct td_loss *loss = td_arena_alloc(&report->arena, sizeof(*loss));
+    return loss && td_push(&report->losses, loss) ? loss : NULL;
+}
+
+/* A wrong image shows in many ways, and is still one problem. */
+static const char *distinguishing_detail(const struct td_gap *gap)
+{
+    return gap->reason == TRACEDEC_GAP_IMAGE_MISMATCH ? NULL : gap->detail;
+}
+
+struct td_loss *td_report_add(struct td_report *report, const struct td_batch *batch)
+{
+    const struct td_gap *gap = &batch->gap;
+    u64 key =
+        td_mix(td_mix(gap->reason, (uintptr_t)gap->image), (uintptr_t)distinguishing_detail(gap));
+    struct td_loss *loss;
+    for (size_t probe = 0; (loss = td_map_next(&report->index, key, &probe));)
+        if (loss->reason == gap->reason && loss->gap.image == gap->image &&
+            distinguishing_detail(&loss->gap) == distinguishing_detail(gap))
+            break;
+    if (!loss) {
+        loss = add_loss(report);
+        if (!loss || !td_map_add(&report->index, key, loss))
+            return NULL;
+        *loss = (struct td_loss){.reason = gap->reason, .gap = *gap, .context = batch->context};
+    }
+    loss->count++;
+    report->gaps += gap->reason != 0;
+    return loss;
+}
+
+void td_report_add_bytes(struct td_report *report, struct td_loss *loss, u64 bytes)
+{
+    loss->bytes += bytes;
+    report->lost_bytes += bytes;
+}
+
+static const char *cure_for(const struct td_gap *gap)
+{
+    switch (gap->reason) {
+    case TRACEDEC_GAP_OVERFLOW:
+        return "trace less, with an address filter or without timing packets";
+    case TRACEDEC_GAP_LOST_DATA:
+        return "record with a larger trace buffer (perf record -m ,SIZE), or trace less";
+    case TRACEDEC_GAP_NO_IMAGE:
+        return td_image_cure(gap->image);
+    case TRACEDEC_GAP_IMAGE_MISMATCH:
+        if (gap->image && gap->image->kind == TD_IMAGE_KERNEL)
+            return "the kernel patches its code, so record with --kcore";
+        return "give the very file that ran, and distrust the branches decoded in this one";
+    case TRACEDEC_GAP_BAD_PACKET:
+        return "the trace is damaged, or its configuration is not the one that wrote it";
+    case TRACEDEC_GAP_NO_SYNC:
+        return "trace can be read only from a sync point on; a shorter sync period loses less";
+    case TRACEDEC_GAP_UNSUPPORTED:
+        return "record without it if you can";
+    default:
+        return "the trace does not count its turns";
+    }
+}
+
+static void put_subject(struct td_buffer *text, const struct td_gap *gap)
+{
+    struct td_image *image = gap->image;
+    td_put(text, gap->reason ? td_gap_reason_name(gap->reason) : "the code spins");
+    if (image) {
+        td_printf(text, gap->reason == TRACEDEC_GAP_NO_IMAGE ? " for %s" : " in %s", image->name);
+        if (image->build_id.size) {
+            td_put(text, " (build ID ");
+            td_put_build_id(text, &image->build_id);
+            td_put_char(text, ')');
+        }
+    }
+    if (gap->detail)
+        td_printf(text, " (%s)", gap->detail);
+    else if (gap->reason == TRACEDEC_GAP_NO_IMAGE && !image)
+        td_put(text, " (nothing is mapped there)");
+}
+
+static void put_extent(struct td_buffer *text, const struct td_loss *loss)
+{
+    td_put_count(text, loss->count);
+    td_printf(text, " %s%s", loss->reason ? "gap" : "time", loss->count == 1 ? "" : "s");
+    if (loss->bytes) {
+        td_put(text, ", ");
+        td_put_count(text, loss->bytes);
+        td_put(text, loss->bytes == 1 ? " byte of trace" : " bytes of trace");
+    }
+    td_put(text, loss->count == 1 ? ", at " : ", the first at ");
+    if (loss->gap.address)
+        td_printf(text, "address 0x%" PRIx64 ", ", loss->gap.address);
+    td_printf(text, "offset 0x%" PRIx64 " of buffer %" PRIu32, loss->gap.offset,
+              loss->context.chunk);
+    if (loss->context.cpu >= 0)
+        td_printf(text, ", CPU %d", loss->context.cpu);
+}
+
+static void put_files(struct td_buffer *text, const struct td_gap *gap)
+{
+    struct td_image *image = gap->image;
+    if (!image ||
+        (gap->reason != TRACEDEC_GAP_NO_IMAGE && gap->reason != TRACEDEC_GAP_IMAGE_MISMATCH))
+        return;
+    if (td_image_found(image) && image->path)
+        td_printf(text,
+                  gap->reason == TRACEDEC_GAP_NO_IMAGE ? "; %s has no code there"
+                                                       : "; read from %s",
+                  image->path);
+    else if (image->tried.size)
+        td_printf(text, "; tried %s", image->tried.data);
+}
+
+/* Keeps a copy of the text that is safe for a terminal, and empties the buffer. */
+static const char *keep(struct td_report *report, struct td_buffer *text)
+{
+    struct td_buffer safe = {0};
+    if (td_buffer_string(text))
+        td_put_name(&safe, text->data);
+    const char *copy =
+        text->failed || safe.failed ? NULL : td_arena_copy(&report->arena, safe.data, safe.size);
+    td_buffer_deinit(&safe);
+    td_buffer_deinit(text);
+    return copy;
+}
+
+static struct td_buffer begin_message(const struct td_report *report,
+                                      const struct td_capture *capture, size_t index)
+{
+    struct td_buffer text = {0};
+    bool leads = index == report->first_of_input && !report->decoded && capture->chunks.count;
+    td_printf(&text, "%s: %s", capture->name, leads ? "nothing could be decoded: " : "");
+    return text;
+}
+
+static bool describe(struct td_report *report, const struct td_capture *capture, size_t index)
+{
+    struct td_loss *loss = report->losses.items[index];
+    struct td_buffer text = begin_message(report, capture, index);
+    const struct td_image *image = loss->gap.image;
+    if (loss->message) {
+        td_put(&text, loss->message);
+    } else {
+        loss->cure = cure_for(&loss->gap);
+        put_subject(&text, &loss->gap);
+        td_put(&text, ": ");
+        put_extent(&text, loss);
+        put_files(&text, &loss->gap);
+        td_printf(&text, "; %s", loss->cure);
+    }
+    loss->message = keep(report, &text);
+    if (image)
+        loss->path = td_arena_copy(&report->arena, image->name, strlen(image->name));
+    loss->gap.image = NULL;
+    return loss->message && (loss->path || !image);
+}
+
+/* The largest first, and otherwise in the order of the trace. */
+static int by_size(const void *left, const void *right)
+{
+    const struct td_loss *a = *(struct td_loss *const *)left;
+    const struct td_loss *b = *(struct td_loss *const *)right;
+    if (!a->message != !b->message)
+        return a->message ? -1 : 1;
+    return a->bytes != b->bytes ? td_compare(b->bytes, a->bytes) : td_compare(a->order, b->order);
+}
+
+static bool add_note(struct td_report *report, const struct td_note *note)
+{
+    struct td_loss *loss = add_loss(report);
+    if (!loss)
+        return false;
+    *loss = (struct td_loss){note->reason, 1, note->bytes, .message = note->text};
+    report->gaps += note->reason != 0;
+    return true;
+}
+
+bool td_report_end_input(struct td_report *report, const struct td_capture *capture)
+{
+    bool explained = report->losses.count > report->first_of_input;
+    td_each (note, &capture->notes) {
+        explained |= note->reason;
+        if (!add_note(report, note))
+            return false;
+    }
+    struct td_note empty = {.text =
+                                "the trace has no instructions in it; check the event's filters, "
+                                "and that the program ran while it was on"};
+    if (!capture->chunks.count)
+        empty.text = "holds no hardware trace; record some with perf record -e intel_pt//u, "
+                     "-e cs_etm//u or -e intel_bts//u";
+    if (!report->decoded && !explained && !add_note(report, &empty))
+        return false;
+
+    size_t count = report->losses.count - report->first_of_input;
+    for (size_t i = report->first_of_input; i < report->losses.count; i++)
+        report->losses.items[i]->order = i;
+    if (count)
+        qsort(report->losses.items + report->first_of_input, count, sizeof(struct td_loss *),
+              by_size);
+    for (size_t i = report->first_of_input; i < report->losses.count; i++)
+        if (!describe(report, capture, i))
+            return false;
+    report->first_of_input = report->losses.count;
+    td_map_deinit(&report->index, NULL);
+    return true;
+}

@@ -1,0 +1,43 @@
+/* The account of what was lost: one entry for each distinct problem, with its size and its cure. */
+#ifndef TD_REPORT_H
+#define TD_REPORT_H
+
+#include "base/stream.h"
+#include "image/capture.h"
+
+struct td_loss {
+    u8 reason; /* enum tracedec_gap_reason; 0 for a problem that is no gap */
+    u64 count;
+    u64 bytes;        /* of trace */
+    const char *path; /* of the image, or NULL */
+    const char *cure; /* or NULL, if only the message has it */
+    const char *message;
+
+    /* While its input is open: the first such gap. */
+    struct td_gap gap;
+    struct td_context context;
+    size_t order;
+};
+
+/* A zeroed report is empty. */
+struct td_report {
+    u64 trace_bytes; /* that trace units wrote */
+    u64 lost_bytes;  /* of those */
+    u64 other_bytes; /* of other sources in the same buffers */
+    u64 gaps;
+    bool decoded; /* some instruction, at least */
+    TD_VECTOR(struct td_loss *) losses;
+    size_t first_of_input;
+    struct td_map index;
+    struct td_arena arena;
+};
+
+void td_report_deinit(struct td_report *report);
+
+/* Counts a gap or a spin. Returns its entry, to add its size to later, or NULL without memory. */
+struct td_loss *td_report_add(struct td_report *report, const struct td_batch *batch);
+void td_report_add_bytes(struct td_report *report, struct td_loss *loss, u64 bytes);
+/* Puts an input's problems into words, its notes among them, while it is still open. */
+bool td_report_end_input(struct td_report *report, const struct td_capture *capture);
+
+#endif

@@ -1,0 +1,26 @@
+#include "sinks/sink.h"
+
+static const struct td_sink_type *const types[] = {
+    &td_sink_branches,
+    &td_sink_summary,
+};
+
+const struct td_sink_type *td_sink_type_at(size_t index)
+{
+    return index < td_count_of(types) ? types[index] : NULL;
+}
+
+struct td_sink *td_sink_create(const struct td_sink_type *type, const struct td_options *options)
+{
+    struct td_sink *sink = calloc(1, type->size);
+    if (sink)
+        *sink = (struct td_sink){type, options, NULL};
+    return sink;
+}
+
+void td_sink_destroy(struct td_sink *sink)
+{
+    if (sink && sink->type->deinit)
+        sink->type->deinit(sink);
+    free(sink);
+}

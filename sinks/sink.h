@@ -1,0 +1,51 @@
+/* Sinks turn the branch stream into outputs. To add one, write its table and list it in sink.c. */
+#ifndef TD_SINK_H
+#define TD_SINK_H
+
+#include "sinks/report.h"
+
+/* Every sink's state begins with this, and is zeroed past it. */
+struct td_sink {
+    const struct td_sink_type *type;
+    const struct td_options *options;
+    const struct td_capture *capture; /* the input at hand */
+};
+
+#define TD_OUTPUTS "Output (one of)"
+
+/* Any function may be NULL. Those that write leave `out` failed if memory runs out. */
+struct td_sink_type {
+    struct tracedec_option option;
+    size_t size;
+    bool always_has_result; /* even if nothing could be decoded */
+
+    td_error *(*begin_input)(struct td_sink *sink);
+    /* Makes the text that an edge carries from then on. Any thread calls it, once or more. */
+    void (*describe)(const struct td_sink *sink, const struct td_edge *edge,
+                     struct td_buffer *text);
+    /* Either: writes a batch of branches. Threads call it in any order; the output is in order. */
+    void (*render)(const struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out);
+    /* Or: takes every batch, in order. */
+    td_error *(*consume)(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out);
+    /* The last moment at which the capture may be used. Edges last only as long as their batch. */
+    td_error *(*end_input)(struct td_sink *sink, struct td_buffer *out);
+    td_error *(*finish)(struct td_sink *sink, const struct td_report *report,
+                        struct td_buffer *out);
+    void (*deinit)(struct td_sink *sink);
+};
+
+extern const struct td_sink_type td_sink_branches;
+extern const struct td_sink_type td_sink_summary;
+
+/* The outputs that an option can choose; NULL past the last. The first is the default. */
+const struct td_sink_type *td_sink_type_at(size_t index);
+
+/* NULL if memory ran out. */
+struct td_sink *td_sink_create(const struct td_sink_type *type, const struct td_options *options);
+void td_sink_destroy(struct td_sink *sink);
+
+/* A sink that hands the stream to a function of the library's user. */
+struct td_sink *td_sink_create_callback(const struct td_options *options, tracedec_batch_fn *fn,
+                                        void *arg);
+
+#endif

@@ -1,0 +1,243 @@
+/* --summary: what the inputs hold, how much of it decoded, and why the rest did not. */
+#include <inttypes.h>
+
+#include "sinks/sink.h"
+
+enum {
+    JSON_VERSION = 1,
+};
+
+struct summary {
+    struct td_sink sink;
+    u64 instructions, branches, exceptions, samples, buffers;
+    struct td_map threads, cpus; /* as sets */
+    u64 *by_image;               /* for each of the input's images: 1 + its instructions, or 0 */
+    struct td_buffer inputs, images;
+};
+
+static td_error *begin_input(struct td_sink *sink)
+{
+    struct summary *self = (struct summary *)sink;
+    free(self->by_image);
+    self->by_image = calloc(sink->capture->machine.images.all.count + 1, sizeof(u64));
+    return self->by_image ? NULL : td_no_memory();
+}
+
+/* An edge's text is 1 + the index of the image in which its run lies, or 0. */
+static void describe(const struct td_sink *sink, const struct td_edge *edge, struct td_buffer *text)
+{
+    (void)sink;
+    u64 position;
+    const struct td_image *image = td_view_image(edge->from_view, edge->start, &position);
+    u32 number = image ? (u32)image->index + 1 : 0;
+    td_put_bytes(text, &number, sizeof(number));
+}
+
+static bool add_to_set(struct td_map *set, i32 member)
+{
+    return member < 0 || td_map_get(set, (u64)member) || td_map_add(set, (u64)member, set);
+}
+
+static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+{
+    (void)out;
+    struct summary *self = (struct summary *)sink;
+    for (u32 i = 0; i < batch->count; i++) {
+        const struct td_edge *edge = batch->records[i];
+        u64 *count = &self->by_image[td_load32(edge->text)];
+        *count += edge->instructions + !*count;
+        self->instructions += edge->instructions;
+    }
+    if (batch->type == TD_BATCH_GAP && batch->gap.image) {
+        u64 *count = &self->by_image[batch->gap.image->index + 1];
+        *count += !*count;
+    }
+    self->branches += td_batch_has_branches(batch) ? batch->count : 0;
+    self->exceptions += batch->type == TD_BATCH_EXCEPTION;
+    bool ok = !batch->count || (add_to_set(&self->threads, batch->context.tid) &&
+                                add_to_set(&self->cpus, batch->context.cpu));
+    return ok ? NULL : td_no_memory();
+}
+
+static void put_image(struct td_buffer *out, struct td_image *image, u64 instructions, bool json)
+{
+    bool found = td_image_found(image);
+    if (!json) {
+        td_printf(out, "  %-8s", found ? "found" : "missing");
+        td_put_name(out, image->name);
+        td_put(out, image->build_id.size ? ", build ID " : "");
+        td_put_build_id(out, &image->build_id);
+        td_put(out, ", ");
+        td_put_count(out, instructions);
+        td_put(out, " instructions\n");
+        return;
+    }
+    const struct td_build_id *id =
+        image->build_id.size || !image->elf ? &image->build_id : &image->elf->build_id;
+    td_printf(out, "%s{\"path\":", out->size ? "," : "");
+    td_put_json(out, image->name);
+    td_put(out, id->size ? ",\"build_id\":\"" : ",\"build_id\":null");
+    td_put_build_id(out, id);
+    td_printf(out, "%s,\"found\":%s,\"file\":", id->size ? "\"" : "", found ? "true" : "false");
+    td_put_json(out, found ? image->path : NULL);
+    td_printf(out, ",\"instructions\":%" PRIu64 "}", instructions);
+}
+
+static void put_input(struct td_buffer *out, const struct td_capture *capture, bool json)
+{
+    unsigned protocols = 0;
+    td_each (unit, &capture->units)
+        protocols |= 1U << unit->protocol;
+    if (json) {
+        td_printf(out, "%s{\"path\":", out->size ? "," : "");
+        td_put_json(out, capture->name);
+        td_printf(out, ",\"format\":\"%s\",\"protocols\":[", capture->format);
+    } else {
+        td_put(out, "input         ");
+        td_put_name(out, capture->name);
+        td_printf(out, " (%s, %s", capture->format, protocols ? "" : "no trace");
+    }
+    for (unsigned left = protocols; left; left &= left - 1)
+        td_printf(out, json ? "%s\"%s\"" : "%s%s", left == protocols ? "" : ", ",
+                  td_protocol_name((enum td_protocol)__builtin_ctz(left)));
+    td_put(out, json ? "]}" : ")\n");
+}
+
+static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
+{
+    (void)out;
+    struct summary *self = (struct summary *)sink;
+    const struct td_capture *capture = sink->capture;
+    self->samples += capture->samples;
+    self->buffers += capture->chunks.count;
+    put_input(&self->inputs, capture, sink->options->json);
+    td_each (image, &capture->machine.images.all)
+        if (self->by_image[(*image)->index + 1])
+            put_image(&self->images, *image, self->by_image[(*image)->index + 1] - 1,
+                      sink->options->json);
+    return self->inputs.failed || self->images.failed ? td_no_memory() : NULL;
+}
+
+static void put_loss_json(struct td_buffer *out, const struct td_loss *loss)
+{
+    td_printf(out, "{\"reason\":\"%s\",\"count\":%" PRIu64 ",\"bytes\":%" PRIu64 ",\"image\":",
+              td_gap_reason_name(loss->reason), loss->count, loss->bytes);
+    td_put_json(out, loss->path);
+    td_put(out, ",\"message\":");
+    td_put_json(out, loss->message);
+    td_put_char(out, '}');
+}
+
+static void put_json(const struct summary *self, const struct td_report *report,
+                     struct td_buffer *out)
+{
+    const struct {
+        const char *key;
+        u64 value;
+    } numbers[] = {
+        {"version", JSON_VERSION},
+        {"trace_bytes", report->trace_bytes},
+        {"decoded_bytes", report->trace_bytes - report->lost_bytes},
+        {"other_bytes", report->other_bytes},
+        {"buffers", self->buffers},
+        {"cpus", self->cpus.count},
+        {"threads", self->threads.count},
+        {"instructions", self->instructions},
+        {"branches", self->branches},
+        {"exceptions", self->exceptions},
+        {"gaps", report->gaps},
+        {"samples", self->samples},
+    };
+    for (size_t i = 0; i < td_count_of(numbers); i++)
+        td_printf(out, "%c\"%s\":%" PRIu64, i ? ',' : '{', numbers[i].key, numbers[i].value);
+    td_put(out, ",\"inputs\":[");
+    td_put_bytes(out, self->inputs.data, self->inputs.size);
+    td_put(out, "],\"images\":[");
+    td_put_bytes(out, self->images.data, self->images.size);
+    td_put(out, "],\"losses\":[");
+    const char *comma = "";
+    td_each (loss, &report->losses) {
+        if (!(*loss)->reason)
+            continue;
+        td_put(out, comma);
+        put_loss_json(out, *loss);
+        comma = ",";
+    }
+    td_put(out, "]}\n");
+}
+
+static void put_row(struct td_buffer *out, const char *name, u64 value, const char *rest)
+{
+    td_printf(out, "%-14s", name);
+    td_put_count(out, value);
+    td_put(out, rest);
+}
+
+static void put_loss_text(struct td_buffer *out, const struct td_loss *loss)
+{
+    td_printf(out, "  %s", td_gap_reason_name(loss->reason));
+    if (loss->path) {
+        td_put(out, ", ");
+        td_put_name(out, loss->path);
+    }
+    td_put(out, ": ");
+    td_put_count(out, loss->count);
+    td_put(out, loss->count == 1 ? " gap, " : " gaps, ");
+    td_put_count(out, loss->bytes);
+    td_printf(out, " bytes\n    %s\n", loss->cure ? loss->cure : loss->message);
+}
+
+static void put_text(const struct summary *self, const struct td_report *report,
+                     struct td_buffer *out)
+{
+    td_put_bytes(out, self->inputs.data, self->inputs.size);
+    put_row(out, "trace", report->trace_bytes, " bytes");
+    if (report->trace_bytes) { /* rounded down, so that 100% means all of it */
+        u64 share = (u64)(1000 * (1 - (double)report->lost_bytes / (double)report->trace_bytes));
+        td_printf(out, ", %" PRIu64 ".%" PRIu64 "%% decoded", share / 10, share % 10);
+    }
+    td_put_char(out, '\n');
+    if (report->other_bytes)
+        put_row(out, "other sources", report->other_bytes, " bytes, skipped\n");
+    put_row(out, "buffers", self->buffers, "\n");
+    put_row(out, "cpus", self->cpus.count, "\n");
+    put_row(out, "threads", self->threads.count, "\n");
+    put_row(out, "instructions", self->instructions, "\n");
+    put_row(out, "branches", self->branches, "\n");
+    put_row(out, "exceptions", self->exceptions, "\n");
+    put_row(out, "samples", self->samples, "\n");
+    put_row(out, "gaps", report->gaps, "\n");
+    td_each (loss, &report->losses)
+        if ((*loss)->reason)
+            put_loss_text(out, *loss);
+    td_put(out, self->images.size ? "images\n" : "");
+    td_put_bytes(out, self->images.data, self->images.size);
+}
+
+static td_error *finish(struct td_sink *sink, const struct td_report *report, struct td_buffer *out)
+{
+    (sink->options->json ? put_json : put_text)((struct summary *)sink, report, out);
+    return NULL;
+}
+
+static void deinit(struct td_sink *sink)
+{
+    struct summary *self = (struct summary *)sink;
+    td_map_deinit(&self->threads, NULL);
+    td_map_deinit(&self->cpus, NULL);
+    td_buffer_deinit(&self->inputs);
+    td_buffer_deinit(&self->images);
+    free(self->by_image);
+}
+
+const struct td_sink_type td_sink_summary = {
+    .option = {"summary", NULL, TD_OUTPUTS, "say what was decoded, and why the rest was not", 0},
+    .size = sizeof(struct summary),
+    .always_has_result = true,
+    .begin_input = begin_input,
+    .describe = describe,
+    .consume = consume,
+    .end_input = end_input,
+    .finish = finish,
+    .deinit = deinit,
+};

@@ -1,0 +1,293 @@
+/*
+ * Makes chunks from a perf.data's trace. AUXTRACE records hold the bytes, as the tool happened to
+ * copy them. AUX records say where the hardware started and stopped, for whom, and what it lost.
+ */
+#include <inttypes.h>
+
+#include "sources/perf/perf.h"
+
+enum {
+    AUX_TRUNCATED = 1,
+    AUX_PARTIAL = 4,
+    AUX_COLLISION = 8,
+    AUX_UNFORMATTED = 0x100,
+    MAX_PADDING = 7,
+    FRAME_SIZE = 16,
+};
+
+struct ordered_chunk {
+    u64 order;
+    u64 serial;
+    struct td_chunk chunk;
+};
+
+struct cutter {
+    struct td_perf *perf;
+    enum td_protocol protocol;
+    bool is_arm;
+    TD_VECTOR(struct ordered_chunk) chunks;
+
+    /* The buffer at hand. */
+    u32 buffer;
+    struct td_perf_aux *aux; /* its records, by start */
+    size_t aux_count;
+    size_t first_chunk;
+    const struct td_perf_aux *last_aux; /* that of its latest chunk */
+};
+
+/* A buffer belongs to a CPU or, where it has none, to a thread. */
+static u64 buffer_of(const struct td_perf_origin *origin)
+{
+    return origin->cpu >= 0 ? (u64)origin->cpu : (u64)1 << 32 | (u32)origin->tid;
+}
+
+static int blocks_by_buffer(const void *left, const void *right)
+{
+    const struct td_perf_block *a = left;
+    const struct td_perf_block *b = right;
+    int order = td_compare(buffer_of(&a->origin), buffer_of(&b->origin));
+    return order ? order : td_compare(a->order, b->order);
+}
+
+static int aux_by_buffer(const void *left, const void *right)
+{
+    const struct td_perf_aux *a = left;
+    const struct td_perf_aux *b = right;
+    if (a->buffer != b->buffer)
+        return td_compare(a->buffer, b->buffer);
+    return a->start != b->start ? td_compare(a->start, b->start) : td_compare(a->order, b->order);
+}
+
+static int chunks_by_writing(const void *left, const void *right)
+{
+    const struct ordered_chunk *a = left;
+    const struct ordered_chunk *b = right;
+    if (a->chunk.stamp != b->chunk.stamp)
+        return td_compare(a->chunk.stamp, b->chunk.stamp);
+    return a->order != b->order ? td_compare(a->order, b->order) : td_compare(a->serial, b->serial);
+}
+
+static bool lost_after(const struct cutter *cutter, const struct td_perf_aux *aux)
+{
+    return aux->flags &
+           (cutter->is_arm ? AUX_TRUNCATED | AUX_PARTIAL | AUX_COLLISION : AUX_TRUNCATED);
+}
+
+/* The CPU's unit. A thread's buffer takes that of a CPU which announced itself, or any. */
+static u32 unit_for(const struct td_perf *perf, i32 cpu, i32 tid)
+{
+    const struct td_capture *capture = perf->capture;
+    u32 fallback = 0;
+    td_each (id, &perf->trace_ids)
+        if (cpu < 0 && id->origin.tid == tid)
+            cpu = id->origin.cpu;
+    for (u32 i = (u32)capture->units.count; i--;) {
+        if (capture->units.items[i].cpu == cpu)
+            return i;
+        if (capture->units.items[i].trace_id)
+            fallback = i;
+    }
+    return fallback;
+}
+
+static struct ordered_chunk *latest_chunk(struct cutter *cutter)
+{
+    return cutter->chunks.count > cutter->first_chunk ? td_last(&cutter->chunks) : NULL;
+}
+
+/* Adds the bytes of a block from `start` to `end`, of which `aux`, if any, tells. */
+static bool add_chunk(struct cutter *cutter, const struct td_perf_block *block, u64 start, u64 end,
+                      const struct td_perf_aux *aux, u32 flags)
+{
+    const struct td_perf_origin *origin = aux ? &aux->origin : &block->origin;
+    struct ordered_chunk *latest = latest_chunk(cutter);
+    i32 cpu = block->origin.cpu >= 0 ? block->origin.cpu : origin->cpu;
+    i32 tid = origin->tid >= 0 ? origin->tid : block->origin.tid;
+    if (block->origin.cpu < 0)
+        flags |= TD_CHUNK_OF_THREAD;
+    if (cutter->is_arm) {
+        if (aux != cutter->last_aux || (!aux && cutter->aux_count))
+            flags &= ~(u32)TD_CHUNK_CONTINUES;
+        const struct td_perf_aux *like = aux || !cutter->aux_count ? aux : cutter->aux;
+        if (!like || !(like->flags & AUX_UNFORMATTED))
+            flags |= TD_CHUNK_FRAMED;
+        if (aux && (flags & TD_CHUNK_FRAMED) && !(flags & TD_CHUNK_CONTINUES))
+            start = td_min(start + (aux->start - start) % FRAME_SIZE, end);
+    }
+    cutter->last_aux = aux;
+    struct ordered_chunk entry = {
+        aux ? aux->order : block->order,
+        cutter->chunks.count,
+        {block->file, block->offset + (start - block->start), end - start, origin->time,
+         origin->stamp, cutter->buffer, unit_for(cutter->perf, cpu, tid), cpu, origin->pid, tid,
+         flags},
+    };
+    if (latest) {
+        struct td_chunk *before = &latest->chunk;
+        if (before->flags & TD_CHUNK_LOST_AFTER)
+            entry.chunk.flags &= ~(u32)(TD_CHUNK_CONTINUES | TD_CHUNK_LOST_BEFORE);
+        entry.chunk.stamp = td_max(entry.chunk.stamp, before->stamp);
+        entry.order = td_max(entry.order, latest->order);
+        /* PT with a clock needs no cut where nothing was lost. */
+        if (!cutter->is_arm && !cutter->perf->capture->machine.coarse_time && before->cpu >= 0 &&
+            (entry.chunk.flags & TD_CHUNK_CONTINUES) && before->file == block->file &&
+            before->offset + before->size == entry.chunk.offset) {
+            before->size += entry.chunk.size;
+            return true;
+        }
+    }
+    return td_push(&cutter->chunks, entry);
+}
+
+/* The first AUX record that ends at `start` or later. */
+static size_t first_aux_from(const struct cutter *cutter, u64 start)
+{
+    size_t index = td_rank_of(cutter->aux, cutter->aux_count, sizeof(*cutter->aux), start);
+    while (index && cutter->aux[index - 1].start + cutter->aux[index - 1].size >= start)
+        index--;
+    return index;
+}
+
+/* Cuts a block, from `start` on, at the bounds of the AUX records. */
+static bool cut_block(struct cutter *cutter, const struct td_perf_block *block, u64 start,
+                      u32 flags)
+{
+    u64 end = block->start + block->size;
+    size_t index = block->is_sample ? cutter->aux_count : first_aux_from(cutter, start);
+    for (; index < cutter->aux_count && cutter->aux[index].start <= end; index++) {
+        struct td_perf_aux *aux = &cutter->aux[index];
+        u64 aux_end = aux->start + aux->size;
+        for (int covered = 0; covered < 2; covered++) {
+            u64 stop = covered ? td_min(aux_end, end) : aux->start;
+            if (stop <= start)
+                continue;
+            if (!add_chunk(cutter, block, start, stop, covered ? aux : NULL, flags))
+                return false;
+            aux->found += covered ? stop - start : 0;
+            start = stop;
+            flags = TD_CHUNK_CONTINUES;
+        }
+        if (lost_after(cutter, aux) && aux_end == start && latest_chunk(cutter))
+            latest_chunk(cutter)->chunk.flags |= TD_CHUNK_LOST_AFTER;
+    }
+    return start == end || add_chunk(cutter, block, start, end, NULL, flags);
+}
+
+/* A block is padded to 8 bytes. The next block or an AUX record shows where it really ends. */
+static void drop_padding(const struct cutter *cutter, struct td_perf_block *block,
+                         const struct td_perf_block *next)
+{
+    u64 end = block->start + block->size;
+    u64 real_end = end;
+    size_t rank = td_rank_of(cutter->aux, cutter->aux_count, sizeof(*cutter->aux), end - 1);
+    if (next && end - next->start <= MAX_PADDING)
+        real_end = next->start;
+    else if (rank && !cutter->perf->snapshot)
+        real_end = cutter->aux[rank - 1].start + cutter->aux[rank - 1].size;
+    if (!block->cut && !block->is_sample && end - real_end <= td_min(MAX_PADDING, block->size))
+        block->size -= end - real_end;
+}
+
+static td_error *cut_buffer(struct cutter *cutter, struct td_perf_block *blocks, size_t count)
+{
+    u64 repeated = 0;
+    u32 flags = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct td_perf_block *block = &blocks[i];
+        struct td_perf_block *next = i + 1 < count ? block + 1 : NULL;
+        bool streamed = next && !block->is_sample && !next->is_sample;
+        u64 next_repeated = 0;
+        u64 padding = 0;
+        if (streamed && cutter->perf->snapshot) {
+            td_error *error =
+                td_perf_overlap(block, next, cutter->protocol, &next_repeated, &padding);
+            if (error)
+                return error;
+        }
+        block->size -= padding;
+        if (!next_repeated)
+            drop_padding(cutter, block, streamed ? next : NULL);
+        if (!cut_block(cutter, block, block->start + td_min(repeated, block->size), flags))
+            return td_no_memory();
+        repeated = next_repeated;
+        flags = streamed ? TD_CHUNK_LOST_BEFORE : 0;
+        if (streamed && (repeated || next->start == block->start + block->size))
+            flags = TD_CHUNK_CONTINUES;
+    }
+    /* CoreSight trace ends with its AUX record; any other may go on in what is missing. */
+    const struct td_perf_aux *aux = cutter->last_aux;
+    if (cutter->perf->cut && latest_chunk(cutter) &&
+        !(cutter->is_arm && aux && aux->found == aux->size))
+        latest_chunk(cutter)->chunk.flags |= TD_CHUNK_CUT;
+    return NULL;
+}
+
+static td_error *cut_buffers(struct cutter *cutter)
+{
+    struct td_perf *perf = cutter->perf;
+    struct td_perf_block *blocks = perf->blocks.items;
+    td_sort(&perf->blocks, blocks_by_buffer);
+    bool per_cpu = blocks[0].origin.cpu >= 0;
+    u64 only = buffer_of(&blocks[0].origin);
+    bool single = only == buffer_of(&td_last(&perf->blocks)->origin);
+    td_each (aux, &perf->aux) {
+        struct td_perf_origin origin = aux->origin;
+        origin.cpu = per_cpu ? origin.cpu : -1;
+        bool unnamed = per_cpu ? origin.cpu < 0 : origin.tid < 0;
+        aux->buffer = single && unnamed ? only : buffer_of(&origin);
+    }
+    td_sort(&perf->aux, aux_by_buffer);
+
+    for (size_t first = 0, end = 0, aux = 0; first < perf->blocks.count; first = end) {
+        u64 buffer = buffer_of(&blocks[first].origin);
+        while (end < perf->blocks.count && buffer_of(&blocks[end].origin) == buffer)
+            end++;
+        while (aux < perf->aux.count && perf->aux.items[aux].buffer < buffer)
+            aux++;
+        cutter->aux = aux < perf->aux.count ? &perf->aux.items[aux] : NULL;
+        for (cutter->aux_count = 0; aux < perf->aux.count && perf->aux.items[aux].buffer == buffer;
+             aux++)
+            cutter->aux_count++;
+        cutter->first_chunk = cutter->chunks.count;
+        cutter->last_aux = NULL;
+        td_error *error = cut_buffer(cutter, blocks + first, end - first);
+        if (error)
+            return error;
+        cutter->buffer++;
+    }
+    return NULL;
+}
+
+/* A snapshot leaves most trace behind on purpose, and a file that was cut has said so already. */
+static td_error *note_missing_trace(struct td_perf *perf)
+{
+    u64 records = 0;
+    u64 bytes = 0;
+    td_each (aux, &perf->aux) {
+        records += aux->found < aux->size;
+        bytes += aux->size - td_min(aux->found, aux->size);
+    }
+    if (!records || perf->cut || (perf->snapshot && perf->blocks.count))
+        return NULL;
+    return td_capture_note(perf->capture, TRACEDEC_GAP_LOST_DATA, bytes,
+                           "%" PRIu64 " AUX records tell of %" PRIu64
+                           " bytes of trace that are not in the file; the recorder did not save "
+                           "them, or they were stripped; record again",
+                           records, bytes);
+}
+
+td_error *td_perf_make_chunks(struct td_perf *perf)
+{
+    struct td_capture *capture = perf->capture;
+    if (!capture->units.count)
+        return NULL;
+    struct cutter cutter = {.perf = perf, .protocol = capture->units.items[0].protocol};
+    cutter.is_arm = cutter.protocol != TD_PROTOCOL_PT && cutter.protocol != TD_PROTOCOL_BTS;
+    td_error *error = perf->blocks.count ? cut_buffers(&cutter) : NULL;
+    td_sort(&cutter.chunks, chunks_by_writing);
+    td_each (entry, &cutter.chunks)
+        if (!error && !td_push(&capture->chunks, entry->chunk))
+            error = td_no_memory();
+    free(cutter.chunks.items);
+    return error ? error : note_missing_trace(perf);
+}

@@ -1,0 +1,191 @@
+/*
+ * What the parts of the perf.data source share. The format is described in Linux's
+ * perf.data-file-format.txt and in perf_event_open(2).
+ */
+#ifndef TD_PERF_H
+#define TD_PERF_H
+
+#include "base/cursor.h"
+#include "image/capture.h"
+
+enum td_perf_record_type {
+    TD_PERF_MMAP = 1,
+    TD_PERF_LOST = 2,
+    TD_PERF_COMM = 3,
+    TD_PERF_EXIT = 4,
+    TD_PERF_FORK = 7,
+    TD_PERF_SAMPLE = 9,
+    TD_PERF_MMAP2 = 10,
+    TD_PERF_AUX = 11,
+    TD_PERF_ITRACE_START = 12,
+    TD_PERF_SWITCH = 14,
+    TD_PERF_SWITCH_CPU_WIDE = 15,
+    TD_PERF_KSYMBOL = 17,
+    TD_PERF_TEXT_POKE = 20,
+    TD_PERF_AUX_OUTPUT_HW_ID = 21,
+    /* From here on the tool wrote them, not the kernel, and they have no sample ID. */
+    TD_PERF_ATTR = 64,
+    TD_PERF_TRACING_DATA = 66,
+    TD_PERF_BUILD_ID = 67,
+    TD_PERF_AUXTRACE_INFO = 70,
+    TD_PERF_AUXTRACE = 71,
+    TD_PERF_EVENT_UPDATE = 78,
+    TD_PERF_TIME_CONV = 79,
+    TD_PERF_FEATURE = 80,
+    TD_PERF_COMPRESSED = 81,
+    TD_PERF_COMPRESSED2 = 83,
+    TD_PERF_SIMPLEPERF = 32768,
+};
+
+struct td_perf_record {
+    u32 type;
+    u16 misc;
+    struct td_cursor body; /* valid while the record is being handled */
+    const struct td_file *file;
+    u64 offset;  /* in the file, of the record or of the compressed one that holds it */
+    bool packed; /* it came out of a compressed record */
+    u64 payload; /* how much of an AUXTRACE record's trace follows it in the file */
+};
+
+/* The parts of a perf_event_attr that matter here. */
+struct td_perf_event {
+    u32 type;
+    u64 config;
+    u64 sample_type;
+    u64 read_format;
+    u64 flags;
+    u64 branch_sample_type;
+    u64 user_registers;
+    u64 interrupt_registers;
+    unsigned name_length; /* 0 if the file gives it no name */
+};
+
+enum td_perf_event_flag {
+    TD_PERF_EXCLUDE_USER = 1 << 4,
+    TD_PERF_EXCLUDE_KERNEL = 1 << 5,
+    TD_PERF_EXCLUDE_HV = 1 << 6,
+    TD_PERF_SAMPLE_ID_ALL = 1 << 18,
+    TD_PERF_EXCLUDE_HOST = 1 << 19,
+    TD_PERF_EXCLUDE_GUEST = 1 << 20,
+};
+
+/* Who caused a record, and when. */
+struct td_perf_origin {
+    i32 pid, tid, cpu; /* or -1 */
+    u64 time;          /* or 0 */
+    u64 stamp;         /* the time, or in a file without times the record's number */
+};
+
+/* An AUX record: the kernel's account of some trace. */
+struct td_perf_aux {
+    u64 start, size; /* in its buffer's endless stream of bytes */
+    u64 flags;
+    u64 order;
+    u64 found; /* how much of it is in the file */
+    u64 buffer;
+    struct td_perf_origin origin;
+};
+
+/* An AUXTRACE record: trace that the tool copied out of a buffer. */
+struct td_perf_block {
+    const struct td_file *file;
+    u64 offset; /* in the file */
+    u64 start, size;
+    u64 order;
+    bool cut;
+    bool is_sample; /* it came with a sample, and stands alone */
+    struct td_perf_origin origin;
+};
+
+struct td_perf_trace_id {
+    u64 hardware_id;
+    struct td_perf_origin origin;
+};
+
+struct td_perf {
+    struct td_capture *capture;
+    struct td_arena arena;
+    u64 records; /* how many were read */
+    u64 latest;  /* the highest stamp so far */
+    bool timed;  /* some event's records have times */
+    bool cut;    /* the records end early */
+    u64 lost_records, bad_records, first_bad_offset;
+
+    TD_VECTOR(struct td_perf_event *) events;
+    struct td_map events_by_id;
+    struct td_map build_ids; /* by the hash of a path */
+    struct td_pt_config cpu; /* only the model and the recent TSC */
+    struct td_clock clock;
+
+    TD_VECTOR(struct td_perf_sideband) sideband;
+
+    struct td_cursor info; /* the body of the AUXTRACE_INFO record */
+    u64 info_offset;
+    bool snapshot;
+    TD_VECTOR(struct td_perf_aux) aux;
+    TD_VECTOR(struct td_perf_block) blocks;
+    TD_VECTOR(struct td_perf_trace_id) trace_ids;
+};
+
+/* header.c */
+
+/* Reads the header, the events and the features, and says where the records lie. */
+td_error *td_perf_read_header(struct td_perf *perf, const struct td_file *file, u64 *start,
+                              u64 *end);
+/* Takes a record by which a pipe carries a part of the header. */
+td_error *td_perf_header_record(struct td_perf *perf, struct td_perf_record *record);
+const struct td_build_id *td_perf_build_id(const struct td_perf *perf, const char *path);
+
+/* records.c */
+
+typedef td_error *td_perf_record_fn(struct td_perf *perf, struct td_perf_record *record);
+/* Hands over each record from `start` to `end`, which may lie past a file that was cut short. */
+td_error *td_perf_read_records(struct td_perf *perf, const struct td_file *file, u64 start, u64 end,
+                               td_perf_record_fn *handle);
+
+/* sample.c */
+
+struct td_perf_sample {
+    struct td_perf_origin origin;
+    struct td_cursor aux;
+};
+
+/* Takes the sample ID off the end of a kernel record's body. */
+struct td_perf_origin td_perf_take_origin(struct td_perf *perf, struct td_perf_record *record);
+struct td_perf_sample td_perf_take_sample(struct td_perf *perf, struct td_perf_record *record);
+
+/* sideband.c */
+
+/* Keeps a record about threads or mappings; ignores any other. False if memory ran out. */
+bool td_perf_keep_sideband(struct td_perf *perf, struct td_perf_record *record,
+                           const struct td_perf_origin *origin);
+/* Tells the machine what was kept, in order of time. */
+bool td_perf_apply_sideband(struct td_perf *perf);
+
+/* units.c */
+
+td_error *td_perf_read_units(struct td_perf *perf);
+
+/* chunks.c */
+
+td_error *td_perf_make_chunks(struct td_perf *perf);
+
+/* snapshots.c */
+
+/*
+ * Finds how many bytes at the start of a snapshot repeat the end of the one before, and how many
+ * of that one's last bytes are padding. Both are 0 if they do not overlap.
+ */
+td_error *td_perf_overlap(const struct td_perf_block *before, const struct td_perf_block *after,
+                          enum td_protocol protocol, u64 *repeated, u64 *padding);
+
+/* A record of sideband.c's, waiting for its turn. */
+struct td_perf_sideband {
+    u64 stamp;
+    u64 order;
+    u32 type;
+    u16 misc;
+    struct td_cursor body;
+};
+
+#endif

@@ -1,0 +1,195 @@
+/* Cuts the data of a perf.data into records, and unpacks the compressed ones. */
+#include <inttypes.h>
+
+#include "sources/perf/perf.h"
+
+#ifdef HAVE_ZSTD
+#include <zstd.h>
+#endif
+
+enum {
+    HEADER_SIZE = 8,
+    MAX_RECORD_SIZE = 1 << 16,
+    SHORT_READ = 1 << 12, /* after trace, the next trace is usually a few records on */
+    LONG_READ = 1 << 17,
+};
+
+struct reader {
+    struct td_perf *perf;
+    const struct td_file *file;
+    td_perf_record_fn *handle;
+    u64 end;
+
+    u8 *window;
+    u64 window_offset;
+    size_t window_size;
+
+    void *zstd;
+    u8 *unpacked; /* a record can span compressed records, so its start waits here */
+    size_t unpacked_size;
+    const char *damage;
+};
+
+/* Points at `size` bytes of the file, which the caller knows to be there. */
+static td_error *look(struct reader *reader, u64 offset, size_t size, const u8 **bytes)
+{
+    u64 window_end = reader->window_offset + reader->window_size;
+    if (offset < reader->window_offset || offset + size > window_end) {
+        size_t wanted = td_max(size, offset > window_end ? SHORT_READ : LONG_READ);
+        reader->window_offset = offset;
+        reader->window_size = td_min(wanted, reader->end - offset);
+        td_error *error = td_file_read(reader->file, offset, reader->window, reader->window_size);
+        if (error)
+            return error;
+    }
+    *bytes = reader->window + (offset - reader->window_offset);
+    return NULL;
+}
+
+/* simpleperf's own records keep the high half of their size where others have `misc`. */
+static size_t record_size(const u8 *header)
+{
+    size_t high = td_load32(header) >= TD_PERF_SIMPLEPERF ? td_load16(header + 4) : 0;
+    return high << 16 | td_load16(header + 6);
+}
+
+static struct td_perf_record record_at(const struct reader *reader, const u8 *bytes, u64 offset)
+{
+    return (struct td_perf_record){
+        .type = td_load32(bytes),
+        .misc = td_load16(bytes + 4),
+        .body = td_cursor(bytes + HEADER_SIZE, record_size(bytes) - HEADER_SIZE),
+        .file = reader->file,
+        .offset = offset,
+    };
+}
+
+#ifdef HAVE_ZSTD
+static td_error *handle_unpacked(struct reader *reader, u64 offset)
+{
+    size_t done = 0;
+    td_error *error = NULL;
+    while (!error && reader->unpacked_size - done >= HEADER_SIZE) {
+        size_t size = record_size(reader->unpacked + done);
+        if (size < HEADER_SIZE || size > MAX_RECORD_SIZE) {
+            reader->damage = "holds a record of an impossible size";
+            break;
+        }
+        if (size > reader->unpacked_size - done)
+            break;
+        struct td_perf_record record = record_at(reader, reader->unpacked + done, offset);
+        record.packed = true;
+        error = reader->handle(reader->perf, &record);
+        done += size;
+    }
+    reader->unpacked_size -= done;
+    memmove(reader->unpacked, reader->unpacked + done, reader->unpacked_size);
+    return error;
+}
+
+static td_error *unpack(struct reader *reader, struct td_perf_record *record)
+{
+    const size_t room = (size_t)2 * MAX_RECORD_SIZE;
+    struct td_cursor packed = record->body;
+    if (record->type == TD_PERF_COMPRESSED2)
+        packed = td_take_cursor(&record->body, td_take64(&record->body));
+    if (!reader->zstd) {
+        reader->zstd = ZSTD_createDStream();
+        reader->unpacked = malloc(room);
+    }
+    if (!reader->zstd || !reader->unpacked)
+        return td_no_memory();
+    ZSTD_inBuffer in = {packed.at, td_cursor_left(&packed), 0};
+    for (bool full = true; (full || in.pos < in.size) && !reader->damage;) {
+        ZSTD_outBuffer out = {reader->unpacked, room, reader->unpacked_size};
+        if (packed.failed || ZSTD_isError(ZSTD_decompressStream(reader->zstd, &out, &in))) {
+            reader->damage = "cannot be decompressed";
+            break;
+        }
+        full = out.pos == out.size;
+        reader->unpacked_size = out.pos;
+        td_error *error = handle_unpacked(reader, record->offset);
+        if (error)
+            return error;
+    }
+    return NULL;
+}
+#else
+static td_error *unpack(struct reader *reader, struct td_perf_record *record)
+{
+    (void)record;
+    return td_fail(TRACEDEC_ERROR_INPUT,
+                   "%s: is compressed, and this tracedec was built without libzstd; rebuild it "
+                   "with that library, or record without -z",
+                   reader->file->name);
+}
+#endif
+
+/* How many bytes follow a record without counting in its size. */
+static u64 payload_size(const struct td_perf_record *record)
+{
+    struct td_cursor body = record->body;
+    if (record->type == TD_PERF_AUXTRACE)
+        return td_take64(&body);
+    return record->type == TD_PERF_TRACING_DATA ? td_take32(&body) : 0;
+}
+
+/* Reads on from `*offset`, and leaves it at the first record that is not whole. */
+static td_error *read_all(struct reader *reader, u64 *offset)
+{
+    while (*offset < reader->end && reader->end - *offset >= HEADER_SIZE) {
+        const u8 *bytes;
+        td_error *error = look(reader, *offset, HEADER_SIZE, &bytes);
+        if (error)
+            return error;
+        size_t size = record_size(bytes);
+        if (size < HEADER_SIZE)
+            reader->damage = "has an impossible size";
+        if (size < HEADER_SIZE || size > reader->end - *offset)
+            break;
+        if (td_load32(bytes) >= TD_PERF_SIMPLEPERF) {
+            *offset += size;
+            continue;
+        }
+        if ((error = look(reader, *offset, size, &bytes)))
+            return error;
+
+        struct td_perf_record record = record_at(reader, bytes, *offset);
+        u64 payload = payload_size(&record);
+        record.payload = td_min(payload, reader->end - *offset - size);
+        bool packed = record.type == TD_PERF_COMPRESSED || record.type == TD_PERF_COMPRESSED2;
+        error = packed ? unpack(reader, &record) : reader->handle(reader->perf, &record);
+        if (error || reader->damage || record.payload < payload)
+            return error;
+        *offset += size + payload;
+    }
+    return NULL;
+}
+
+td_error *td_perf_read_records(struct td_perf *perf, const struct td_file *file, u64 start, u64 end,
+                               td_perf_record_fn *handle)
+{
+    struct reader reader = {perf, file, handle, td_min(end, file->size),
+                            .window = malloc(LONG_READ)};
+    u64 offset = start;
+    td_error *error = reader.window ? read_all(&reader, &offset) : td_no_memory();
+#ifdef HAVE_ZSTD
+    ZSTD_freeDStream(reader.zstd);
+#endif
+    free(reader.unpacked);
+    free(reader.window);
+    if (error || (offset == end && !reader.unpacked_size))
+        return error;
+
+    perf->cut = true;
+    if (!reader.damage && end >= file->size)
+        return td_capture_note(perf->capture, TRACEDEC_GAP_LOST_DATA, 0,
+                               "cut short at byte %" PRIu64 ", in the record at offset 0x%" PRIx64
+                               "; what came before was read; copy or record the file again",
+                               file->size, offset);
+    return td_capture_note(perf->capture, TRACEDEC_GAP_LOST_DATA, 0,
+                           "the record at offset 0x%" PRIx64 " %s, so the %" PRIu64
+                           " bytes from there on were not read; copy or record the file again",
+                           offset, reader.damage ? reader.damage : "runs past the end of the data",
+                           reader.end - offset);
+}

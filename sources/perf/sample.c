@@ -1,0 +1,132 @@
+/* The fields of a sample, and the sample ID that ends the kernel's other records. */
+#include <linux/perf_event.h>
+
+#include "sources/perf/perf.h"
+
+enum {
+    FORMAT_LOST = 1 << 4,
+    BRANCH_COUNTERS = 1 << 19,
+};
+
+static const u64 sample_id_fields = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
+                                    PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU |
+                                    PERF_SAMPLE_IDENTIFIER;
+
+/* The size of those one-word fields that `type` has. */
+static size_t size_of(u64 type, u64 fields)
+{
+    return 8 * (size_t)__builtin_popcountll(type & fields);
+}
+
+/* Events may differ in layout, but all keep their ID at the same distance from one end. */
+static const struct td_perf_event *event_of(const struct td_perf *perf,
+                                            const struct td_perf_record *record)
+{
+    static const struct td_perf_event none;
+    if (!perf->events.count)
+        return &none;
+    const struct td_perf_event *first = perf->events.items[0];
+    u64 type = first->sample_type;
+    if (perf->events.count == 1 || !(type & (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_ID)))
+        return first;
+
+    struct td_cursor body = record->body;
+    if (type & PERF_SAMPLE_IDENTIFIER)
+        type = 0;
+    if (record->type == TD_PERF_SAMPLE)
+        td_take(&body, size_of(type, PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
+                                         PERF_SAMPLE_ADDR));
+    else
+        td_take(&body,
+                td_cursor_left(&body) - 8 - size_of(type, PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU));
+    const struct td_perf_event *event = td_map_get(&perf->events_by_id, td_take64(&body));
+    return event ? event : first;
+}
+
+static struct td_perf_origin take_origin(struct td_perf *perf, struct td_cursor *fields, u64 type)
+{
+    struct td_perf_origin origin = {-1, -1, -1, 0, 0};
+    if (type & PERF_SAMPLE_TID) {
+        origin.pid = (i32)td_take32(fields);
+        origin.tid = (i32)td_take32(fields);
+    }
+    if (type & PERF_SAMPLE_TIME)
+        origin.time = td_take64(fields);
+    td_take(fields, size_of(type, PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID));
+    if (type & PERF_SAMPLE_CPU)
+        origin.cpu = (i32)td_take64(fields);
+    if (origin.time == UINT64_MAX)
+        origin.time = 0;
+    if (!perf->timed)
+        origin.stamp = perf->records;
+    else
+        origin.stamp = type & PERF_SAMPLE_TIME ? origin.time : perf->latest;
+    perf->latest = td_max(perf->latest, origin.stamp);
+    return origin;
+}
+
+struct td_perf_origin td_perf_take_origin(struct td_perf *perf, struct td_perf_record *record)
+{
+    const struct td_perf_event *event = event_of(perf, record);
+    u64 type = event->flags & TD_PERF_SAMPLE_ID_ALL ? event->sample_type & sample_id_fields : 0;
+    /* Old tools wrote some records without one, so the body keeps these bytes. */
+    struct td_cursor fields = record->body;
+    td_take(&fields, td_cursor_left(&fields) - size_of(type, type));
+    return take_origin(perf, &fields, fields.failed ? 0 : type);
+}
+
+static void skip_counts(struct td_cursor *body, u64 format)
+{
+    u64 count = format & PERF_FORMAT_GROUP ? td_take64(body) : 1;
+    td_take(body, size_of(format, PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING));
+    td_take_array(body, count, 8 + size_of(format, PERF_FORMAT_ID | FORMAT_LOST));
+}
+
+static void skip_branch_stack(struct td_cursor *body, u64 branch_type)
+{
+    u64 count = td_take64(body);
+    td_take(body, size_of(branch_type, PERF_SAMPLE_BRANCH_HW_INDEX));
+    td_take_array(body, count, 24 + size_of(branch_type, BRANCH_COUNTERS));
+}
+
+static void skip_registers(struct td_cursor *body, u64 mask)
+{
+    if (td_take64(body) != PERF_SAMPLE_REGS_ABI_NONE)
+        td_take(body, size_of(mask, mask));
+}
+
+struct td_perf_sample td_perf_take_sample(struct td_perf *perf, struct td_perf_record *record)
+{
+    const struct td_perf_event *event = event_of(perf, record);
+    struct td_cursor *body = &record->body;
+    u64 type = event->sample_type;
+    td_take(body, size_of(type, PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP));
+    struct td_perf_sample sample = {take_origin(perf, body, type), td_cursor("", 0)};
+    if (!(type & PERF_SAMPLE_AUX))
+        return sample;
+
+    td_take(body, size_of(type, PERF_SAMPLE_PERIOD));
+    if (type & PERF_SAMPLE_READ)
+        skip_counts(body, event->read_format);
+    if (type & PERF_SAMPLE_CALLCHAIN)
+        td_take_array(body, td_take64(body), 8);
+    if (type & PERF_SAMPLE_RAW)
+        td_take(body, td_take32(body));
+    if (type & PERF_SAMPLE_BRANCH_STACK)
+        skip_branch_stack(body, event->branch_sample_type);
+    if (type & PERF_SAMPLE_REGS_USER)
+        skip_registers(body, event->user_registers);
+    if (type & PERF_SAMPLE_STACK_USER) {
+        u64 size = td_take64(body);
+        td_take(body, size);
+        td_take(body, size ? 8 : 0);
+    }
+    td_take(body, type & PERF_SAMPLE_WEIGHT_TYPE ? 8 : 0);
+    td_take(body, size_of(type, PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION));
+    if (type & PERF_SAMPLE_REGS_INTR)
+        skip_registers(body, event->interrupt_registers);
+    td_take(body, size_of(type, PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_CGROUP |
+                                    PERF_SAMPLE_DATA_PAGE_SIZE | PERF_SAMPLE_CODE_PAGE_SIZE));
+    sample.aux = td_take_cursor(body, td_take64(body));
+    return sample;
+}

@@ -1,0 +1,73 @@
+/* Finds where two successive snapshots of one ring buffer hold the same trace. */
+#include "sources/perf/perf.h"
+
+enum {
+    MAX_PADDING = 7,
+    MAX_COMPARED = 1 << 30,
+    MAX_CANDIDATES = 4096,
+};
+
+static const char psb[] = "\2\202\2\202\2\202\2\202\2\202\2\202\2\202\2\202";
+
+struct pair {
+    const u8 *before, *after;
+    size_t before_size, after_size;
+};
+
+/* Whether the earlier snapshot, from `from` on, is the later one from `to` on, and padding. */
+static bool joins(const struct pair *pair, size_t from, size_t to, u64 *repeated, u64 *padding)
+{
+    size_t size = pair->before_size - from;
+    size_t certain = size > MAX_PADDING ? size - MAX_PADDING : 0;
+    if (certain > pair->after_size - to ||
+        memcmp(pair->before + from, pair->after + to, certain) != 0)
+        return false;
+    while (certain < size && to + certain < pair->after_size &&
+           pair->before[from + certain] == pair->after[to + certain])
+        certain++;
+    for (size_t i = certain; i < size; i++)
+        if (pair->before[from + i])
+            return false;
+    *repeated = to + certain;
+    *padding = size - certain;
+    return true;
+}
+
+/* Once a PT ring has wrapped, its offsets say nothing, so look for the later one's first PSB. */
+static void join_by_content(const struct pair *pair, u64 *repeated, u64 *padding)
+{
+    const u8 *sync = memmem(pair->after, pair->after_size, psb, 16);
+    const u8 *end = pair->before + pair->before_size;
+    const u8 *at = pair->before;
+    for (size_t i = 0; sync && i < MAX_CANDIDATES * td_max(pair->before_size >> 20, 1); i++, at++) {
+        at = memmem(at, (size_t)(end - at), psb, 16);
+        if (!at || joins(pair, (size_t)(at - pair->before), (size_t)(sync - pair->after), repeated,
+                         padding))
+            return;
+    }
+}
+
+td_error *td_perf_overlap(const struct td_perf_block *before, const struct td_perf_block *after,
+                          enum td_protocol protocol, u64 *repeated, u64 *padding)
+{
+    *repeated = *padding = 0;
+    u64 into = after->start - before->start;
+    bool by_offset = into < before->size && before->size - into > MAX_PADDING;
+    bool adjacent = !by_offset && into <= before->size;
+    if (adjacent || (!by_offset && protocol != TD_PROTOCOL_PT) || before->size > MAX_COMPARED ||
+        after->size > MAX_COMPARED)
+        return NULL;
+
+    u8 *bytes = malloc(before->size + after->size);
+    if (!bytes)
+        return td_no_memory();
+    struct pair pair = {bytes, bytes + before->size, before->size, after->size};
+    td_error *error = td_file_read(before->file, before->offset, bytes, before->size);
+    if (!error)
+        error = td_file_read(after->file, after->offset, bytes + before->size, after->size);
+    if (!error && !(by_offset && joins(&pair, into, 0, repeated, padding)) &&
+        protocol == TD_PROTOCOL_PT)
+        join_by_content(&pair, repeated, padding);
+    free(bytes);
+    return error;
+}

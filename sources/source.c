@@ -1,0 +1,33 @@
+#include "sources/source.h"
+
+static const struct td_source *const sources[] = {
+    &td_source_perf,
+};
+
+td_error *td_source_read(struct td_capture *capture, const char *path)
+{
+    struct td_file *file;
+    td_error *error = td_capture_open_file(capture, path, &file);
+    if (error)
+        return error;
+    capture->name = file->name;
+    if (!file->size && !file->is_directory)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s: is empty; check that the recording or the copy finished", file->name);
+
+    u8 head[64];
+    size_t size = td_min(file->size, sizeof(head));
+    if ((error = td_file_read(file, 0, head, size)))
+        return error;
+    for (size_t i = 0; i < td_count_of(sources); i++) {
+        if (!sources[i]->recognizes(file, head, size))
+            continue;
+        capture->format = sources[i]->format;
+        if ((error = sources[i]->read(capture, file)))
+            return error;
+        return td_machine_seal(&capture->machine) ? NULL : td_no_memory();
+    }
+    return td_fail(TRACEDEC_ERROR_INPUT,
+                   "%s: is not a perf.data %s; give -i what perf record or simpleperf wrote",
+                   file->name, file->is_directory ? "directory" : "file");
+}

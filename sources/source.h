@@ -1,0 +1,20 @@
+/* Sources read one kind of container each. To add one, write its table and list it in source.c. */
+#ifndef TD_SOURCE_H
+#define TD_SOURCE_H
+
+#include "image/capture.h"
+
+struct td_source {
+    const char *format;
+    /* Whether the input is of this kind. `head` holds its first bytes, unless it is a directory. */
+    bool (*recognizes)(const struct td_file *file, const u8 *head, size_t size);
+    /* Fills in the capture. Damage that leaves something to decode is a note, not an error. */
+    td_error *(*read)(struct td_capture *capture, struct td_file *file);
+};
+
+extern const struct td_source td_source_perf;
+
+/* Reads an input of any known kind, and seals the capture's machine. */
+td_error *td_source_read(struct td_capture *capture, const char *path);
+
+#endif
