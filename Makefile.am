@@ -138,3 +138,24 @@ tracedec_SOURCES = \
 	cli/main.c \
 	cli/output.c \
 	cli/progress.c
+
+EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE bootstrap libtracedec.map setup.cfg testdata \
+	tests
+
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -r {} +
+
+# Tests. PYTEST_FLAGS='-k NAME' picks some of pytest's.
+
+CLEANFILES = pytest.xml
+RUN_PYTHON = TRACEDEC=$(abs_builddir)/tracedec PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
+
+check-local: all
+	cd $(srcdir) && $(RUN_PYTHON) -m pytest -q -rfEs --junitxml=$(abs_builddir)/pytest.xml \
+		$$($(PYTHON) -c 'import xdist; print("-n auto")' 2>/dev/null) $(PYTEST_FLAGS)
+
+# For .ci/tidy.
+print-cppflags:
+	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) $(CMOCKA_CFLAGS)
+
+.PHONY: print-cppflags

@@ -46,5 +46,8 @@ AS_IF([test $have_opencsd$have_libipt = nono],
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test $have_cmocka = yes])
 
+AC_ARG_VAR([PYTHON], [the Python that runs the tests and benchmarks; the system's by default])
+AC_PATH_PROG([PYTHON], [python3], [python3], [/usr/bin$PATH_SEPARATOR$PATH])
+
 AC_CONFIG_FILES([Makefile tracedec.pc])
 AC_OUTPUT
