@@ -148,10 +148,10 @@ dist-hook:
 # Tests. PYTEST_FLAGS='-k NAME' picks some of pytest's.
 
 CLEANFILES = pytest.xml
-RUN_PYTHON = TRACEDEC=$(abs_builddir)/tracedec PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
+run_python = TRACEDEC=$(abs_builddir)/tracedec PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
 
 check-local: all
-	cd $(srcdir) && $(RUN_PYTHON) -m pytest -q -rfEs --junitxml=$(abs_builddir)/pytest.xml \
+	cd $(srcdir) && $(run_python) -m pytest -q -rfEs --junitxml=$(abs_builddir)/pytest.xml \
 		$$($(PYTHON) -c 'import xdist; print("-n auto")' 2>/dev/null) $(PYTEST_FLAGS)
 
 # For .ci/tidy.

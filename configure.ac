@@ -1,7 +1,7 @@
 AC_PREREQ([2.69])
 AC_INIT([tracedec], [0.1.0])
 AC_CONFIG_SRCDIR([include/tracedec.h])
-AC_CONFIG_AUX_DIR([aux])
+AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Werror])
 AM_SILENT_RULES([yes])
@@ -10,7 +10,7 @@ AC_PROG_CC
 AM_PROG_AR
 LT_INIT([pic-only])
 PKG_PROG_PKG_CONFIG
-AC_C_BIGENDIAN([AC_MSG_ERROR([tracedec needs a little-endian host])], [:])
+AC_C_BIGENDIAN([AC_MSG_ERROR([tracedec needs a little-endian host])], [:], [:], [:])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
 AM_CONDITIONAL([WERROR], [test "x$enable_werror" = xyes])
