@@ -1,7 +1,7 @@
 AC_PREREQ([2.69])
 AC_INIT([tracedec], [0.1.0])
 AC_CONFIG_SRCDIR([include/tracedec.h])
-AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_AUX_DIR([aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Werror])
 AM_SILENT_RULES([yes])
