@@ -84,8 +84,12 @@ libcore_la_SOURCES = \
 	image/symbols.h \
 	pipeline/cutter.c \
 	pipeline/cutter.h \
+	pipeline/filter.c \
+	pipeline/filter.h \
 	pipeline/lane.c \
 	pipeline/lane.h \
+	pipeline/lists.c \
+	pipeline/lists.h \
 	pipeline/options.c \
 	pipeline/options.h \
 	pipeline/parts.c \

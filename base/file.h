@@ -5,6 +5,7 @@
 #ifndef TD_FILE_H
 #define TD_FILE_H
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 struct td_file {
@@ -23,6 +24,10 @@ void td_file_close(struct td_file *file);
 
 /* Reads exactly `size` bytes. */
 td_error *td_file_read(const struct td_file *file, u64 offset, void *bytes, size_t size);
+
+/* All of a text file as a UTF-8 string, with no byte order mark, whose lines end in "\n". */
+td_error *td_file_read_text(const struct td_file *file, size_t limit, struct td_buffer *text);
+td_error *td_file_load_text(const char *path, size_t limit, struct td_buffer *text);
 
 /* Writes all of `size` bytes. Returns 0 or an errno value. */
 int td_write_all(int fd, const void *bytes, size_t size);

@@ -47,6 +47,23 @@ enum td_engine_choice {
 
 typedef TD_VECTOR(const char *) td_strings;
 
+/* Numbers or times, with both ends included. */
+struct td_range {
+    u64 first;
+    u64 last;
+};
+
+typedef TD_VECTOR(struct td_range) td_ranges;
+
+/* Parts of --time that are given as shares of the capture count in these. */
+#define TD_WHOLE_SHARE 1000000000
+
+/* An empty list lets everything pass. */
+struct td_filters {
+    td_ranges cpus, pids, tids, times, time_shares;
+    td_strings comms, dsos, symbols, within, outside;
+};
+
 struct td_options {
     struct td_arena strings;
     td_strings inputs;
@@ -58,6 +75,8 @@ struct td_options {
     struct td_fields fields;
     bool ns;
     bool json;
+
+    struct td_filters filters;
 
     unsigned jobs; /* 0: one for each processor */
     enum td_engine_choice engine;

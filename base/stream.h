@@ -41,6 +41,7 @@ struct td_edge {
     u8 size;          /* of the instruction at `from`, or 0 if it did not complete */
     u16 unused;
     u32 text_size;
+    bool hidden; /* by a filter */
     char text[]; /* what the sink's describe() made of this edge */
 };
 
@@ -78,6 +79,7 @@ enum td_batch_type {
 struct td_batch {
     enum td_batch_type type;
     u32 count;
+    bool hidden; /* by a filter; only a sink that tracks stacks sees such a batch */
     const struct td_edge **records;
     struct td_context context;
     u64 position; /* how many bytes the trace unit had written */

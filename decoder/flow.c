@@ -69,9 +69,18 @@ static void settle(struct td_flow *flow, u64 address)
 
 void td_flow_time(struct td_flow *flow, u64 ticks)
 {
-    if (ticks != flow->state->ticks && !flow->state->next_who.named)
-        flow->state->time_moved = true;
-    flow->state->ticks = ticks;
+    struct td_flow_state *state = flow->state;
+    if (ticks == state->ticks)
+        return;
+    if (is_coresight(flow) && state->phase == TD_FLOW_BRANCHED && !state->branch.ticks)
+        state->branch.ticks = state->ticks;
+    state->time_moved = !state->next_who.named;
+    state->ticks = ticks;
+    /* PT dates a record by the packet that decides it, and the time decides its thread. */
+    if (!is_coresight(flow) && state->phase != TD_FLOW_OFF && state->who.level) {
+        settle(flow, state->run.start);
+        state->who.tid = state->next_who.tid;
+    }
 }
 
 const struct td_view *td_flow_view(struct td_flow *flow, u64 address)
@@ -189,10 +198,14 @@ static void emit_arm_return(struct td_flow *flow, struct td_edge *edge, unsigned
 static void emit_branch(struct td_flow *flow, u64 to, unsigned mode, u8 flags)
 {
     struct td_flow_state *state = flow->state;
+    const struct td_view *to_view = to ? view_of(flow, &state->next_who, to) : NULL;
+    u64 now = state->ticks;
+    if (state->branch.ticks)
+        state->ticks = state->branch.ticks;
     struct td_edge edge = run_edge(flow, state->branch.kind);
     edge.from = state->branch.from;
     edge.to = to;
-    edge.to_view = to ? view_of(flow, &state->next_who, to) : NULL;
+    edge.to_view = to_view;
     edge.cause = state->branch.cause;
     edge.size = (u8)state->branch.size;
     edge.flags |= state->branch.flags | flags;
@@ -207,6 +220,7 @@ static void emit_branch(struct td_flow *flow, u64 to, unsigned mode, u8 flags)
     } else {
         emit(flow, TD_BATCH_BRANCHES, &edge);
     }
+    state->ticks = now;
 }
 
 static void begin_run(struct td_flow_state *state, enum td_phase phase, u64 address, unsigned mode)
@@ -300,8 +314,7 @@ bool td_flow_run_until(struct td_flow *flow, u64 address, u64 until, unsigned mo
         return false;
     }
     if (code.insn.type <= TD_INSN_INDIRECT || code.end != until) {
-        td_flow_gap(flow, TRACEDEC_GAP_IMAGE_MISMATCH,
-                    "the code does not lead to where the trace was", code.last);
+        td_flow_refuse(flow, address, "the code does not lead to where the trace was", code.last);
         return false;
     }
     td_flow_enter(flow, address, mode);
@@ -413,23 +426,37 @@ void td_flow_gap(struct td_flow *flow, u8 reason, const char *detail, u64 addres
     begin_gap(flow, gap);
 }
 
+/* An indirect branch into code that will not be followed still has the target that it was given. */
+static void leave_for(struct td_flow *flow, u64 address)
+{
+    const struct td_flow_state *state = flow->state;
+    if (state->phase == TD_FLOW_BRANCHED && (state->branch.flags & TD_EDGE_INDIRECT))
+        td_flow_leave(flow, address);
+}
+
+void td_flow_refuse(struct td_flow *flow, u64 address, const char *detail, u64 culprit)
+{
+    leave_for(flow, address);
+    td_flow_gap(flow, TRACEDEC_GAP_IMAGE_MISMATCH, detail, culprit);
+}
+
 void td_flow_blocked(struct td_flow *flow, u64 address, const struct td_stretch *code,
                      unsigned mode)
 {
     const struct td_flow_state *state = flow->state;
     u8 type = code->insn.type;
     if (type == TD_INSN_ZEROS || type == TD_INSN_UNDEFINED) {
-        td_flow_gap(flow, TRACEDEC_GAP_IMAGE_MISMATCH,
-                    type == TD_INSN_ZEROS ? "the trace runs through zeros"
-                                          : "an undefined instruction completed",
-                    code->end);
+        td_flow_refuse(flow, address,
+                       type == TD_INSN_ZEROS ? "the trace runs through zeros"
+                                             : "an undefined instruction completed",
+                       code->end);
         return;
     }
     if (code->count) {
         td_flow_enter(flow, address, mode);
         td_flow_range(flow, code);
-    } else if (state->phase == TD_FLOW_BRANCHED && (state->branch.flags & TD_EDGE_INDIRECT)) {
-        td_flow_leave(flow, address);
+    } else {
+        leave_for(flow, address);
     }
     if (type == TD_INSN_UNKNOWN)
         td_flow_gap(flow, TRACEDEC_GAP_UNSUPPORTED,

@@ -56,7 +56,8 @@ struct td_flow_state {
     struct td_who next_who; /* runs what comes next */
     struct {
         u64 from;
-        u64 to; /* of a direct branch */
+        u64 to;    /* of a direct branch */
+        u64 ticks; /* when it was taken, if the clock has moved on since */
         u16 cause;
         u8 kind;
         u8 flags; /* enum td_edge_flag */
@@ -126,6 +127,8 @@ void td_flow_leave(struct td_flow *flow, u64 to);
 void td_flow_drop(struct td_flow *flow);
 /* `detail` is a string constant or NULL; `address` may be 0. */
 void td_flow_gap(struct td_flow *flow, u8 reason, const char *detail, u64 address);
+/* The code from `address` on cannot be what ran, as the instruction at `culprit` shows. */
+void td_flow_refuse(struct td_flow *flow, u64 address, const char *detail, u64 culprit);
 /* The trace goes through code at `address` that cannot be followed. */
 void td_flow_blocked(struct td_flow *flow, u64 address, const struct td_stretch *code,
                      unsigned mode);

@@ -43,10 +43,11 @@ struct td_link {
     struct td_block *to;
 };
 
-/* Lets a sink format each edge once. */
+/* Lets a sink format each edge once, and a filter judge it once: it returns whether it is hidden.
+ */
 struct td_describer {
-    void (*describe)(void *sink, const struct td_edge *edge, struct td_buffer *text);
-    void *sink;
+    bool (*describe)(void *arg, const struct td_edge *edge, struct td_buffer *text);
+    void *arg;
 };
 
 struct td_table {

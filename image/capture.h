@@ -22,6 +22,7 @@ struct td_capture {
     TD_VECTOR(struct td_chunk) chunks;
     TD_VECTOR(struct td_note) notes;
     u64 samples;
+    struct td_range times; /* of its first and last record, where they have one */
 
     /* What perf script would show by default. */
     bool has_cpu;

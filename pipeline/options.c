@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "pipeline/lists.h"
 #include "pipeline/pool.h"
 #include "sinks/sink.h"
 
@@ -74,11 +75,29 @@ static td_error *set_fields(const struct option *option, void *member, const cha
     return td_fields_parse(member, value);
 }
 
+static td_error *add_numbers(const struct option *option, void *member, const char *value)
+{
+    return td_parse_numbers(option->public.name, value, member);
+}
+
+static td_error *add_names(const struct option *option, void *member, const char *value)
+{
+    struct td_options *options = (struct td_options *)((char *)member - option->offset);
+    return td_parse_names(option->public.name, value, &options->strings, member);
+}
+
+static td_error *add_times(const struct option *option, void *member, const char *value)
+{
+    (void)option;
+    return td_parse_times(value, member);
+}
+
 #define MEMBER(name) offsetof(struct td_options, name)
 
 static const char input[] = "Input";
 static const char code[] = "Finding code";
 static const char layout[] = "Layout";
+static const char filters[] = "Filters";
 static const char decoding[] = "Decoding";
 
 /* clang-format off */
@@ -93,6 +112,19 @@ static const struct option all[] = {
      set_fields, MEMBER(fields)},
     {{"ns", NULL, layout, "print times to the nanosecond", 0}, set_flag, MEMBER(ns)},
     {{"json", NULL, layout, "print one JSON object a line", 0}, set_flag, MEMBER(json)},
+
+    {{"cpu", "LIST", filters, "only these CPUs, as in 0,2-3", 'C'},
+     add_numbers, MEMBER(filters.cpus)},
+    {{"pid", "LIST", filters, "only these processes", 0}, add_numbers, MEMBER(filters.pids)},
+    {{"tid", "LIST", filters, "only these threads", 0}, add_numbers, MEMBER(filters.tids)},
+    {{"comms", "LIST", filters, "only threads with these names", 'c'},
+     add_names, MEMBER(filters.comms)},
+    {{"dsos", "LIST", filters, "only branches from these files", 0},
+     add_names, MEMBER(filters.dsos)},
+    {{"symbols", "LIST", filters, "only branches from these functions", 'S'},
+     add_names, MEMBER(filters.symbols)},
+    {{"time", "START,STOP", filters, "only this time, in seconds, or as 10%-20%", 0},
+     add_times, MEMBER(filters)},
 
     {{"jobs", "N", decoding, "use N threads; one for each processor by default", 'j'},
      set_jobs, MEMBER(jobs)},
@@ -142,6 +174,13 @@ td_error *td_options_set(struct td_options *options, const char *name, const cha
 
 void td_options_deinit(struct td_options *options)
 {
+    struct td_filters *lists = &options->filters;
+    void *vectors[] = {lists->cpus.items,   lists->pids.items,        lists->tids.items,
+                       lists->times.items,  lists->time_shares.items, lists->comms.items,
+                       lists->dsos.items,   lists->symbols.items,     lists->within.items,
+                       lists->outside.items};
+    for (size_t i = 0; i < td_count_of(vectors); i++)
+        free(vectors[i]);
     free(options->inputs.items);
     td_arena_deinit(&options->strings);
 }

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "pipeline/filter.h"
 #include "pipeline/lane.h"
 #include "pipeline/printer.h"
 #include "pipeline/returns.h"
@@ -33,6 +34,7 @@ struct run {
     struct td_parts parts;
     struct td_printer printer;
     struct td_returns returns;
+    struct td_filter filter;
     struct cursor *cursors;
     struct cursor **heap;
     size_t heap_size;
@@ -153,10 +155,23 @@ static bool account(struct td_report *report, struct cursor *cursor)
     return cursor->open_gap || batch->type == TD_BATCH_RESUME;
 }
 
-static td_error *deliver(struct run *run, struct cursor *cursor)
+static td_error *hand_to_sink(struct run *run, const struct td_batch *batch, struct td_part *part)
 {
     const struct td_run_setup *setup = run->setup;
     struct td_sink *sink = setup->sink;
+    if (batch->hidden && !sink->type->tracks_stacks)
+        return NULL;
+    if (sink->type->render)
+        return td_batch_has_branches(batch) ? td_printer_add(&run->printer, batch, part) : NULL;
+    td_error *error = sink->type->consume(sink, batch, setup->text);
+    if (!error && (setup->text->size >= TD_WRITE_SIZE || setup->text->failed))
+        error = td_write_text(setup->fd, setup->text);
+    return error;
+}
+
+static td_error *deliver(struct run *run, struct cursor *cursor)
+{
+    const struct td_run_setup *setup = run->setup;
     struct td_batch *batch = cursor->batch;
     if (!account(setup->report, cursor) || !td_returns_track(&run->returns, batch))
         return td_no_memory();
@@ -164,12 +179,16 @@ static td_error *deliver(struct run *run, struct cursor *cursor)
     if (run->capture->machine.coarse_time && batch->count)
         batch->context.time = run->time = td_max(run->time, batch->context.time);
 
-    if (sink->type->render)
-        return td_batch_has_branches(batch) ? td_printer_add(&run->printer, batch, cursor->part)
-                                            : NULL;
-    td_error *error = sink->type->consume(sink, batch, setup->text);
-    if (!error && (setup->text->size >= TD_WRITE_SIZE || setup->text->failed))
-        error = td_write_text(setup->fd, setup->text);
+    if (!run->filter.active)
+        return hand_to_sink(run, batch, cursor->part);
+    td_error *error;
+    struct td_batch rest = *batch;
+    do {
+        struct td_batch first;
+        error = td_filter_split(&run->filter, &rest, &first)
+                    ? hand_to_sink(run, &first, cursor->part)
+                    : td_no_memory();
+    } while (rest.count && !error);
     return error;
 }
 
@@ -198,11 +217,13 @@ static td_error *merge(struct run *run)
     return error ? error : flushing;
 }
 
-static void describe(void *sink, const struct td_edge *edge, struct td_buffer *text)
+static bool describe(void *arg, const struct td_edge *edge, struct td_buffer *text)
 {
-    const struct td_sink *self = sink;
-    if (self->type->describe)
-        self->type->describe(self, edge, text);
+    const struct run *run = arg;
+    const struct td_sink *sink = run->setup->sink;
+    if (sink->type->describe)
+        sink->type->describe(sink, edge, text);
+    return td_filter_hides(&run->filter, edge);
 }
 
 static td_error *decode(struct run *run)
@@ -212,7 +233,7 @@ static td_error *decode(struct run *run)
     td_pool_init(&run->pool,
                  count_workers(run->capture->options, run->plan.trace_bytes, piece_size));
     run->parts = (struct td_parts){
-        .describer = {describe, setup->sink},
+        .describer = {describe, run},
         .kernel_start = run->capture->machine.kernel_start,
         .table_budget = td_max(TABLE_BUDGET / run->pool.size, MIN_TABLE_BUDGET),
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -242,6 +263,8 @@ td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup)
     td_error *error = td_plan_init(&run.plan, capture);
     setup->report->trace_bytes += run.plan.trace_bytes;
     setup->report->other_bytes += run.plan.other_bytes;
+    if (!error)
+        error = td_filter_init(&run.filter, capture);
     if (!error)
         error = decode(&run);
     td_plan_deinit(&run.plan);

@@ -18,6 +18,7 @@ struct td_sink_type {
     struct tracedec_option option;
     size_t size;
     bool always_has_result; /* even if nothing could be decoded */
+    bool tracks_stacks;     /* so it needs the batches that filters hide, too */
 
     td_error *(*begin_input)(struct td_sink *sink);
     /* Makes the text that an edge carries from then on. Any thread calls it, once or more. */

@@ -57,8 +57,15 @@ def test_time_from_mtc_and_cyc_equals_perfs(record, needs_perf, engine, kernel, 
                      sync_period=300)
     expected = perf_script(capture, TIMED_FIELDS)
     assert len({line.time for line in expected}) > 40
-    assert decode(capture, fields=TIMED_FIELDS, engine=engine) == expected
-    assert decode(capture, "-j", 3, fields=TIMED_FIELDS, engine=engine, piece_bytes=64) == expected
+    got = decode(capture, fields=TIMED_FIELDS, engine=engine)
+    assert decode(capture, "-j", 3, fields=TIMED_FIELDS, engine=engine, piece_bytes=64) == got
+    # At a return to user space perf adds a guess for the instructions since the last packet.
+    guessed = None
+    for ours, perfs in zip(got, expected, strict=True):
+        if perfs.kind == "iret":
+            guessed = perfs.time
+        assert ours._replace(time=perfs.time) == perfs
+        assert ours.time == perfs.time or 0 < perfs.time - ours.time < 20 and perfs.time == guessed
 
 
 TRANSACTION = """

@@ -84,3 +84,44 @@ def test_a_static_key_has_its_old_bytes_before_the_patch_and_its_new_after(recor
     capture = record(scenario, protocol, per_cpu=True)
     check(capture, engine=engine)
     assert [source for _, _, source, _ in capture.branches].count(thread.address(".key")) == 2
+
+
+def test_files_and_functions_are_filtered_by_where_a_branch_comes_from(record, tmp_path):
+    capture = record(busy_machine("x86-64", True), "pt", cpu_wide=True)
+    fields = "-F", "ip,sym,dso"
+    whole = tracedec(capture, *fields).stdout.splitlines()
+    symbol, path = re.search(r"(\S+) \((/.*)\)", next(x for x in whole if "/usr/" in x)).groups()
+    (tmp_path / "list").write_bytes(f"\ufeffunknown\r\n{symbol}\r\n".encode())
+    for arguments, text in [(("--dsos", path), f"({path})"),
+                            (("--dsos", "other, " + path.split("/")[-1]), f"({path})"),
+                            (("-S", symbol), f" {symbol} "),
+                            (("-S", f"file://{tmp_path}/list"), f" {symbol} ")]:
+        part = [line for line in whole if text in line]
+        assert 0 < len(part) < len(whole)
+        assert tracedec(capture, *fields, *arguments).stdout.splitlines() == part
+
+
+def test_time_is_filtered_by_seconds_and_by_shares(record):
+    capture = record(busy_machine("x86-64", True), "pt", cpu_wide=True)
+    whole = decode(capture, fields=TIMED_FIELDS)
+    start, stop = whole[len(whole) // 3].time, whole[len(whole) // 2].time
+
+    def seconds(time):
+        return f"{time // 10**9}.{time % 10**9:09}"
+
+    def part(times):
+        return decode(capture, "--time", times, fields=TIMED_FIELDS)
+
+    assert part(f"{seconds(start)},{seconds(stop)}") == \
+        [line for line in whole if start <= line.time <= stop]
+    assert part(f",{seconds(start)} {seconds(stop)},") == \
+        [line for line in whole if not start < line.time < stop]
+    quarters = [part("25%"), part("25%/2"), part("50%-75%,75%-100%")]
+    assert all(quarters) and sum(quarters, []) == whole
+
+
+@pytest.mark.parametrize("arguments", [("-C", "3-1"), ("--tid", "x"), ("--comms", ","),
+                                       ("--time", "2,1"), ("--time", "60%/2"), ("--time", "1;2")])
+def test_a_bad_filter_is_refused(record, arguments):
+    capture = record(busy_machine("x86-64", False), "pt", per_cpu=True)
+    assert len(tracedec(capture, *arguments, status=2).stderr.splitlines()) == 1

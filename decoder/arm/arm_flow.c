@@ -146,6 +146,6 @@ bool td_arm_may_fall_through(const struct td_block *block)
 
 void td_arm_not_taken(struct td_flow *flow, const struct td_block *block)
 {
-    td_flow_gap(flow, TRACEDEC_GAP_IMAGE_MISMATCH, "an unconditional branch was not taken",
-                block->code.last);
+    td_flow_refuse(flow, block->before.end, "an unconditional branch was not taken",
+                   block->code.last);
 }

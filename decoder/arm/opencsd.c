@@ -27,7 +27,7 @@ struct opencsd {
     struct td_etm4_history history;
     struct td_etm4_context context;
     u64 block_address; /* of a block that ranges have begun and not finished, or 0 */
-    u64 addresses[2];  /* those of ETMv3's latest two packets */
+    u64 addresses[2];  /* [1]: the one before an exception; [0]: ETMv3's latest */
     unsigned mode;
 };
 
@@ -39,6 +39,8 @@ static uint32_t read_code(const void *arg, const ocsd_vaddr_t address,
 {
     (void)space;
     const struct opencsd *self = arg;
+    if (self->misled && self->in_order)
+        return 0;
     const struct td_view *view = td_flow_view(self->flow, address);
     /* It caches what it reads, and cannot be told that the code has changed. */
     bool may_change = view && view->space->views.count > 1;
@@ -136,16 +138,19 @@ static void on_range(struct opencsd *self, const ocsd_generic_trace_elem *range)
     }
 }
 
-static void on_exception(struct opencsd *self, const ocsd_generic_trace_elem *exception)
+static u64 current_address(const struct opencsd *self)
 {
     const struct td_flow_state *state = &self->state;
-    u64 address = self->addresses[1];
-    if (exception->excep_ret_addr)
-        address = exception->en_addr;
-    else if (state->phase == TD_FLOW_RUNNING)
-        address = state->run.end;
-    else if (state->phase == TD_FLOW_BRANCHED && !(state->branch.flags & TD_EDGE_INDIRECT))
-        address = state->branch.to;
+    if (state->phase == TD_FLOW_RUNNING)
+        return state->run.end;
+    bool direct = state->phase == TD_FLOW_BRANCHED && !(state->branch.flags & TD_EDGE_INDIRECT);
+    return direct ? state->branch.to : self->addresses[1];
+}
+
+static void on_exception(struct opencsd *self, const ocsd_generic_trace_elem *exception)
+{
+    u64 address = exception->excep_ret_addr ? exception->en_addr : current_address(self);
+
     td_arm_exception(self->flow, td_arm_cause(self->flow->unit, exception->exception_number),
                      address, self->mode);
     self->misled = self->in_order;
@@ -350,10 +355,15 @@ static void notice_packet(struct opencsd *self, const struct td_etm4_packet *pac
     } else if (packet->type == TD_ETM4_EXCEPTION) {
         self->owes_address = true;
     } else if (packet->has_address) {
-        self->misled &= self->owes_address;
+        /* It would walk on and on towards an exception that returns behind the current address. */
+        self->misled =
+            self->owes_address && (self->misled || packet->value < current_address(self));
+        self->addresses[1] = packet->value;
         self->owes_address = false;
-    } else if (packet->type == TD_ETM4_ATOMS && self->misled && !self->state.in_gap) {
-        td_flow_gap(flow, TRACEDEC_GAP_NO_SYNC, NULL, 0);
+    } else if (packet->type == TD_ETM4_ATOMS) {
+        self->addresses[1] = 0;
+        if (self->misled && !self->state.in_gap)
+            td_flow_gap(flow, TRACEDEC_GAP_NO_SYNC, NULL, 0);
     }
 }
 

@@ -25,6 +25,7 @@ struct libipt {
     struct td_pt pt;
     struct td_flow *flow; /* during a call */
     TD_VECTOR(u8) bytes;
+    u8 *cleaned; /* the copy that libipt reads */
     TD_VECTOR(struct part) parts;
     size_t next_part;
     u64 start; /* the position of the first byte */
@@ -119,14 +120,19 @@ static bool scan(struct td_pt *pt, u64 stop, struct td_stretch *code)
     return true;
 }
 
-/* Turns the packets that libipt would refuse into padding, or an EXSTOP if a FUP is theirs. */
-static void hide_newer_packets(u8 *bytes, size_t size)
+/*
+ * Turns what libipt would refuse into padding, or an EXSTOP if a FUP belongs to it. It reads ahead,
+ * so it would also give up the good packets just before.
+ */
+static void hide_unknown_packets(u8 *bytes, size_t size)
 {
     struct td_pt_history history = {0};
     for (size_t at = td_pt_find_sync(bytes, size); at < size;) {
         struct td_pt_packet packet = td_pt_parse(&history, bytes + at, size - at);
         if (!packet.size || packet.type == TD_PT_BAD) {
-            at += 1 + td_pt_find_sync(bytes + at + 1, size - at - 1);
+            size_t damaged = 1 + td_pt_find_sync(bytes + at + 1, size - at - 1);
+            memset(bytes + at, 0, damaged);
+            at += damaged;
             continue;
         }
         if (packet.type >= TD_PT_BBP)
@@ -142,11 +148,15 @@ static bool create_decoder(struct libipt *self)
     static const struct td_pt_follower follower = {sync_at, overflow, scan};
     const struct td_pt_config *ours = &self->flow->unit->pt;
     memset(self->bytes.items + self->bytes.count, 0, TD_SPAN_SLACK);
-    hide_newer_packets(self->bytes.items, self->bytes.count);
+    self->cleaned = malloc(self->bytes.count + TD_SPAN_SLACK);
+    if (!self->cleaned)
+        return false;
+    memcpy(self->cleaned, self->bytes.items, self->bytes.count + TD_SPAN_SLACK);
+    hide_unknown_packets(self->cleaned, self->bytes.count);
     struct pt_config config;
     pt_config_init(&config);
-    config.begin = self->bytes.items;
-    config.end = self->bytes.items + self->bytes.count;
+    config.begin = self->cleaned;
+    config.end = self->cleaned + self->bytes.count;
     config.cpu = (struct pt_cpu){pcv_intel, ours->family, ours->model, ours->stepping};
     pt_cpu_errata(&config.errata, &config.cpu);
     config.errata.bdm70 = 1; /* harmless where it does not apply */
@@ -197,6 +207,7 @@ static void release(struct td_flow_state *state)
     struct libipt *self = (struct libipt *)state;
     pt_insn_free_decoder(self->decoder);
     free(self->bytes.items);
+    free(self->cleaned);
     free(self->parts.items);
 }
 

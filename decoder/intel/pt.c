@@ -29,7 +29,7 @@ static void on_psb_fup(struct td_pt *pt, struct td_flow *flow, u64 address, stru
     if (enables_next(ahead))
         return;
     pt->enabled = true;
-    if (!td_pt_reach(pt, flow, address) && pt->in_step)
+    if (!td_pt_reach(pt, flow, address))
         td_pt_start(pt, flow, address);
 }
 
@@ -42,7 +42,7 @@ static void on_fup(struct td_pt *pt, struct td_flow *flow, u64 address)
     if (td_pt_reach(pt, flow, address)) {
         if (role == TD_PT_FUP_ASYNC)
             td_pt_note_spin(pt, flow);
-    } else if (pt->in_step) {
+    } else {
         td_pt_start(pt, flow, address);
     }
 
@@ -78,7 +78,7 @@ static void on_tnt(struct td_pt *pt, struct td_flow *flow, u64 bits)
 static void on_overflow(struct td_pt *pt, struct td_flow *flow)
 {
     td_flow_gap(flow, TRACEDEC_GAP_OVERFLOW, NULL, pt->flow.run.end);
-    if (pt->follower)
+    if (pt->following != TD_PT_TABLE_FOLLOWS)
         pt->follower->overflow(pt);
     pt->bits = 0;
     pt->stack.depth = 0;
@@ -137,6 +137,10 @@ static void handle(struct td_pt *pt, struct td_flow *flow, const struct td_pt_pa
             on_fup(pt, flow, packet->payload);
         break;
     case TD_PT_PSB:
+        if (pt->follower && pt->following != TD_PT_FOLLOWER_FOLLOWS) {
+            pt->follower->sync(pt, pt->flow.position - packet->size);
+            pt->following = TD_PT_FOLLOWER_SYNCED;
+        }
         pt->in_psb = true;
         pt->enabled = false;
         pt->fup = TD_PT_FUP_ASYNC;
@@ -144,6 +148,8 @@ static void handle(struct td_pt *pt, struct td_flow *flow, const struct td_pt_pa
     case TD_PT_PSBEND:
         if (!pt->enabled)
             td_flow_drop(flow);
+        if (pt->following == TD_PT_FOLLOWER_SYNCED)
+            pt->following = TD_PT_FOLLOWER_FOLLOWS;
         pt->in_psb = false;
         pt->stack.depth = 0; /* a return is compressed only if its call came after the PSB */
         td_flow_time(flow, pt->clock.now);
@@ -180,8 +186,7 @@ static bool find_step(struct td_pt *pt, struct td_flow *flow, const struct td_sp
     pt->in_step = true;
     pt->clock = (struct td_pt_clock){.now = pt->clock.now};
     pt->mode = pt->next_mode = TD_ISA_X86_64;
-    if (pt->follower)
-        pt->follower->sync(pt, pt->flow.position);
+
     return true;
 }
 

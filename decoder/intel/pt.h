@@ -17,6 +17,13 @@ struct td_pt_follower {
     bool (*scan)(struct td_pt *pt, u64 stop, struct td_stretch *code);
 };
 
+/* libipt takes up a trace only at a PSB. From a gap until then, the block table stands in. */
+enum td_pt_following {
+    TD_PT_TABLE_FOLLOWS,
+    TD_PT_FOLLOWER_SYNCED,
+    TD_PT_FOLLOWER_FOLLOWS,
+};
+
 /* What the next FUP is for. */
 enum td_pt_fup {
     TD_PT_FUP_ASYNC, /* an interrupt or exception: a TIP or TIP.PGD follows */
@@ -39,7 +46,7 @@ struct td_pt {
     u8 mode;      /* enum td_mode */
     u8 next_mode; /* these two take effect at the next address */
     bool next_guest;
-    u8 unused;
+    u8 following; /* enum td_pt_following */
     struct td_return_stack stack;
 };
 

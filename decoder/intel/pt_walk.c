@@ -16,8 +16,7 @@ void td_pt_lose_place(struct td_pt *pt)
 {
     pt->bits = 0;
     pt->stack.depth = 0;
-    if (pt->follower) /* libipt takes up the trace only at a PSB */
-        pt->in_step = false;
+    pt->following = TD_PT_TABLE_FOLLOWS;
 }
 
 static void mismatch(struct td_pt *pt, struct td_flow *flow, const char *detail, u64 address)
@@ -82,12 +81,13 @@ static bool fetch(struct td_pt *pt, struct td_flow *flow, u64 stop, struct td_st
     const struct td_block *block = td_flow_block(flow, here(pt), pt->mode);
     u64 until = stop && holds(block, stop) ? stop : UINT64_MAX;
     *code = until == stop ? td_scan(block->view, here(pt), until, pt->mode) : block->code;
-    if (code->insn.type > TD_INSN_PLAIN && !(pt->follower && code->insn.type == TD_INSN_UNKNOWN)) {
+    bool followed = pt->following == TD_PT_FOLLOWER_FOLLOWS;
+    if (code->insn.type > TD_INSN_PLAIN && !(followed && code->insn.type == TD_INSN_UNKNOWN)) {
         td_flow_blocked(flow, here(pt), code, pt->mode);
         td_pt_lose_place(pt);
         return false;
     }
-    if (pt->follower && !pt->follower->scan(pt, stop, code)) {
+    if (followed && !pt->follower->scan(pt, stop, code)) {
         mismatch(pt, flow, "libipt cannot follow the code", here(pt));
         return false;
     }
@@ -175,8 +175,7 @@ void td_pt_tip(struct td_pt *pt, struct td_flow *flow, u64 target)
             mismatch(pt, flow, "the trace has an indirect branch at a conditional one", code.last);
     }
     if (pt->flow.phase == TD_FLOW_OFF) {
-        if (pt->in_step)
-            td_pt_start(pt, flow, target);
+        td_pt_start(pt, flow, target);
         return;
     }
     td_flow_time(flow, pt->clock.now);

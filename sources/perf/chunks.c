@@ -106,7 +106,7 @@ static bool add_chunk(struct cutter *cutter, const struct td_perf_block *block, 
     if (block->origin.cpu < 0)
         flags |= TD_CHUNK_OF_THREAD;
     if (cutter->is_arm) {
-        if (aux != cutter->last_aux || (!aux && cutter->aux_count))
+        if (aux ? aux->start == start : cutter->aux_count > 0) /* the unit starts afresh */
             flags &= ~(u32)TD_CHUNK_CONTINUES;
         const struct td_perf_aux *like = aux || !cutter->aux_count ? aux : cutter->aux;
         if (!like || !(like->flags & AUX_UNFORMATTED))

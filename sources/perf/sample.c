@@ -62,6 +62,10 @@ static struct td_perf_origin take_origin(struct td_perf *perf, struct td_cursor 
     else
         origin.stamp = type & PERF_SAMPLE_TIME ? origin.time : perf->latest;
     perf->latest = td_max(perf->latest, origin.stamp);
+    struct td_range *times = &perf->capture->times;
+    if (origin.time)
+        *times = (struct td_range){times->first ? td_min(times->first, origin.time) : origin.time,
+                                   td_max(times->last, origin.time)};
     return origin;
 }
 
