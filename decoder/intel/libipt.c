@@ -135,7 +135,8 @@ static void hide_unknown_packets(u8 *bytes, size_t size)
             at += damaged;
             continue;
         }
-        if (packet.type >= TD_PT_BBP)
+        /* It waits for the instruction that wrote CR3, which a mere change of thread lacks. */
+        if (packet.type >= TD_PT_BBP || packet.type == TD_PT_PIP)
             memset(bytes + at, 0, packet.size);
         if (packet.type >= TD_PT_BBP && packet.has_ip)
             memcpy(bytes + at, (u8[]){0x02, 0xe2}, 2);
