@@ -27,6 +27,8 @@ libcore_la_SOURCES = \
 	base/map.c \
 	base/map.h \
 	base/options.h \
+	base/number.c \
+	base/number.h \
 	base/stream.c \
 	base/stream.h \
 	base/trace.c \
@@ -76,6 +78,8 @@ libcore_la_SOURCES = \
 	image/image.h \
 	image/machine.c \
 	image/machine.h \
+	image/placed.c \
+	image/placed.h \
 	image/search.c \
 	image/search.h \
 	image/space.c \
@@ -86,6 +90,8 @@ libcore_la_SOURCES = \
 	pipeline/cutter.h \
 	pipeline/filter.c \
 	pipeline/filter.h \
+	pipeline/given.c \
+	pipeline/given.h \
 	pipeline/lane.c \
 	pipeline/lane.h \
 	pipeline/lists.c \
@@ -123,6 +129,13 @@ libcore_la_SOURCES = \
 	sources/perf/sideband.c \
 	sources/perf/snapshots.c \
 	sources/perf/units.c \
+	sources/ini.c \
+	sources/ini.h \
+	sources/port.c \
+	sources/port.h \
+	sources/registers.c \
+	sources/registers.h \
+	sources/snapshot.c \
 	sources/source.c \
 	sources/source.h
 

@@ -64,12 +64,42 @@ struct td_filters {
     td_strings comms, dsos, symbols, within, outside;
 };
 
+/* The code that an image is for. Bit N of a mask stands for exception level or security state N. */
+struct td_scope {
+    i32 core; /* -1: any, like the trace ID */
+    i32 trace_id;
+    u8 levels;
+    u8 securities;
+};
+
+#define TD_EVERYWHERE ((struct td_scope){-1, -1, 15, 15})
+
+/* --elf or --bin. */
+struct td_given_image {
+    const char *path;
+    bool is_elf;
+    bool has_address;
+    u64 address;
+    u64 offset;
+    u64 size; /* UINT64_MAX: all the rest */
+    struct td_scope scope;
+};
+
+struct td_given {
+    TD_VECTOR(struct td_given_image) images;
+    TD_VECTOR(u8) trace_ids; /* those of --trace-id; the last is in force */
+    u8 excluded_levels;      /* for the images that follow */
+    u8 excluded_securities;
+};
+
 struct td_options {
     struct td_arena strings;
     td_strings inputs;
 
     const char *symfs;
     const char *vmlinux;
+
+    struct td_given given;
 
     const char *output; /* the name of a sink */
     struct td_fields fields;

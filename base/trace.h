@@ -11,6 +11,7 @@ enum td_protocol {
     TD_PROTOCOL_PTM,
     TD_PROTOCOL_ETMV4,
     TD_PROTOCOL_ETE,
+    TD_PROTOCOL_OTHER, /* STM, ITM and the like, which trace no instructions */
 };
 
 enum td_profile {
@@ -56,12 +57,17 @@ static inline u64 td_clock_time(const struct td_clock *clock, u64 ticks)
            (low * clock->multiplier >> clock->shift);
 }
 
+struct td_clock td_clock_of_frequency(u64 hertz);
+
 /* What writes trace: one processor's trace unit, or all of them where they are alike. */
 struct td_unit {
     enum td_protocol protocol;
     i32 cpu;     /* -1: that of each chunk */
     u8 trace_id; /* in CoreSight frames, or 0 */
     u32 sink;    /* trace IDs are unique only within a sink */
+    i32 core;    /* in a snapshot: whose memory it runs */
+    /* Without an operating system: its code, by 4 * exception level + security state. Or NULL. */
+    const struct td_view *const *views;
     struct td_clock clock;
     struct td_arm_config arm;
     struct td_pt_config pt;

@@ -36,6 +36,8 @@ static const struct td_thread *thread_of(struct td_flow *flow, i32 tid)
 
 static const struct td_view *view_of(struct td_flow *flow, const struct td_who *who, u64 address)
 {
+    if (flow->unit->views)
+        return flow->unit->views[4 * who->level + who->security];
     const struct td_thread *thread = thread_of(flow, who->tid);
     if (who->guest)
         return NULL;

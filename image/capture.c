@@ -13,6 +13,7 @@ void td_capture_deinit(struct td_capture *capture)
     td_each (file, &capture->files)
         td_file_close(*file);
     free(capture->notes.items);
+    free(capture->placed.items);
     free(capture->files.items);
     free(capture->units.items);
     free(capture->chunks.items);
@@ -27,6 +28,16 @@ td_error *td_capture_open_file(struct td_capture *capture, const char *path, str
     if (!error)
         capture->files.items[capture->files.count++] = *file;
     return error;
+}
+
+td_error *td_capture_wrap_file(struct td_capture *capture, void *memory, size_t size,
+                               struct td_file **file)
+{
+    td_error *error = td_file_wrap(capture->name, memory, size, file);
+    if (error || td_push(&capture->files, *file))
+        return error;
+    td_file_close(*file);
+    return td_no_memory();
 }
 
 td_error *td_capture_note(struct td_capture *capture, u8 reason, u64 bytes, const char *format, ...)

@@ -12,6 +12,12 @@ struct td_note {
     char *text;
 };
 
+/* A mapping on a machine with no operating system to say what is where. */
+struct td_placed {
+    struct td_mapping mapping;
+    struct td_scope scope;
+};
+
 struct td_capture {
     const struct td_options *options;
     const char *name;
@@ -21,6 +27,8 @@ struct td_capture {
     TD_VECTOR(struct td_unit) units;
     TD_VECTOR(struct td_chunk) chunks;
     TD_VECTOR(struct td_note) notes;
+    bool is_bare; /* it has no sideband: only `placed` says where the code is */
+    TD_VECTOR(struct td_placed) placed;
     u64 samples;
     struct td_range times; /* of its first and last record, where they have one */
 
@@ -36,6 +44,9 @@ void td_capture_deinit(struct td_capture *capture);
 
 /* Opens a file that stays open as long as the capture. */
 td_error *td_capture_open_file(struct td_capture *capture, const char *path, struct td_file **file);
+/* The same for bytes that are in memory, which came from malloc() and now belong to the capture. */
+td_error *td_capture_wrap_file(struct td_capture *capture, void *memory, size_t size,
+                               struct td_file **file);
 td_error *td_capture_note(struct td_capture *capture, u8 reason, u64 bytes, const char *format, ...)
     TD_PRINTF(4, 5);
 

@@ -45,6 +45,7 @@ void td_machine_deinit(struct td_machine *machine)
         free(cpu->items);
     free(machine->cpus.items);
     td_space_deinit(&machine->kernel);
+    td_space_deinit(&machine->given);
     td_images_deinit(&machine->images);
     td_arena_deinit(&machine->arena);
 }
@@ -191,10 +192,14 @@ bool td_machine_seal(struct td_machine *machine)
     for (size_t i = 0; i < machine->processes.capacity; i++)
         if (machine->processes.slots[i].value)
             link_execs(machine, machine->processes.slots[i].value);
-    td_each (space, &machine->spaces) /* parents come first */
+    const struct td_space *given = machine->given.code.mappings.count ? &machine->given : NULL;
+    td_each (space, &machine->spaces) { /* parents come first */
+        (*space)->given = given;
         if (!td_space_seal(*space))
             return false;
-    return td_space_seal(&machine->kernel);
+    }
+    machine->kernel.given = given;
+    return td_space_seal(&machine->kernel) && td_space_seal(&machine->given);
 }
 
 struct td_thread td_machine_thread_at(const struct td_machine *machine, i32 tid, u64 time,
@@ -215,6 +220,8 @@ struct td_thread td_machine_thread_at(const struct td_machine *machine, i32 tid,
     if (runs && runs->count) {
         size_t index = td_in_force(runs->items, runs->count, sizeof(*runs->items), time, period);
         answer.user = td_space_view(runs->items[index].space, time, period);
+    } else {
+        answer.user = machine->given.views.items;
     }
     return answer;
 }

@@ -22,8 +22,9 @@ typedef TD_VECTOR(struct td_switch) td_switches;
 struct td_machine {
     struct td_images images;
     struct td_space kernel;
-    u64 kernel_start; /* addresses from here up are in the kernel's space */
-    bool coarse_time; /* the trace has no clock, so one chunk may span an exec */
+    struct td_space given; /* --elf and --bin, which hold in every space */
+    u64 kernel_start;      /* addresses from here up are in the kernel's space */
+    bool coarse_time;      /* the trace has no clock, so one chunk may span an exec */
 
     struct td_map threads;   /* by tid */
     struct td_map processes; /* by pid */

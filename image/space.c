@@ -149,7 +149,7 @@ static bool find_replacements(struct td_space *space)
         size_t taken = end - cell;
         for (; (cell = next_free_cell(skip, cell)) < end; taken--)
             skip[cell] = 1;
-        if (taken || covers_inherited(space, mapping))
+        if (mapping->time && (taken || covers_inherited(space, mapping)))
             ok = begin_view(space, mapping->time);
     }
     free(skip);
@@ -158,6 +158,8 @@ static bool find_replacements(struct td_space *space)
 
 bool td_space_seal(struct td_space *space)
 {
+    if (space->views.count)
+        return true;
     if (!layer_seal(&space->code) || !layer_seal(&space->patches) || !begin_view(space, 0) ||
         !find_replacements(space))
         return false;
@@ -221,7 +223,10 @@ static const struct td_mapping *view_find(const struct td_view *view, u64 addres
     if (!view)
         return NULL;
     const struct td_space *space = view->space;
-    const struct td_mapping *mapping = space_find(space, address, view->time, end);
+    const struct td_mapping *mapping =
+        space->given ? space_find(space->given, address, 0, end) : NULL;
+    if (!mapping)
+        mapping = space_find(space, address, view->time, end);
     if (!mapping && space->nearby[0])
         mapping = space_find(space->nearby[0], address, UINT64_MAX, end);
     if (!mapping && space->nearby[1])

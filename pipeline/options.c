@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "pipeline/given.h"
 #include "pipeline/lists.h"
 #include "pipeline/pool.h"
 #include "sinks/sink.h"
@@ -92,10 +93,17 @@ static td_error *add_times(const struct option *option, void *member, const char
     return td_parse_times(value, member);
 }
 
+static td_error *add_given(const struct option *option, void *member, const char *value)
+{
+    struct td_options *options = (struct td_options *)((char *)member - option->offset);
+    return td_parse_given(option->public.name, value, &options->strings, member);
+}
+
 #define MEMBER(name) offsetof(struct td_options, name)
 
 static const char input[] = "Input";
 static const char code[] = "Finding code";
+static const char raw[] = "Describing a raw dump";
 static const char layout[] = "Layout";
 static const char filters[] = "Filters";
 static const char decoding[] = "Decoding";
@@ -107,6 +115,17 @@ static const struct option all[] = {
 
     {{"symfs", "DIR", code, "look for the capture's files under DIR", 0}, set_path, MEMBER(symfs)},
     {{"vmlinux", "FILE", code, "the kernel that ran", 'k'}, set_path, MEMBER(vmlinux)},
+
+    {{"elf", "FILE[@ADDRESS]", code, "an ELF file at its own addresses, or loaded at ADDRESS", 0},
+     add_given, MEMBER(given)},
+    {{"bin", "FILE[:OFFSET[:SIZE]]@ADDRESS", code, "flat bytes", 0}, add_given, MEMBER(given)},
+    {{"level", "LIST", code, "the images after this are for these exception levels", 0},
+     add_given, MEMBER(given)},
+    {{"security", "LIST", code, "or for these states: non-secure, secure, realm, root", 0},
+     add_given, MEMBER(given)},
+
+    {{"trace-id", "ID", raw, "decode this source; the options after it are for it alone", 0},
+     add_given, MEMBER(given)},
 
     {{"fields", "LIST", layout, "the fields of a line, or +FIELD and -FIELD", 'F'},
      set_fields, MEMBER(fields)},
@@ -182,5 +201,7 @@ void td_options_deinit(struct td_options *options)
     for (size_t i = 0; i < td_count_of(vectors); i++)
         free(vectors[i]);
     free(options->inputs.items);
+    free(options->given.images.items);
+    free(options->given.trace_ids.items);
     td_arena_deinit(&options->strings);
 }

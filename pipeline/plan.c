@@ -45,8 +45,22 @@ static struct td_track *track_of(struct planner *planner, const struct td_chunk 
     return track;
 }
 
+static bool is_wanted(const struct td_capture *capture, const struct td_unit *unit)
+{
+    const struct td_given *given = &capture->options->given;
+    td_each (id, &given->trace_ids)
+        if (*id == unit->trace_id)
+            return true;
+    return !given->trace_ids.count || !unit->trace_id;
+}
+
 static bool add_leg(struct planner *planner, u32 unit, struct td_leg leg, u64 bytes)
 {
+    const struct td_unit *writer = &planner->capture->units.items[unit];
+    if (writer->protocol == TD_PROTOCOL_OTHER || !is_wanted(planner->capture, writer)) {
+        planner->plan->other_bytes += bytes;
+        return true;
+    }
     struct td_track *track = track_of(planner, &planner->capture->chunks.items[leg.chunk], unit);
     if (!track)
         return false;
@@ -129,17 +143,19 @@ static td_error *add_chunk(struct planner *planner, u32 index)
 static td_error *note_leftovers(struct planner *planner)
 {
     struct td_buffer ids = {0};
+    u64 total = 0;
     for (unsigned id = 0; id < TD_TRACE_IDS; id++) {
-        planner->plan->other_bytes += planner->unknown[id];
+        total += planner->unknown[id];
         if (planner->unknown[id])
             td_printf(&ids, "%s0x%x", ids.size ? ", " : "", id);
     }
+    planner->plan->other_bytes += total;
     td_error *error = ids.size && !td_buffer_string(&ids) ? td_no_memory() : NULL;
     if (!error && ids.size)
         error = td_capture_note(planner->capture, 0, 0,
                                 "%" PRIu64 " bytes under trace ID %s were skipped: no trace unit "
                                 "that the input describes has that ID",
-                                planner->plan->other_bytes, ids.data);
+                                total, ids.data);
     if (!error && planner->cut_bytes)
         error = td_capture_note(planner->capture, TRACEDEC_GAP_LOST_DATA, planner->cut_bytes,
                                 "%" PRIu64 " bytes at the end of a buffer are less than a frame, "

@@ -22,7 +22,7 @@ struct td_track {
 struct td_plan {
     TD_VECTOR(struct td_track *) tracks;
     u64 trace_bytes; /* in all tracks */
-    u64 other_bytes; /* under trace IDs that no unit has */
+    u64 other_bytes; /* of sources that trace no instructions, are unknown, or are not wanted */
     struct td_arena arena;
 };
 

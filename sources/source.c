@@ -1,7 +1,10 @@
 #include "sources/source.h"
 
+#include "image/placed.h"
+
 static const struct td_source *const sources[] = {
     &td_source_perf,
+    &td_source_snapshot,
 };
 
 td_error *td_source_read(struct td_capture *capture, const char *path)
@@ -23,9 +26,10 @@ td_error *td_source_read(struct td_capture *capture, const char *path)
         if (!sources[i]->recognizes(file, head, size))
             continue;
         capture->format = sources[i]->format;
-        if ((error = sources[i]->read(capture, file)))
+        if ((error = td_place_given(capture)) || (error = sources[i]->read(capture, file)))
             return error;
-        return td_machine_seal(&capture->machine) ? NULL : td_no_memory();
+        return td_seal_placed(capture) && td_machine_seal(&capture->machine) ? NULL
+                                                                             : td_no_memory();
     }
     return td_fail(TRACEDEC_ERROR_INPUT,
                    "%s: is not a perf.data %s; give -i what perf record or simpleperf wrote",

@@ -14,7 +14,7 @@ void td_arm_context(struct td_flow *flow, const struct td_etm4_context *context)
     u32 id = in_vmid ? context->vmid : context->context_id;
     who->level = context->level;
     who->security = context->security;
-    who->guest = in_vmid && context->level == 1;
+    who->guest = in_vmid && context->level == 1 && !flow->unit->views;
     if (flow->unit->protocol < TD_PROTOCOL_ETMV4 && !td_machine_knows(flow->machine, (i32)id) &&
         td_machine_knows(flow->machine, (i32)(id >> 8)))
         id >>= 8; /* a 32-bit kernel keeps the ASID in the low byte */

@@ -1,0 +1,13 @@
+/* Numbers as people type them. */
+#ifndef TD_NUMBER_H
+#define TD_NUMBER_H
+
+#include "base/common.h"
+
+/*
+ * Reads all of `size` characters: hex after 0x, and otherwise decimal. Spaces may stand around it,
+ * and '_' or '`' between its digits, as debuggers print them.
+ */
+bool td_parse_number(const char *text, size_t size, u64 *value);
+
+#endif
