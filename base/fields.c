@@ -27,7 +27,7 @@ td_error *td_fields_parse(struct td_fields *fields, const char *list)
     if (!changes)
         *fields = (struct td_fields){.replace = true};
     do {
-        char sign = *list == '+' || *list == '-' ? *list++ : '\0';
+        int sign = *list == '+' || *list == '-' ? *list++ : '\0';
         size_t length = strcspn(list, ", ");
         size_t i = 0;
         while (i < td_count_of(names) && (strncmp(names[i], list, length) != 0 || names[i][length]))

@@ -24,7 +24,7 @@
 
 /* Points `item` at each item in turn. */
 #define td_each(item, vector)                                                                      \
-    for (__typeof__(*(vector)->items) *item = (vector)->items;                                     \
+    for (__typeof__(*(vector)->items) *(item) = (vector)->items;                                   \
          (item) && (item) < (vector)->items + (vector)->count; (item)++)
 
 #define td_sort(vector, compare)                                                                   \

@@ -47,7 +47,7 @@ struct progress {
 };
 
 void progress_init(struct progress *progress);
-int progress_update(void *progress, uint64_t done, uint64_t total);
+int progress_update(void *arg, uint64_t done, uint64_t total);
 void progress_clear(struct progress *progress);
 
 #endif
