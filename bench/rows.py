@@ -1,0 +1,95 @@
+"""The benchmarks. Each row compares two commands; add one to ROWS."""
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable, Optional
+
+from measure import Command, Cost, Failure
+
+ROOT = Path(__file__).resolve().parent.parent
+TRACEDEC = Path(os.environ.get("TRACEDEC", ROOT / "build" / "tracedec"))
+CORPUS = Path(os.environ.get("TRACEDEC_CORPUS", ROOT.parent / "shared" / "corpus"))
+
+
+class Unavailable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Target:
+    """A figure from the costs of a row's subject and baseline, and its bound if it has one."""
+    label: str
+    figure: Callable[[Cost, Cost], float]
+    at_least: Optional[float] = None
+    at_most: Optional[float] = None
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    commands: Callable[[Path], tuple[Command, Command]]  # subject and baseline, given a folder
+    targets: tuple[Target, ...]
+
+
+def _inputs(folder: Path) -> Command:
+    return ["-i", folder / "perf.data", "--symfs", folder / "symfs"]
+
+
+def against_perf(case: str, times_as_fast: float) -> Row:
+    def commands(_: Path) -> tuple[Command, Command]:
+        if not (CORPUS / case).is_dir():
+            raise Unavailable("no corpus; set TRACEDEC_CORPUS")
+        if not shutil.which("perf"):
+            raise Unavailable("perf is not installed")
+        inputs = _inputs(CORPUS / case)
+        return ([TRACEDEC, *inputs, "--branches"],
+                ["perf", "script", "-f", *inputs, "--itrace=b", "-F", "+flags,+addr"])
+
+    return Row(Path(case).name, commands, (
+        Target("times as fast as perf", lambda ours, perf: perf.seconds / ours.seconds,
+               at_least=times_as_fast),
+        Target("MiB", lambda ours, _: ours.mebibytes, at_most=64)))
+
+
+def _built(protocol: str, option: str, count: int, folder: Path) -> Command:
+    """Builds a capture, and makes sure that the command to be timed decodes all of it."""
+    truth = json.loads(subprocess.check_output(
+        [sys.executable, "-m", "builder.scale", protocol, folder, option, str(count)],
+        cwd=ROOT / "tests"))
+    command: Command = [TRACEDEC, *_inputs(folder)]
+    found = json.loads(subprocess.check_output([*command, "--summary", "--json"]))
+    if any(found[key] != value for key, value in truth.items()):
+        raise Failure(f"{protocol} {option} {count} holds {truth}, but tracedec found {found}")
+    return command
+
+
+def tenfold(protocol: str, what: str, option: str, count: int,
+            memory_growth: Optional[float] = None) -> Row:
+    def commands(folder: Path) -> tuple[Command, Command]:
+        return (_built(protocol, option, 10 * count, folder / "large"),
+                _built(protocol, option, count, folder / "small"))
+
+    # The bounds are 10 and 1, with room for noise.
+    return Row(f"{protocol}-{what}-x10", commands, (
+        Target("times the time", lambda large, small: large.seconds / small.seconds, at_most=12),
+        Target("times the memory", lambda large, small: large.mebibytes / small.mebibytes,
+               at_most=memory_growth)))
+
+
+ROWS = [
+    against_perf("made/etm-big", 60),
+    against_perf("made/etm-smp-big", 60),
+    against_perf("made/pt-big", 60),
+    against_perf("captures/etm-cc1", 30),
+    against_perf("captures/pt-qemu", 30),
+    tenfold("etm4", "trace", "--repeat", 500, memory_growth=1.2),
+    tenfold("pt", "trace", "--repeat", 500, memory_growth=1.2),
+    tenfold("etm4", "threads", "--threads", 500),
+    tenfold("pt", "threads", "--threads", 500),
+    tenfold("etm4", "mappings", "--mappings", 500),
+    tenfold("pt", "mappings", "--mappings", 500),
+]
