@@ -1,6 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I$(srcdir) -I$(srcdir)/include $(ELF_CFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I$(srcdir) -I$(srcdir)/include $(ELF_CFLAGS) \
+	$(CMOCKA_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -fno-semantic-interposition -Wall -Wextra -Wshadow -Wundef \
 	-Wstrict-prototypes -Wmissing-prototypes -Wformat-security -Wvla \
 	-Wno-missing-field-initializers
@@ -156,13 +157,27 @@ tracedec_SOURCES = \
 	cli/output.c \
 	cli/progress.c
 
-EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE bootstrap libtracedec.map setup.cfg testdata \
-	tests
+dist_man_MANS = man/tracedec.1
+
+EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE bench bootstrap docs libtracedec.map setup.cfg \
+	testdata tests
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -r {} +
 
 # Tests. PYTEST_FLAGS='-k NAME' picks some of pytest's.
+
+if HAVE_CMOCKA
+check_PROGRAMS = \
+	tests/unit/api \
+	tests/unit/base \
+	tests/unit/frames \
+	tests/unit/image
+endif
+TESTS = $(check_PROGRAMS)
+LDADD = libcore.la $(CMOCKA_LIBS)
+tests_unit_api_LDADD = libtracedec.la $(CMOCKA_LIBS)
+AM_TESTS_ENVIRONMENT = export srcdir=$(srcdir);
 
 CLEANFILES = pytest.xml
 run_python = TRACEDEC=$(abs_builddir)/tracedec PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
@@ -171,8 +186,12 @@ check-local: all
 	cd $(srcdir) && $(run_python) -m pytest -q -rfEs --junitxml=$(abs_builddir)/pytest.xml \
 		$$($(PYTHON) -c 'import xdist; print("-n auto")' 2>/dev/null) $(PYTEST_FLAGS)
 
+# BENCH_FLAGS=--help lists the benchmarks and their options.
+bench: all
+	@$(run_python) $(srcdir)/bench/run.py $(BENCH_FLAGS)
+
 # For .ci/tidy.
 print-cppflags:
-	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) $(CMOCKA_CFLAGS)
+	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS)
 
-.PHONY: print-cppflags
+.PHONY: bench print-cppflags

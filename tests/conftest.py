@@ -1,5 +1,7 @@
 import itertools
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -25,3 +27,21 @@ def engine(request):
 def needs_perf():
     if not shutil.which("perf"):
         pytest.skip("perf is not installed")
+
+
+@pytest.fixture
+def corpus():
+    """Real and made captures with their right answers, which are not part of the project."""
+    beside = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+    folder = Path(os.environ.get("TRACEDEC_CORPUS", beside)).resolve()
+    if not folder.is_dir():
+        pytest.skip("no corpus; set TRACEDEC_CORPUS")
+    return folder
+
+
+@pytest.fixture
+def programs():
+    """A symfs with the small programs that the corpus names but does not hold."""
+    if not os.environ.get("TRACEDEC_PROGRAMS"):
+        pytest.skip("the corpus's small programs are missing; set TRACEDEC_PROGRAMS")
+    return Path(os.environ["TRACEDEC_PROGRAMS"]).resolve()

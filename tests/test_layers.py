@@ -1,0 +1,38 @@
+"""The boundaries of docs/architecture.md: what the library exports, and who includes whom."""
+import re
+import subprocess
+
+import pytest
+
+from command import ROOT, TRACEDEC
+
+MAY_INCLUDE = {
+    "cli": set(),
+    "base": set(),
+    "image": {"base"},
+    "sources": {"base", "image"},
+    "decoder": {"base", "image"},
+    "sinks": {"base", "image"},
+    "pipeline": {"base", "image", "sources", "decoder", "sinks"},
+}
+
+
+def test_the_shared_library_exports_the_headers_functions_and_no_more():
+    library = TRACEDEC.parent / ".libs/libtracedec.so"
+    if not library.exists():
+        pytest.skip("the shared library was not built")
+    table = subprocess.run(["nm", "-D", "--defined-only", library], capture_output=True, text=True,
+                           check=True).stdout
+    header = re.sub(r"/\*.*?\*/", "", (ROOT / "include/tracedec.h").read_text(), flags=re.DOTALL)
+    assert set(re.findall(r"^\w+ [^A] ([^@\s]+)", table, re.MULTILINE)) == \
+        set(re.findall(r"\b(tracedec_\w+)(?<!_fn)\(", header))
+
+
+@pytest.mark.parametrize("folder", MAY_INCLUDE)
+def test_a_folder_includes_only_tracedec_h_and_the_layers_below_it(folder):
+    includes = [(path.name, name) for path in (ROOT / folder).rglob("*.[ch]")
+                for name in re.findall(r'#\s*include [<"](.*)[">]', path.read_text())]
+    allowed = MAY_INCLUDE[folder] | {folder}
+    assert includes
+    assert [(file, name) for file, name in includes
+            if (ROOT / name).exists() and name.split("/")[0] not in allowed or ".." in name] == []

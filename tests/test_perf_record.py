@@ -1,0 +1,68 @@
+"""Files that this machine's perf records, with a software event, open with all their samples."""
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from command import TIMEOUT, run
+
+RECORD = ["perf", "record", "-q", "-N", "--no-bpf-event", "-e", "cpu-clock:u", "-c", "250000"]
+WORK = [sys.executable, "-c", "sum(range(5_000_000))"]
+
+
+@pytest.fixture
+def perf(needs_perf, tmp_path):
+    """Runs a perf command in the test's folder, and gives what it printed."""
+    def call(*command, check=True, **settings):
+        return subprocess.run(command, cwd=tmp_path, env=os.environ | {"HOME": str(tmp_path)},
+                              capture_output=True, timeout=TIMEOUT, check=check, **settings)
+    if call(*RECORD, "-o", "probe.data", "true", check=False).returncode:
+        pytest.skip("perf_event_open is refused here")
+    return lambda *command, **settings: call(*command, **settings).stdout
+
+
+def samples(path, stdin=None):
+    result = run("-i", path, "--summary", "--json", stdin=stdin)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)["samples"]
+
+
+@pytest.mark.parametrize("options", [[], ["-z"], ["--threads"], ["-g"]], ids=str)
+def test_a_file_or_directory(perf, tmp_path, options):
+    perf(*RECORD, *options, "-o", "perf.data", *WORK)
+    expected = len(perf("perf", "script", "-i", "perf.data", "-F", "tid").splitlines())
+    assert samples(tmp_path / "perf.data") == expected > 0
+
+
+@pytest.mark.parametrize("options", [[], ["-z"]], ids=str)
+def test_a_pipe(perf, tmp_path, options):
+    data = perf(*RECORD, *options, "-o", "-", *WORK)
+    expected = len(perf("perf", "script", "-i", "-", "-F", "tid", input=data).splitlines())
+    (tmp_path / "piped").write_bytes(data)
+    with subprocess.Popen(["cat", tmp_path / "piped"], stdout=subprocess.PIPE) as cat:
+        assert samples("-", stdin=cat.stdout) == expected > 0
+
+
+def test_a_recording_that_was_killed(perf, tmp_path):
+    path = tmp_path / "killed.data"
+    with subprocess.Popen([*RECORD, "-m", "2", "-o", path, sys.executable, "-c", "while 1: pass"],
+                          start_new_session=True) as recorder:
+        deadline = time.monotonic() + TIMEOUT
+        while time.monotonic() < deadline and not (path.exists() and path.stat().st_size > 40_000):
+            time.sleep(0.02)
+        os.killpg(recorder.pid, signal.SIGKILL)
+
+    # perf cannot read it, so count the records of type PERF_RECORD_SAMPLE here.
+    data = path.read_bytes()
+    at, size = (int.from_bytes(data[start:start + 8], "little") for start in (40, 48))
+    assert size == 0, "the header was finished"
+    expected = 0
+    while at + 8 <= len(data):
+        kind, size = data[at:at + 4], int.from_bytes(data[at + 6:at + 8], "little")
+        at += max(size, 8)
+        expected += kind == b"\x09\0\0\0" and at <= len(data)
+    assert samples(path) == expected > 0
