@@ -37,3 +37,46 @@ const char *td_gap_reason_name(enum tracedec_gap_reason reason)
     };
     return names[reason];
 }
+
+static void put_m_profile_cause(struct td_buffer *out, unsigned number)
+{
+    enum {
+        FIRST_IRQ = 16
+    };
+    static const char *const names[FIRST_IRQ] = {
+        [1] = "Reset",         [2] = "NMI",        [3] = "HardFault",   [4] = "MemManage",
+        [5] = "BusFault",      [6] = "UsageFault", [7] = "SecureFault", [11] = "SVCall",
+        [12] = "DebugMonitor", [14] = "PendSV",    [15] = "SysTick",
+    };
+    if (number >= FIRST_IRQ)
+        td_printf(out, "IRQ %u", number - FIRST_IRQ);
+    else if (names[number])
+        td_put(out, names[number]);
+    else
+        td_printf(out, "exception %u", number);
+}
+
+void td_put_cause(struct td_buffer *out, u16 cause)
+{
+    static const char *const names[] = {
+        [TD_CAUSE_NONE] = "exception",
+        [TD_CAUSE_OTHER] = "other exception",
+        [TD_CAUSE_RESET] = "reset",
+        [TD_CAUSE_DEBUG_HALT] = "debug halt",
+        [TD_CAUSE_CALL] = "system call",
+        [TD_CAUSE_TRAP] = "trap",
+        [TD_CAUSE_SYSTEM_ERROR] = "system error",
+        [TD_CAUSE_INSTRUCTION_DEBUG] = "instruction debug",
+        [TD_CAUSE_DATA_DEBUG] = "data debug",
+        [TD_CAUSE_ALIGNMENT] = "alignment fault",
+        [TD_CAUSE_INSTRUCTION_FAULT] = "instruction fault",
+        [TD_CAUSE_DATA_FAULT] = "data fault",
+        [TD_CAUSE_IRQ] = "IRQ",
+        [TD_CAUSE_FIQ] = "FIQ",
+        [TD_CAUSE_UNDEFINED] = "undefined instruction",
+    };
+    if (cause >= TD_CAUSE_M)
+        put_m_profile_cause(out, cause - TD_CAUSE_M);
+    else
+        td_put(out, names[cause < td_count_of(names) ? cause : TD_CAUSE_OTHER]);
+}

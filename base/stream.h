@@ -2,7 +2,7 @@
 #ifndef TD_STREAM_H
 #define TD_STREAM_H
 
-#include "base/common.h"
+#include "base/buffer.h"
 
 struct td_image;
 struct td_view;
@@ -123,5 +123,7 @@ enum td_cause {
 /* perf's name for an edge's kind, "tr end  call" for instance. */
 const char *td_edge_name(const struct td_edge *edge);
 const char *td_gap_reason_name(enum tracedec_gap_reason reason);
+/* "data fault", "HardFault" or "IRQ 5", for instance. TD_CAUSE_NONE is plain "exception". */
+void td_put_cause(struct td_buffer *out, u16 cause);
 
 #endif
