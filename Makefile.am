@@ -159,10 +159,14 @@ tracedec_SOURCES = \
 
 dist_man_MANS = man/tracedec.1
 
-EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE bench bootstrap docs libtracedec.map setup.cfg \
-	testdata tests
+EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE bootstrap docs libtracedec.map setup.cfg \
+	testdata tests/builder tests/unit/unit.h
 
+# Above, "bench" would run that target, and "tests" would pack the build folder's tests/ too.
 dist-hook:
+	$(MKDIR_P) $(distdir)/bench
+	cp $(srcdir)/bench/*.py $(distdir)/bench
+	cp $(srcdir)/tests/*.py $(distdir)/tests
 	find $(distdir) -name __pycache__ -prune -exec rm -r {} +
 
 # Tests. PYTEST_FLAGS='-k NAME' picks some of pytest's.
