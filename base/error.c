@@ -11,7 +11,7 @@ struct tracedec_error {
 
 static const td_error no_memory = {TRACEDEC_ERROR_MEMORY, "out of memory; try again with -j 1"};
 
-td_error *td_no_memory(void)
+td_error *(td_no_memory)(void)
 {
     return (td_error *)&no_memory;
 }

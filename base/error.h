@@ -13,4 +13,14 @@ __attribute__((returns_nonnull)) td_error *td_fail(enum tracedec_code code, cons
 /* Needs no memory itself. */
 __attribute__((returns_nonnull)) td_error *td_no_memory(void);
 
+#ifdef __clang_analyzer__ /* it does not heed returns_nonnull */
+static inline td_error *td_not_null(td_error *error)
+{
+    if (!error)
+        abort();
+    return error;
+}
+#define td_no_memory() td_not_null(td_no_memory())
+#endif
+
 #endif
