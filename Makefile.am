@@ -73,14 +73,25 @@ libcore_la_SOURCES = \
 	decoder/table.h \
 	image/capture.c \
 	image/capture.h \
+	image/debuginfod.c \
+	image/debuginfod.h \
 	image/elf.c \
 	image/elf.h \
 	image/image.c \
 	image/image.h \
+	image/jit.c \
+	image/jit.h \
+	image/kernel.c \
+	image/kernel.h \
+	image/lines.c \
+	image/lines.h \
 	image/machine.c \
 	image/machine.h \
+	image/module.c \
+	image/names.c \
 	image/placed.c \
 	image/placed.h \
+	image/plt.c \
 	image/search.c \
 	image/search.h \
 	image/space.c \
@@ -123,6 +134,7 @@ libcore_la_SOURCES = \
 	sinks/summary.c \
 	sources/perf/chunks.c \
 	sources/perf/header.c \
+	sources/perf/jitdump.c \
 	sources/perf/perf.c \
 	sources/perf/perf.h \
 	sources/perf/records.c \

@@ -39,6 +39,11 @@ TD_LIBRARY([libipt], [LIBIPT], [intel-pt.h], [ipt], [pt_insn_alloc_decoder],
 TD_LIBRARY([zydis], [ZYDIS], [Zydis/Decoder.h], [Zydis], [ZydisDecoderDecodeInstruction],
   [Intel PT and BTS])
 TD_LIBRARY([zstd], [ZSTD], [zstd.h], [zstd], [ZSTD_decompressStream], [compressed perf.data])
+TD_LIBRARY([lzma], [LZMA], [lzma.h], [lzma], [lzma_stream_decoder],
+  [MiniDebugInfo and modules packed with xz])
+TD_LIBRARY([libiberty], [LIBIBERTY], [libiberty/demangle.h], [iberty], [rust_demangle_callback],
+  [demangling of C++ and Rust names])
+AC_SEARCH_LIBS([dlopen], [dl])
 AC_SUBST([OPTIONAL_LIBS])
 AS_IF([test $have_opencsd$have_libipt = nono],
   [AC_MSG_ERROR([OpenCSD or libipt is needed (Debian: libopencsd-dev, libipt-dev)])])

@@ -59,6 +59,18 @@ static inline u64 td_sign_extend(u64 value, unsigned bits)
     return (u64)((i64)(value << (64 - bits)) >> (64 - bits));
 }
 
+static inline bool td_has_prefix(const char *string, const char *prefix)
+{
+    return strncmp(string, prefix, strlen(prefix)) == 0;
+}
+
+/* What follows the last slash. */
+static inline const char *td_base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 /* Unaligned little-endian loads. configure refuses big-endian hosts. */
 static inline u16 td_load16(const void *bytes)
 {

@@ -3,7 +3,7 @@
 
 /* In the order of enum td_field. */
 static const char *const names[] = {"comm",  "pid", "tid", "cpu",    "time", "period", "event",
-                                    "flags", "ip",  "sym", "symoff", "dso",  "addr"};
+                                    "flags", "ip",  "sym", "symoff", "dso",  "addr",   "srcline"};
 
 static td_error *unknown_field(const char *name, size_t length)
 {

@@ -98,6 +98,11 @@ struct td_options {
 
     const char *symfs;
     const char *vmlinux;
+    const char *kallsyms;
+    const char *buildid_dir;
+    td_strings source_maps; /* each is OLD=NEW */
+    bool debuginfod;
+    bool no_demangle;
 
     struct td_given given;
 

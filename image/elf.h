@@ -2,7 +2,11 @@
 #ifndef TD_ELF_H
 #define TD_ELF_H
 
+#include <gelf.h>
+
+#include "base/arena.h"
 #include "base/buffer.h"
+#include "base/cursor.h"
 #include "image/symbols.h"
 
 struct td_build_id {
@@ -12,6 +16,8 @@ struct td_build_id {
 
 /* Old captures pad a short ID with zeros, so those do not count. */
 bool td_build_id_equal(const struct td_build_id *a, const struct td_build_id *b);
+/* The size without that padding. */
+unsigned td_build_id_size(const struct td_build_id *id);
 void td_put_build_id(struct td_buffer *buffer, const struct td_build_id *id);
 
 /* A loadable segment. The part in the file lies within the file. */
@@ -25,7 +31,12 @@ struct td_elf {
     const u8 *bytes;
     size_t size;
     bool is_elf; /* if not, it has only bytes */
+    bool in_heap;
+    bool debug_only; /* its code was stripped out */
+    bool has_symtab;
+    bool has_dwarf;
     struct Elf *handle;
+    unsigned type;
     unsigned machine;
     struct td_build_id build_id;
     TD_VECTOR(struct td_segment) segments;
@@ -33,13 +44,39 @@ struct td_elf {
 
 /* Returns 0, or an errno value for td_elf_problem(). */
 int td_elf_open(const char *path, struct td_elf **elf);
+/* The same for a copy of some bytes, which may be packed with xz. */
+int td_elf_copy(const void *bytes, size_t size, struct td_elf **elf);
 const char *td_elf_problem(int problem);
 void td_elf_close(struct td_elf *elf);
+
+/* Looks for the build ID among ELF notes. */
+void td_build_id_from_notes(struct td_build_id *id, struct td_cursor notes, u64 alignment);
+
+/* A zeroed section stands before the first. */
+struct td_section {
+    Elf_Scn *handle;
+    GElf_Shdr header;
+    const char *name;
+    struct td_cursor bytes; /* empty if they are not in the file */
+};
+
+bool td_elf_next_section(const struct td_elf *elf, struct td_section *section);
+bool td_elf_find_section(const struct td_elf *elf, const char *name, struct td_section *section);
+/* Reads an entry of a section of either kind of relocations. False past the last. */
+bool td_elf_relocation(const struct td_section *section, size_t index, GElf_Rela *relocation);
 
 /* The ELF address of a file offset. False if no segment holds it. */
 bool td_elf_address(const struct td_elf *elf, u64 offset, u64 *address);
 bool td_elf_find_symbol(const struct td_elf *elf, const char *name, u64 *address);
-/* Adds the file's symbols, whose names live as long as it does. False if memory ran out. */
-bool td_elf_symbols(const struct td_elf *elf, struct td_symbols *symbols);
+/*
+ * Adds the file's symbols, whose names live as long as it does. A relocatable file needs `bases`:
+ * the address of each section, or 0 to leave it out. False if memory ran out.
+ */
+bool td_elf_symbols(const struct td_elf *elf, const u64 *bases, struct td_symbols *symbols);
+/* Adds only the functions that choose an implementation when the program loads. */
+bool td_elf_resolvers(const struct td_elf *elf, struct td_symbols *symbols);
+/* plt.c: adds NAME@plt for each stub. `debug`, which may be NULL, helps to name resolvers. */
+bool td_elf_plt_symbols(const struct td_elf *elf, const struct td_elf *debug,
+                        struct td_arena *names, struct td_symbols *symbols);
 
 #endif

@@ -1,5 +1,7 @@
 #include "image/image.h"
 
+#include "image/debuginfod.h"
+#include "image/lines.h"
 #include "image/search.h"
 
 void td_images_init(struct td_images *images, const struct td_options *options)
@@ -12,11 +14,20 @@ void td_images_deinit(struct td_images *images)
     td_each (item, &images->all) {
         struct td_image *image = *item;
         td_symbols_deinit(&image->symbols);
+        td_lines_destroy(image->lines);
         td_elf_close(image->elf);
+        td_elf_close(image->debug);
+        td_elf_close(image->names);
+        free(image->section_bases);
         td_buffer_deinit(&image->tried);
         free(image->extents.items);
         free(image->path);
     }
+    td_symbols_deinit(&images->kernel.kallsyms);
+    td_elf_close(images->kernel.kcore);
+    free(images->kernel.memory.items);
+    free(images->kernel.kcore_path);
+    td_debuginfod_destroy(images->debuginfod);
     free(images->all.items);
     td_map_deinit(&images->by_name, NULL);
     td_arena_deinit(&images->arena);
@@ -38,11 +49,18 @@ static struct td_image *create(struct td_images *images, enum td_image_kind kind
 struct td_image *td_images_add(struct td_images *images, enum td_image_kind kind, const char *name,
                                const struct td_build_id *build_id)
 {
+    return td_images_add_instance(images, kind, name, build_id, 0);
+}
+
+struct td_image *td_images_add_instance(struct td_images *images, enum td_image_kind kind,
+                                        const char *name, const struct td_build_id *build_id,
+                                        u64 instance)
+{
     struct td_build_id id = build_id ? *build_id : (struct td_build_id){0};
-    u64 key = td_mix(td_hash_bytes(name, strlen(name)), td_hash_bytes(id.bytes, id.size));
+    u64 key = td_mix(td_hash_bytes(name, strlen(name)), td_load64(id.bytes) + instance);
     struct td_image *image;
     for (size_t probe = 0; (image = td_map_next(&images->by_name, key, &probe));)
-        if (image->kind == kind && strcmp(image->name, name) == 0 &&
+        if (image->kind == kind && image->instance == instance && strcmp(image->name, name) == 0 &&
             td_build_id_equal(&image->build_id, &id))
             return image;
 
@@ -50,6 +68,7 @@ struct td_image *td_images_add(struct td_images *images, enum td_image_kind kind
     if (!image || !td_map_add(&images->by_name, key, image))
         return NULL;
     image->build_id = id;
+    image->instance = instance;
     return image;
 }
 
@@ -64,8 +83,36 @@ struct td_image *td_images_add_bytes(struct td_images *images, const char *name,
     return image;
 }
 
-/* Runs a step for an image once, whichever thread asks first. */
-static void once(struct td_image *image, atomic_bool *done, bool (*step)(struct td_image *))
+static int by_position(const void *a, const void *b)
+{
+    return td_compare(((const struct td_extent *)a)->position,
+                      ((const struct td_extent *)b)->position);
+}
+
+bool td_extents_add_segments(td_extents *extents, const struct td_elf *elf, u64 slide)
+{
+    td_each (segment, &elf->segments)
+        if (!td_push(extents, (struct td_extent){segment->address + slide, segment->file_size,
+                                                 elf->bytes + segment->offset}))
+            return false;
+    td_sort(extents, by_position);
+    return true;
+}
+
+size_t td_extents_bytes(const td_extents *extents, u64 position, const u8 **bytes)
+{
+    size_t rank = td_rank(extents, position);
+    if (!rank)
+        return 0;
+    const struct td_extent *extent = &extents->items[rank - 1];
+    u64 into = position - extent->position;
+    if (into >= extent->size)
+        return 0;
+    *bytes = extent->bytes + into;
+    return extent->size - into;
+}
+
+void td_image_once(struct td_image *image, atomic_bool *done, bool (*step)(struct td_image *))
 {
     if (atomic_load_explicit(done, memory_order_acquire))
         return;
@@ -78,41 +125,29 @@ static void once(struct td_image *image, atomic_bool *done, bool (*step)(struct 
 
 bool td_image_found(struct td_image *image)
 {
-    once(image, &image->searched, td_image_search);
-    return image->extents.count > 0;
+    td_image_once(image, &image->searched, td_image_search);
+    return image->extents.count > 0 || image->in_kcore;
 }
 
 size_t td_image_bytes(struct td_image *image, u64 position, const u8 **bytes)
 {
-    size_t rank = td_image_found(image) ? td_rank(&image->extents, position) : 0;
-    if (!rank)
+    if (!td_image_found(image))
         return 0;
-    const struct td_extent *extent = &image->extents.items[rank - 1];
-    u64 into = position - extent->position;
-    if (into >= extent->size)
-        return 0;
-    *bytes = extent->bytes + into;
-    return extent->size - into;
+    if (!image->in_kcore)
+        return td_extents_bytes(&image->extents, position, bytes);
+    const td_extents *memory = &image->set->kernel.memory;
+    size_t size = td_extents_bytes(memory, position, bytes);
+    if (size)
+        return size;
+    size = td_extents_bytes(&image->extents, position, bytes);
+    size_t next = td_rank(memory, position);
+    return next < memory->count ? td_min(size, memory->items[next].position - position) : size;
 }
 
-static bool read_symbols(struct td_image *image)
-{
-    bool ok = !image->elf || td_elf_symbols(image->elf, &image->symbols);
-    td_symbols_seal(&image->symbols);
-    return ok;
-}
-
-const char *td_image_symbol(struct td_image *image, u64 position, u64 *offset)
+bool td_image_address(struct td_image *image, u64 position, u64 *address)
 {
     td_image_found(image);
-    once(image, &image->symbols_read, read_symbols);
-    u64 address = position - image->slide;
-    if (image->kind == TD_IMAGE_FILE &&
-        !(image->elf && td_elf_address(image->elf, position, &address)))
-        return NULL;
-    const struct td_symbol *symbol = td_symbols_find(&image->symbols, address);
-    if (!symbol)
-        return NULL;
-    *offset = address - symbol->start;
-    return symbol->name;
+    *address = position - image->slide;
+    return image->kind != TD_IMAGE_FILE ||
+           (image->elf && td_elf_address(image->elf, position, address));
 }

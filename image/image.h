@@ -3,7 +3,7 @@
  * needed. After the source has added them all, any thread may use any image.
  *
  * A *position* names a byte of an image the way that its mappings do: the file offset for a
- * program or library, and the run-time address for the kernel.
+ * program, a library or a JIT dump, and otherwise the run-time address.
  */
 #ifndef TD_IMAGE_H
 #define TD_IMAGE_H
@@ -20,8 +20,11 @@
 enum td_image_kind {
     TD_IMAGE_FILE,
     TD_IMAGE_KERNEL,
-    TD_IMAGE_ANONYMOUS, /* memory with no file behind it */
-    TD_IMAGE_BYTES,     /* bytes that the capture itself holds */
+    TD_IMAGE_MODULE,
+    TD_IMAGE_KERNEL_MADE, /* code that the kernel generated: BPF, trampolines */
+    TD_IMAGE_ANONYMOUS,   /* memory with no file behind it */
+    TD_IMAGE_JIT,         /* a jitdump file */
+    TD_IMAGE_BYTES,       /* bytes that the capture itself holds */
 };
 
 enum td_architecture {
@@ -37,6 +40,8 @@ struct td_extent {
     const u8 *bytes;
 };
 
+typedef TD_VECTOR(struct td_extent) td_extents; /* sorted */
+
 struct td_image {
     struct td_images *set;
     enum td_image_kind kind;
@@ -45,6 +50,9 @@ struct td_image {
     struct td_build_id build_id;
     const char *anchor; /* for the kernel: a symbol, and the address that it had */
     u64 anchor_address;
+    u64 instance; /* in the kernel, its address; for anonymous memory, the process; for a vDSO, its
+                     bits */
+    const char *cure; /* a string constant, where the kind's usual cure does not fit */
 
     /* Set when it is first needed. */
     atomic_bool searched;
@@ -52,16 +60,38 @@ struct td_image {
     struct td_buffer tried; /* the files that were not, each with the reason */
     bool wrong_build;       /* one of those had another build ID */
     struct td_elf *elf;
-    u64 slide;                           /* for the kernel: position minus ELF address */
-    TD_VECTOR(struct td_extent) extents; /* sorted */
+    u64 slide; /* for the kernel: position minus ELF address */
+    td_extents extents;
+    bool in_kcore;      /* the kernel's memory holds it, and outranks the extents */
+    u64 *section_bases; /* of a module */
+
+    bool debug_searched;
+    struct td_elf *debug; /* a separate file of symbols and DWARF */
+    struct td_elf *names; /* another file that names point into */
+    struct td_lines *lines;
 
     atomic_bool symbols_read;
     struct td_symbols symbols;
 };
 
+/* What was copied from the running kernel. It also speaks for modules and generated code. */
+struct td_kernel {
+    struct td_image *image; /* or NULL */
+    const char *release;    /* as uname -r gave it, or NULL */
+    bool kcore_searched;
+    char *kcore_path;
+    struct td_elf *kcore;
+    td_extents memory;
+    atomic_bool kallsyms_read;
+    struct td_symbols kallsyms;
+};
+
 struct td_images {
     const struct td_options *options;
     enum td_architecture architecture;
+    const char *input; /* the capture's path, or NULL */
+    struct td_kernel kernel;
+    struct td_debuginfod *debuginfod;
     TD_VECTOR(struct td_image *) all;
     struct td_map by_name;
     struct td_arena arena;
@@ -75,9 +105,21 @@ void td_images_deinit(struct td_images *images);
 /* The image of that name and build ID (which may be NULL), added if new. NULL without memory. */
 struct td_image *td_images_add(struct td_images *images, enum td_image_kind kind, const char *name,
                                const struct td_build_id *build_id);
+/* The same, where images of one name differ by `instance`. */
+struct td_image *td_images_add_instance(struct td_images *images, enum td_image_kind kind,
+                                        const char *name, const struct td_build_id *build_id,
+                                        u64 instance);
 /* A new image that holds a copy of some bytes, from position 0. */
 struct td_image *td_images_add_bytes(struct td_images *images, const char *name, const void *bytes,
                                      size_t size);
+
+/* Adds a file's segments, each at its ELF address plus `slide`. False if memory ran out. */
+bool td_extents_add_segments(td_extents *extents, const struct td_elf *elf, u64 slide);
+/* Points at the bytes from `position` on and returns how many there are, or 0. */
+size_t td_extents_bytes(const td_extents *extents, u64 position, const u8 **bytes);
+
+/* Runs a step, which is false if memory ran out, under the lock and only if not yet `done`. */
+void td_image_once(struct td_image *image, atomic_bool *done, bool (*step)(struct td_image *));
 
 /* Whether the image's code was found. */
 bool td_image_found(struct td_image *image);
@@ -85,7 +127,16 @@ bool td_image_found(struct td_image *image);
 const char *td_image_cure(const struct td_image *image);
 /* Points at the bytes from `position` on and returns how many there are, or 0. */
 size_t td_image_bytes(struct td_image *image, u64 position, const u8 **bytes);
+/* The address that a position has in the image's symbols and DWARF. False if it has none. */
+bool td_image_address(struct td_image *image, u64 position, u64 *address);
+
+/* names.c */
+
 /* The name of the symbol that covers `position`, or NULL, and how far into it that is. */
 const char *td_image_symbol(struct td_image *image, u64 position, u64 *offset);
+/* The same, but never demangled. */
+const char *td_image_linker_symbol(struct td_image *image, u64 position, u64 *offset);
+/* A symbol's name as it is printed. It lives as long as the images. Call it under their lock. */
+const char *td_images_demangle(struct td_images *images, const char *name);
 
 #endif

@@ -1,13 +1,108 @@
 #include "image/search.h"
 
-#include <elf.h>
 #include <errno.h>
+#include <link.h>
+#include <stdio.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-/* Starts an entry in the list of the files that were not taken. */
-static struct td_buffer *refuse(struct td_image *image, const char *path)
+#include "image/debuginfod.h"
+#include "image/kernel.h"
+
+struct td_path td_path(const char *root, const char *format, ...)
 {
-    td_printf(&image->tried, "%s%s: ", image->tried.size ? "; " : "", path);
+    struct td_path rest;
+    struct td_path path;
+    va_list args;
+    va_start(args, format);
+    int size = vsnprintf(rest.text, sizeof(rest.text), format, args);
+    va_end(args);
+    int length = root ? (int)strnlen(root, PATH_MAX) : 0;
+    const char *slash = length && *rest.text != '/' ? "/" : "";
+    length -= length && root[length - 1] == '/';
+    if (size < 0 || size >= PATH_MAX ||
+        snprintf(path.text, PATH_MAX, "%.*s%s%s", length, root ? root : "", slash, rest.text) >=
+            PATH_MAX)
+        *path.text = '\0';
+    return path;
+}
+
+bool td_path_exists(const struct td_path *path)
+{
+    return access(path->text, F_OK) == 0;
+}
+
+bool td_cache_at(const struct td_images *images, size_t index, struct td_path *folder)
+{
+    const struct td_options *options = images->options;
+    if (options->buildid_dir) {
+        *folder = td_path(NULL, "%s", options->buildid_dir);
+        return index == 0;
+    }
+    /* With --symfs perf uses DIR/.debug. DIR itself may be an unpacked archive. */
+    for (int own = 0; options->symfs && own < 2; own++) {
+        *folder = own ? td_path(NULL, "%s", options->symfs) : td_path(options->symfs, ".debug");
+        struct td_path links = td_path(folder->text, ".build-id");
+        if (td_path_exists(&links) && !index--)
+            return true;
+    }
+    const char *home = getenv("HOME");
+    *folder = td_path(home, ".debug");
+    return home && *home && index == 0;
+}
+
+struct hex_id {
+    char text[41];
+};
+
+static struct hex_id hex_id(const struct td_build_id *id, size_t size)
+{
+    struct hex_id hex = {""};
+    for (size_t i = 0; i < size; i++)
+        snprintf(hex.text + 2 * i, 3, "%02x", id->bytes[i]);
+    return hex;
+}
+
+/*
+ * An entry is NAME/ID, and .build-id/I/D links to it. It is a folder of files, or before perf 4.8
+ * the file itself. Before 5.10, a short ID was padded there too.
+ */
+struct td_path td_cache_file(const struct td_path *cache, const struct td_image *image,
+                             const char *file)
+{
+    struct td_path usual;
+    for (int form = 0; form < 4; form++) {
+        const struct td_build_id *id = &image->build_id;
+        struct hex_id hex = hex_id(id, form & 2 ? sizeof(id->bytes) : td_build_id_size(id));
+        struct td_path entry =
+            form & 1 ? td_path(cache->text, "%s/%s", image->name, hex.text)
+                     : td_path(cache->text, ".build-id/%.2s/%s", hex.text, hex.text + 2);
+        struct stat status;
+        if (stat(entry.text, &status) == 0)
+            return S_ISDIR(status.st_mode) ? td_path(entry.text, "%s", file) : entry;
+        if (!form)
+            usual = entry;
+    }
+    return usual;
+}
+
+struct td_buffer *td_refuse(struct td_image *image, const char *path)
+{
+    td_printf(&image->tried, "%s%s: ", image->tried.size ? "; " : "",
+              *path ? path : "a path that is too long");
     return &image->tried;
+}
+
+struct td_elf *td_open_for(struct td_image *image, const char *path)
+{
+    struct td_elf *elf;
+    int problem = td_elf_open(path, &elf);
+    if (problem == ENOMEM)
+        image->set->out_of_memory = true;
+    if (problem)
+        td_put(td_refuse(image, path), td_elf_problem(problem));
+    return elf;
 }
 
 static bool runs_on(enum td_architecture architecture, unsigned machine)
@@ -19,88 +114,245 @@ static bool runs_on(enum td_architecture architecture, unsigned machine)
     return true;
 }
 
+static bool is_vdso(const struct td_image *image)
+{
+    return strcmp(image->name, "[vdso]") == 0;
+}
+
 static bool acceptable(struct td_image *image, const char *path, const struct td_elf *elf)
 {
-    if (!elf->is_elf && image->kind == TD_IMAGE_KERNEL) {
-        td_put(refuse(image, path), "not an ELF file");
+    if (!elf->is_elf && image->kind != TD_IMAGE_FILE) {
+        td_put(td_refuse(image, path), "not an ELF file");
     } else if (image->build_id.size && !td_build_id_equal(&image->build_id, &elf->build_id)) {
-        td_put(refuse(image, path), elf->build_id.size ? "has build ID " : "has no build ID");
+        td_put(td_refuse(image, path), elf->build_id.size ? "has build ID " : "has no build ID");
         td_put_build_id(&image->tried, &elf->build_id);
         image->wrong_build = true;
     } else if (elf->is_elf && !runs_on(image->set->architecture, elf->machine)) {
-        td_put(refuse(image, path), "built for another architecture");
+        td_put(td_refuse(image, path), "built for another architecture");
+    } else if (elf->is_elf && (elf->type == ET_REL) != (image->kind == TD_IMAGE_MODULE)) {
+        td_put(td_refuse(image, path), elf->type == ET_REL ? "not linked" : "not a module");
+    } else if (is_vdso(image) && image->instance == 32 &&
+               gelf_getclass(elf->handle) == ELFCLASS64) {
+        td_put(td_refuse(image, path), "for 64-bit processes");
     } else {
         return true;
     }
     return false;
 }
 
-static int by_position(const void *a, const void *b)
+/* Keeps or closes `elf`, which may be NULL. */
+static void consider(struct td_image *image, const char *path, struct td_elf *elf)
 {
-    return td_compare(((const struct td_extent *)a)->position,
-                      ((const struct td_extent *)b)->position);
-}
-
-static bool add_kernel_extents(struct td_image *image)
-{
-    const struct td_elf *elf = image->elf;
-    u64 linked;
-    if (image->anchor && image->anchor_address && td_elf_find_symbol(elf, image->anchor, &linked))
-        image->slide = image->anchor_address - linked;
-    td_each (segment, &elf->segments)
-        if (!td_push(&image->extents,
-                     (struct td_extent){segment->address + image->slide, segment->file_size,
-                                        elf->bytes + segment->offset}))
-            return false;
-    td_sort(&image->extents, by_position);
-    return true;
-}
-
-/* Takes the file at folder + name if it is right. False if memory ran out. */
-static bool try_file(struct td_image *image, const char *folder, const char *name)
-{
-    if (image->elf)
-        return true;
-    struct td_buffer path = {0};
-    size_t length = folder ? strlen(folder) : 0;
-    td_put_bytes(&path, folder, length - (length && folder[length - 1] == '/'));
-    td_printf(&path, "%s%s", length && *name != '/' ? "/" : "", name);
-    struct td_elf *elf = NULL;
-    int problem = td_buffer_string(&path) ? td_elf_open(path.data, &elf) : ENOMEM;
-    if (problem && problem != ENOMEM)
-        td_put(refuse(image, path.data), td_elf_problem(problem));
-    if (problem || !acceptable(image, path.data, elf)) {
+    if (!elf || !acceptable(image, path, elf)) {
         td_elf_close(elf);
-        td_buffer_deinit(&path);
-        return problem != ENOMEM;
+    } else if (elf->debug_only) {
+        td_put(td_refuse(image, path), "a debug file, without code");
+        if (image->kind == TD_IMAGE_KERNEL && !image->debug)
+            image->debug = elf;
+        else
+            td_elf_close(elf);
+    } else {
+        image->elf = elf;
+        if (!(image->path = strdup(path)))
+            image->set->out_of_memory = true;
     }
-    image->elf = elf;
-    image->path = path.data;
-    if (image->kind == TD_IMAGE_KERNEL)
-        return add_kernel_extents(image);
-    return td_push(&image->extents, (struct td_extent){0, elf->size, elf->bytes});
+}
+
+void td_try_file(struct td_image *image, struct td_path path)
+{
+    if (!image->elf)
+        consider(image, path.text, td_open_for(image, path.text));
+}
+
+void td_try_caches(struct td_image *image)
+{
+    struct td_path cache;
+    for (size_t i = 0; !image->elf && image->build_id.size && td_cache_at(image->set, i, &cache);
+         i++)
+        td_try_file(image, td_cache_file(&cache, image, is_vdso(image) ? "vdso" : "elf"));
+}
+
+void td_try_debuginfod(struct td_image *image)
+{
+    if (!image->set->options->debuginfod || !image->build_id.size)
+        return;
+    /* Distributions publish a whole vmlinux as the kernel's debug file. */
+    for (int debug = 0; !image->elf && debug <= (image->kind == TD_IMAGE_KERNEL); debug++) {
+        const char *reason;
+        char *path = td_debuginfod_fetch(image->set, &image->build_id, debug, &reason);
+        if (path)
+            td_try_file(image, td_path(NULL, "%s", path));
+        else if (!debug)
+            td_put(td_refuse(image, "debuginfod"), reason);
+        free(path);
+    }
+}
+
+static void try_running_vdso(struct td_image *image)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    const ElfW(Ehdr) *header = (const void *)getauxval(AT_SYSINFO_EHDR);
+    if (image->elf || !header)
+        return;
+    static const char name[] = "this machine's vDSO";
+    struct td_elf *elf = NULL;
+    if (!image->build_id.size)
+        td_put(td_refuse(image, name), "the capture has no build ID to check it by");
+    else if (td_elf_copy(header, header->e_shoff + (size_t)header->e_shnum * header->e_shentsize,
+                         &elf) == ENOMEM)
+        image->set->out_of_memory = true;
+    consider(image, name, elf);
+}
+
+/* The search for a program, a library, a module or a page that the kernel lends to processes. */
+static void find_file(struct td_image *image)
+{
+    const char *symfs = image->set->options->symfs;
+    bool has_path = *image->name == '/';
+    if (symfs || has_path)
+        td_try_file(image, td_path(symfs, "%s", image->name));
+    /* With --symfs, only a build ID can show that this machine's file is the right one. */
+    if (symfs && has_path && image->build_id.size)
+        td_try_file(image, td_path(NULL, "%s", image->name));
+    const char *suffix = image->kind == TD_IMAGE_MODULE ? strstr(image->name, ".ko.") : NULL;
+    if (suffix && has_path) /* an unpacked copy */
+        td_try_file(image, td_path(symfs, "%.*s.ko", (int)(suffix - image->name), image->name));
+    td_try_caches(image);
+    if (is_vdso(image))
+        try_running_vdso(image);
+    td_try_debuginfod(image);
 }
 
 bool td_image_search(struct td_image *image)
 {
-    const struct td_options *options = image->set->options;
     bool ok = true;
-    if (image->kind == TD_IMAGE_FILE)
-        ok = try_file(image, options->symfs, image->name);
-    else if (image->kind == TD_IMAGE_KERNEL && options->vmlinux)
-        ok = try_file(image, NULL, options->vmlinux);
-    else if (image->kind == TD_IMAGE_KERNEL)
-        ok = try_file(image, options->symfs, "vmlinux");
+    if (image->kind == TD_IMAGE_FILE || image->kind == TD_IMAGE_MODULE)
+        find_file(image);
+    if (image->kind == TD_IMAGE_FILE && image->elf)
+        ok = td_push(&image->extents, (struct td_extent){0, image->elf->size, image->elf->bytes});
+    if (image->kind == TD_IMAGE_MODULE && image->elf)
+        ok = td_module_lay_out(image);
+    if (image->kind == TD_IMAGE_KERNEL)
+        ok = td_kernel_search(image);
+    if (image->kind == TD_IMAGE_KERNEL || image->kind == TD_IMAGE_MODULE ||
+        image->kind == TD_IMAGE_KERNEL_MADE)
+        ok = ok && td_kernel_use_kcore(image);
     return td_buffer_string(&image->tried) && ok;
+}
+
+/* The CRC-32 of .gnu_debuglink. */
+static u32 checksum(const struct td_elf *elf)
+{
+    u32 table[256];
+    for (u32 i = 0; i < 256; i++) {
+        table[i] = i;
+        for (int bit = 0; bit < 8; bit++)
+            table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xedb88320 : 0);
+    }
+    u32 sum = UINT32_MAX;
+    for (size_t i = 0; i < elf->size; i++)
+        sum = sum >> 8 ^ table[(sum ^ elf->bytes[i]) & 0xff];
+    return ~sum;
+}
+
+/* A debug file must prove itself: by its build ID, or else by the link's checksum. */
+static void try_debug(struct td_image *image, const struct td_build_id *id, const u32 *sum,
+                      struct td_path path)
+{
+    struct td_elf *elf = NULL;
+    if (!image->debug && td_elf_open(path.text, &elf) == ENOMEM)
+        image->set->out_of_memory = true;
+    if (elf && (elf->has_dwarf || (elf->has_symtab && !(image->elf && image->elf->has_symtab))) &&
+        (id->size ? td_build_id_equal(id, &elf->build_id) : sum && *sum == checksum(elf)))
+        image->debug = elf;
+    else
+        td_elf_close(elf);
+}
+
+/* The places that gdb's manual gives under "Separate Debug Files", and perf's. */
+static void try_debug_under(struct td_image *image, const struct td_build_id *id, const char *root,
+                            const char *name)
+{
+    static const char debug[] = "/usr/lib/debug";
+    struct hex_id hex = hex_id(id, td_build_id_size(id));
+    if (id->size)
+        try_debug(image, id, NULL,
+                  td_path(root, "%s/.build-id/%.2s/%s.debug", debug, hex.text, hex.text + 2));
+    struct td_section link;
+    if (image->elf && image->path && td_elf_find_section(image->elf, ".gnu_debuglink", &link)) {
+        const char *file = td_take_string(&link.bytes);
+        td_take(&link.bytes, -(strlen(file) + 1) & 3);
+        u32 sum = td_take32(&link.bytes);
+        int here = (int)(td_base_name(image->path) - image->path);
+        int there = (int)(td_base_name(name) - name);
+        try_debug(image, id, &sum, td_path(NULL, "%.*s%s", here, image->path, file));
+        try_debug(image, id, &sum, td_path(NULL, "%.*s.debug/%s", here, image->path, file));
+        try_debug(image, id, &sum, td_path(root, "%s%.*s%s", debug, there, name, file));
+    }
+    try_debug(image, id, NULL, td_path(root, "%s%s.debug", debug, name));
+    try_debug(image, id, NULL, td_path(root, "%s%s", debug, name));
+    if (td_has_prefix(name,
+                      "/usr/")) /* packages may still use the paths from before /usr was merged */
+        try_debug(image, id, NULL, td_path(root, "%s%s", debug, name + 4));
+}
+
+bool td_image_search_debug(struct td_image *image)
+{
+    const struct td_options *options = image->set->options;
+    if (image->debug_searched || !image->elf)
+        return true;
+    image->debug_searched = true;
+    const struct td_build_id *id = &image->elf->build_id;
+    if (options->symfs)
+        try_debug_under(image, id, options->symfs, image->name);
+    if (!options->symfs || id->size)
+        try_debug_under(image, id, NULL, image->name);
+    struct td_path cache;
+    const struct td_image key = {.name = image->name, .build_id = *id};
+    for (size_t i = 0; id->size && td_cache_at(image->set, i, &cache); i++) {
+        try_debug(image, id, NULL, td_cache_file(&cache, &key, "debug"));
+        try_debug(image, id, NULL, td_cache_file(&cache, &key, "elf")); /* it may be unstripped */
+    }
+    if (!image->debug && id->size && options->debuginfod) {
+        const char *reason;
+        char *path = td_debuginfod_fetch(image->set, id, true, &reason);
+        if (path)
+            try_debug(image, id, NULL, td_path(NULL, "%s", path));
+        free(path);
+    }
+    return !image->set->out_of_memory;
 }
 
 const char *td_image_cure(const struct td_image *image)
 {
     if (!image)
         return "the capture has no record of that mapping, so record from the program's start";
-    if (image->kind == TD_IMAGE_KERNEL)
-        return "give the kernel that ran with --vmlinux FILE";
-    if (image->kind == TD_IMAGE_ANONYMOUS)
-        return "that code was in no file";
+    if (image->cure)
+        return image->cure;
+    switch (image->kind) {
+    case TD_IMAGE_KERNEL:
+        if (image->in_kcore)
+            return "the kernel made that code after kcore was copied, so have it loaded before you "
+                   "record";
+        return image->elf ? "record with --kcore, which copies all of the kernel's code"
+                          : "give the kernel that ran with --vmlinux FILE, or record with --kcore";
+    case TD_IMAGE_MODULE:
+        return image->elf ? "a module's file lacks the branches that the kernel links when it "
+                            "loads it, so record with --kcore"
+                          : "record with --kcore, or copy the module to the same path under a "
+                            "folder and give --symfs FOLDER";
+    case TD_IMAGE_KERNEL_MADE:
+        return "the kernel generated that code, so load it first and then record with --kcore";
+    case TD_IMAGE_ANONYMOUS:
+        return "that code was in no file; have the JIT write a jitdump, since a perf map has only "
+               "names";
+    default:
+        break;
+    }
+    if (is_vdso(image))
+        return "run perf archive where you recorded, unpack it here, and give --buildid-dir FOLDER";
+    if (image->build_id.size && !image->elf)
+        return "copy the file that ran to the same path under a folder and give --symfs FOLDER, "
+               "or unpack what perf archive makes and give --buildid-dir FOLDER";
     return "copy the file that ran to the same path under a folder, and give --symfs FOLDER";
 }

@@ -1,10 +1,43 @@
-/* Finds the file behind an image, and refuses one that is not the code that ran. */
+/*
+ * Finds the files behind an image, and refuses those that are not of the code that ran. All of this
+ * runs under the images' lock. Running out of memory sets the images' `out_of_memory`.
+ */
 #ifndef TD_SEARCH_H
 #define TD_SEARCH_H
+
+#include <limits.h>
 
 #include "image/image.h"
 
 /* Fills in the image's path, extents and list of files tried. False if memory ran out. */
 bool td_image_search(struct td_image *image);
+/* Looks, once, for the image's separate debug file. False if memory ran out. */
+bool td_image_search_debug(struct td_image *image);
+
+/* For the searches of each kind of image. */
+
+struct td_path {
+    char text[PATH_MAX];
+};
+
+/* A path under `root`, which may be NULL. It is empty if it would be too long. */
+struct td_path td_path(const char *root, const char *format, ...) TD_PRINTF(2, 3);
+bool td_path_exists(const struct td_path *path);
+
+/* The build-ID caches in the order of the search. False past the last. */
+bool td_cache_at(const struct td_images *images, size_t index, struct td_path *folder);
+/* A file of the image's entry in a cache, in whichever layout that has. */
+struct td_path td_cache_file(const struct td_path *cache, const struct td_image *image,
+                             const char *file);
+
+/* Starts an entry in the list of the files that were not taken; the reason goes after it. */
+struct td_buffer *td_refuse(struct td_image *image, const char *path);
+/* Opens a file, or else lists it as tried and returns NULL. */
+struct td_elf *td_open_for(struct td_image *image, const char *path);
+
+/* Each of these sets the image's `elf` and `path` if it has none yet and the file is right. */
+void td_try_file(struct td_image *image, struct td_path path);
+void td_try_caches(struct td_image *image);
+void td_try_debuginfod(struct td_image *image);
 
 #endif

@@ -53,9 +53,33 @@ void td_symbols_seal(struct td_symbols *symbols)
     symbols->all.count = kept;
 }
 
-const struct td_symbol *td_symbols_find(const struct td_symbols *symbols, u64 address)
+void td_symbols_keep_latest(struct td_symbols *symbols)
 {
-    const struct td_symbol *all = symbols->all.items;
+    struct td_symbol *all = symbols->all.items;
+    size_t kept = 0;
+    td_sort(&symbols->all, by_start);
+    td_each (symbol, &symbols->all) {
+        bool overlaps = kept && all[kept - 1].end > symbol->start;
+        if (!overlaps)
+            all[kept++] = *symbol;
+        else if (all[kept - 1].outer < symbol->outer)
+            all[kept - 1] = *symbol;
+    }
+    symbols->all.count = kept;
+}
+
+void td_symbols_end_groups(struct td_symbols *symbols, const u64 *groups)
+{
+    struct td_symbol *all = symbols->all.items;
+    td_sort(&symbols->all, by_start);
+    for (size_t i = 1; i < symbols->all.count; i++)
+        if (groups[all[i - 1].outer] != groups[all[i].outer])
+            all[i - 1].end = td_min(td_add_clamped(all[i - 1].start | 4095, 4097), all[i].start);
+}
+
+struct td_symbol *td_symbols_find(const struct td_symbols *symbols, u64 address)
+{
+    struct td_symbol *all = symbols->all.items;
     for (size_t rank = td_rank(&symbols->all, address); rank; rank = all[rank - 1].outer)
         if (address < all[rank - 1].end)
             return &all[rank - 1];

@@ -17,6 +17,7 @@ struct td_symbol {
     const char *name;
     u32 outer; /* once sealed: 1 + the index of a symbol around this one, or 0 */
     u8 binding;
+    const char *_Atomic shown; /* the name as it is printed, once that was asked for */
 };
 
 struct td_symbols {
@@ -28,7 +29,12 @@ bool td_symbols_add(struct td_symbols *symbols, u64 start, u64 size, const char 
                     enum td_binding binding);
 /* Sorts them, and keeps one name for each address: the one that perf shows. */
 void td_symbols_seal(struct td_symbols *symbols);
-const struct td_symbol *td_symbols_find(const struct td_symbols *symbols, u64 address);
+/* Before sealing: where symbols overlap, drops the one that was added first. */
+void td_symbols_keep_latest(struct td_symbols *symbols);
+/* Before sealing: keeps symbols of size 0 out of other groups. `groups` is in the order of adding.
+ */
+void td_symbols_end_groups(struct td_symbols *symbols, const u64 *groups);
+struct td_symbol *td_symbols_find(const struct td_symbols *symbols, u64 address);
 void td_symbols_deinit(struct td_symbols *symbols);
 
 #endif

@@ -39,6 +39,13 @@ static td_error *add_string(const struct option *option, void *member, const cha
     return td_push((td_strings *)member, value) ? NULL : td_no_memory();
 }
 
+static td_error *add_source_map(const struct option *option, void *member, const char *value)
+{
+    if (*value == '=' || !strchr(value, '='))
+        return bad_value(option, value, "give OLD=NEW, two folders");
+    return add_string(option, member, value);
+}
+
 static td_error *set_path(const struct option *option, void *member, const char *value)
 {
     struct stat status;
@@ -114,7 +121,15 @@ static const struct option all[] = {
      add_string, MEMBER(inputs)},
 
     {{"symfs", "DIR", code, "look for the capture's files under DIR", 0}, set_path, MEMBER(symfs)},
-    {{"vmlinux", "FILE", code, "the kernel that ran", 'k'}, set_path, MEMBER(vmlinux)},
+    {{"vmlinux", "FILE", code, "the kernel that ran, or its kcore", 'k'},
+     set_path, MEMBER(vmlinux)},
+    {{"kallsyms", "FILE", code, "the kernel's symbols", 0}, set_path, MEMBER(kallsyms)},
+    {{"buildid-dir", "DIR", code, "perf's build-ID cache; ~/.debug by default", 0},
+     set_path, MEMBER(buildid_dir)},
+    {{"debuginfod", NULL, code, "download missing files from $DEBUGINFOD_URLS", 0},
+     set_flag, MEMBER(debuginfod)},
+    {{"source-map", "OLD=NEW", code, "sources that were under OLD are now under NEW", 0},
+     add_source_map, MEMBER(source_maps)},
 
     {{"elf", "FILE[@ADDRESS]", code, "an ELF file at its own addresses, or loaded at ADDRESS", 0},
      add_given, MEMBER(given)},
@@ -130,6 +145,8 @@ static const struct option all[] = {
     {{"fields", "LIST", layout, "the fields of a line, or +FIELD and -FIELD", 'F'},
      set_fields, MEMBER(fields)},
     {{"ns", NULL, layout, "print times to the nanosecond", 0}, set_flag, MEMBER(ns)},
+    {{"no-demangle", NULL, layout, "print C++ and Rust names as the linker has them", 0},
+     set_flag, MEMBER(no_demangle)},
     {{"json", NULL, layout, "print one JSON object a line", 0}, set_flag, MEMBER(json)},
 
     {{"cpu", "LIST", filters, "only these CPUs, as in 0,2-3", 'C'},

@@ -27,6 +27,7 @@ static void describe(const struct td_sink *sink, const struct td_edge *edge, str
     td_layout_flags(layout, edge, text);
     td_layout_place(layout, edge->from_view, edge->from, false, text);
     td_layout_place(layout, edge->to_view, edge->to, true, text);
+    td_layout_srcline(layout, edge->from_view, edge->from, text);
     td_layout_end(layout, text);
 }
 

@@ -1,6 +1,9 @@
 #include "sinks/layout.h"
 
+#include <inttypes.h>
 #include <stdio.h>
+
+#include "image/lines.h"
 
 struct td_layout td_layout(const struct td_capture *capture, const char *event, u32 extra)
 {
@@ -196,6 +199,35 @@ void td_layout_place(const struct td_layout *layout, const struct td_view *view,
         td_put_name(out, place.image ? place.image->name : "[unknown]");
         td_put_char(out, ')');
     }
+}
+
+void td_layout_srcline(const struct td_layout *layout, const struct td_view *view, u64 address,
+                       struct td_buffer *out)
+{
+    if (!(layout->fields & TD_FIELD_SRCLINE))
+        return;
+    u64 position;
+    struct td_image *image = td_view_image(view, address, &position);
+    struct td_source_frame frame = {0};
+    if (image)
+        td_image_frames(image, position, &frame, 1);
+    if (layout->json) {
+        put_string_member(out, "", "srcfile", frame.file);
+        if (frame.file)
+            put_number_member(out, "srcline", frame.line);
+        else
+            put_string_member(out, "", "srcline", NULL);
+        return;
+    }
+    if (!image)
+        return;
+    td_put(out, "\n  ");
+    td_put_name(out, td_base_name(frame.file ? frame.file : image->name));
+    if (frame.file)
+        td_printf(out, ":%u", frame.line);
+    else
+        td_printf(out, "[%" PRIx64 "]",
+                  td_image_address(image, position, &address) ? address : position);
 }
 
 void td_layout_end(const struct td_layout *layout, struct td_buffer *out)

@@ -29,6 +29,9 @@ void td_layout_flags(const struct td_layout *layout, const struct td_edge *edge,
 /* An address with its symbol and file: the `ip` field, or with `is_target` the `addr` field. */
 void td_layout_place(const struct td_layout *layout, const struct td_view *view, u64 address,
                      bool is_target, struct td_buffer *out);
+/* The `srcline` field, which in text is a line of its own and so comes last. */
+void td_layout_srcline(const struct td_layout *layout, const struct td_view *view, u64 address,
+                       struct td_buffer *out);
 void td_layout_end(const struct td_layout *layout, struct td_buffer *out);
 
 #endif

@@ -8,6 +8,7 @@ enum {
     FILE_HEADER_SIZE = 104,
     PIPE_HEADER_SIZE = 16,
     FEATURE_BUILD_ID = 2,
+    FEATURE_RELEASE = 4,
     FEATURE_ARCH = 6,
     FEATURE_CPUID = 9,
     FEATURE_EVENT_DESC = 12,
@@ -125,6 +126,12 @@ static void read_event_names(struct td_perf *perf, struct td_cursor section)
 
 static bool read_feature(struct td_perf *perf, u64 feature, struct td_cursor section)
 {
+    if (feature == FEATURE_RELEASE) {
+        struct td_images *images = &perf->capture->machine.images;
+        const char *release = take_sized_string(&section);
+        return (images->kernel.release =
+                    td_arena_copy(&images->arena, release, strnlen(release, 64)));
+    }
     if (feature == FEATURE_ARCH)
         read_architecture(perf, take_sized_string(&section));
     else if (feature == FEATURE_CPUID)

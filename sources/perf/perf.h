@@ -35,6 +35,7 @@ enum td_perf_record_type {
     TD_PERF_COMPRESSED = 81,
     TD_PERF_COMPRESSED2 = 83,
     TD_PERF_SIMPLEPERF = 32768,
+    TD_PERF_JIT_CODE = 1 << 30, /* in no file: sideband whose body is a td_perf_jit_code */
 };
 
 struct td_perf_record {
@@ -67,6 +68,7 @@ enum td_perf_event_flag {
     TD_PERF_SAMPLE_ID_ALL = 1 << 18,
     TD_PERF_EXCLUDE_HOST = 1 << 19,
     TD_PERF_EXCLUDE_GUEST = 1 << 20,
+    TD_PERF_USE_CLOCKID = 1 << 25,
 };
 
 /* Who caused a record, and when. */
@@ -118,6 +120,7 @@ struct td_perf {
     struct td_clock clock;
 
     TD_VECTOR(struct td_perf_sideband) sideband;
+    struct td_map jits; /* the processes whose generated code is known */
 
     struct td_cursor info; /* the body of the AUXTRACE_INFO record */
     u64 info_offset;
@@ -161,6 +164,17 @@ bool td_perf_keep_sideband(struct td_perf *perf, struct td_perf_record *record,
                            const struct td_perf_origin *origin);
 /* Tells the machine what was kept, in order of time. */
 bool td_perf_apply_sideband(struct td_perf *perf);
+
+/* jitdump.c */
+
+struct td_perf_jit_code {
+    struct td_mapping mapping;
+    i32 pid;
+};
+
+/* Adds the code in the jitdump that `record` maps to the sideband. False if memory ran out. */
+bool td_perf_read_jit(struct td_perf *perf, const struct td_perf_sideband *record, i32 pid,
+                      const char *path, bool *has_code);
 
 /* units.c */
 

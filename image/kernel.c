@@ -1,0 +1,333 @@
+#include "image/kernel.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "image/search.h"
+
+/* Files in /proc and /sys cannot be mapped. */
+static FILE *open_text(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+}
+
+static bool is_core_file(const char *path)
+{
+    u8 header[EI_NIDENT + 2];
+    FILE *file = path ? open_text(path) : NULL;
+    bool is_core = file && fread(header, sizeof(header), 1, file) == 1 &&
+                   memcmp(header, ELFMAG, SELFMAG) == 0 && td_load16(header + EI_NIDENT) == ET_CORE;
+    if (file)
+        fclose(file);
+    return is_core;
+}
+
+/* A line of kallsyms: "ADDRESS TYPE NAME", and "[MODULE]" if it is not in vmlinux. */
+struct entry {
+    u64 address;
+    char type;
+    const char *name;
+    const char *module;
+    char line[1024];
+};
+
+static bool next_entry(FILE *file, struct entry *entry)
+{
+    while (file && fgets(entry->line, sizeof(entry->line), file)) {
+        char *at;
+        entry->address = strtoull(entry->line, &at, 16);
+        /* Readers without the right to see addresses get zeros. */
+        if (!entry->address || at[0] != ' ' || !at[1] || at[2] != ' ')
+            continue;
+        entry->type = at[1];
+        entry->name = strtok_r(at + 3, " \t\r\n", &at);
+        entry->module = entry->name ? strtok_r(NULL, " \t\r\n", &at) : NULL;
+        if (entry->name)
+            return true;
+    }
+    return false;
+}
+
+/* How far the traced kernel lay from the one in a kallsyms file; 0 if that cannot be told. */
+static u64 slide_from(const struct td_image *kernel, const char *path)
+{
+    FILE *file = kernel && kernel->anchor && kernel->anchor_address ? open_text(path) : NULL;
+    u64 slide = 0;
+    for (struct entry entry; next_entry(file, &entry);) {
+        if (!entry.module && strcmp(entry.name, kernel->anchor) == 0) {
+            slide = kernel->anchor_address - entry.address;
+            break;
+        }
+    }
+    if (file)
+        fclose(file);
+    return slide;
+}
+
+/* perf keeps kallsyms and modules beside each copy of kcore. */
+static struct td_path beside(const char *kcore, const char *name)
+{
+    return td_path(NULL, "%.*s%s", (int)(td_base_name(kcore) - kcore), kcore, name);
+}
+
+static struct td_path cached_kcores(const struct td_image *kernel, const struct td_path *cache)
+{
+    struct td_path folder = td_path(cache->text, "[kernel.kcore]/");
+    for (size_t i = 0, at = strlen(folder.text);
+         i < td_build_id_size(&kernel->build_id) && at + 2 < PATH_MAX; i++, at += 2)
+        snprintf(folder.text + at, 3, "%02x", kernel->build_id.bytes[i]);
+    return folder;
+}
+
+static struct td_path recorded_kcore(const struct td_images *images)
+{
+    return td_path(images->input, "%s", images->input ? "kcore_dir/kcore" : "");
+}
+
+bool td_kernel_may_have_kcore(const struct td_images *images)
+{
+    const struct td_image *kernel = images->kernel.image;
+    struct td_path path = recorded_kcore(images);
+    bool found = td_path_exists(&path) || is_core_file(images->options->vmlinux);
+    for (size_t i = 0; !found && kernel && kernel->build_id.size && td_cache_at(images, i, &path);
+         i++) {
+        path = cached_kcores(kernel, &path);
+        found = td_path_exists(&path);
+    }
+    return found;
+}
+
+static void try_kcore(struct td_image *image, const char *path)
+{
+    struct td_kernel *kernel = &image->set->kernel;
+    struct td_elf *elf = kernel->kcore ? NULL : td_open_for(image, path);
+    if (!elf)
+        return;
+    struct td_path kallsyms = beside(path, "kallsyms");
+    if (elf->type != ET_CORE) {
+        td_put(td_refuse(image, path), "not a core file");
+    } else if (slide_from(image, kallsyms.text)) {
+        td_put(td_refuse(image, path),
+               "from another boot, which put the kernel at another address");
+    } else {
+        kernel->kcore = elf;
+        if (!(kernel->kcore_path = strdup(path)) ||
+            !td_extents_add_segments(&kernel->memory, elf, 0))
+            image->set->out_of_memory = true;
+        return;
+    }
+    td_elf_close(elf);
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return *entry->d_name != '.';
+}
+
+static void find_kcore(struct td_image *image)
+{
+    struct td_images *images = image->set;
+    if (is_core_file(images->options->vmlinux))
+        try_kcore(image, images->options->vmlinux);
+    struct td_path path = recorded_kcore(images);
+    if (td_path_exists(&path))
+        try_kcore(image, path.text);
+    for (size_t i = 0; image->build_id.size && td_cache_at(images, i, &path); i++) {
+        struct td_path folder = cached_kcores(image, &path);
+        struct dirent **dates = NULL;
+        int count = scandir(folder.text, &dates, is_visible, alphasort);
+        if (count < 0 && errno == ENOMEM)
+            images->out_of_memory = true;
+        while (count-- > 0) { /* the newest first */
+            path = td_path(folder.text, "%s/kcore", dates[count]->d_name);
+            try_kcore(image, path.text);
+            free(dates[count]);
+        }
+        free(dates);
+    }
+}
+
+static void need_kcore(struct td_kernel *kernel)
+{
+    if (kernel->image && !kernel->kcore_searched)
+        find_kcore(kernel->image);
+    kernel->kcore_searched = true;
+}
+
+static void try_usual_places(struct td_image *image, const char *root)
+{
+    static const char *const places[][2] = {
+        {"/boot/vmlinux-", ""},
+        {"/usr/lib/debug/boot/vmlinux-", ""},
+        {"/lib/modules/", "/build/vmlinux"},
+        {"/usr/lib/debug/lib/modules/", "/vmlinux"},
+        {"/usr/lib/debug/boot/vmlinux-", ".debug"},
+    };
+    const char *release = image->set->kernel.release;
+    td_try_file(image, td_path(root, "vmlinux"));
+    td_try_file(image, td_path(root, "/boot/vmlinux"));
+    for (size_t i = 0; release && i < td_count_of(places); i++)
+        td_try_file(image, td_path(root, "%s%s%s", places[i][0], release, places[i][1]));
+}
+
+bool td_kernel_search(struct td_image *image)
+{
+    const struct td_options *options = image->set->options;
+    if (options->vmlinux && !is_core_file(options->vmlinux)) {
+        td_try_file(image, td_path(NULL, "%s", options->vmlinux));
+    } else {
+        td_try_caches(image);
+        try_usual_places(image, options->symfs);
+        td_try_debuginfod(image);
+    }
+    const struct td_elf *named = image->elf;
+    if (named && !named->has_symtab && !td_image_search_debug(image))
+        return false;
+    if (!named || (!named->has_symtab && image->debug))
+        named = image->debug;
+    u64 linked;
+    if (named && image->anchor && image->anchor_address) {
+        struct td_section text;
+        if (td_elf_find_symbol(named, image->anchor, &linked))
+            image->slide = image->anchor_address - linked;
+        /* Without symbols: _text is where the first code begins. */
+        else if (strcmp(image->anchor, "_text") == 0 &&
+                 (td_elf_find_section(named, ".head.text", &text) ||
+                  td_elf_find_section(named, ".text", &text)) &&
+                 (named->machine != EM_X86_64 || strcmp(text.name, ".text") == 0))
+            image->slide = image->anchor_address - text.header.sh_addr;
+    }
+    return !image->elf || td_extents_add_segments(&image->extents, image->elf, image->slide);
+}
+
+static bool is_running(const struct td_image *kernel)
+{
+    u8 notes[4096];
+    struct td_build_id id = {0};
+    FILE *file = open_text("/sys/kernel/notes");
+    if (!file)
+        return false;
+    td_build_id_from_notes(&id, td_cursor(notes, fread(notes, 1, sizeof(notes), file)), 4);
+    fclose(file);
+    return id.size && td_build_id_equal(&id, &kernel->build_id);
+}
+
+static struct td_path find_kallsyms(struct td_images *images)
+{
+    struct td_kernel *kernel = &images->kernel;
+    if (images->options->kallsyms)
+        return td_path(NULL, "%s", images->options->kallsyms);
+    need_kcore(kernel);
+    struct td_path path = beside(kernel->kcore_path ? kernel->kcore_path : "", "kallsyms");
+    if (kernel->kcore_path && td_path_exists(&path))
+        return path;
+    bool has_id = kernel->image && kernel->image->build_id.size;
+    for (size_t i = 0; has_id && td_cache_at(images, i, &path); i++) {
+        path = td_cache_file(&path, kernel->image, "kallsyms");
+        if (td_path_exists(&path))
+            return path;
+    }
+    return td_path(NULL, "%s", has_id && is_running(kernel->image) ? "/proc/kallsyms" : "");
+}
+
+/* The file has no sizes. A symbol reaches to the next, but the last of a module only a page on. */
+static bool read_kallsyms(struct td_images *images, FILE *file, u64 slide)
+{
+    struct td_symbols *symbols = &images->kernel.kallsyms;
+    TD_VECTOR(u64) owners = {0};
+    bool ok = true;
+    for (struct entry entry; ok && next_entry(file, &entry);) {
+        /* After another boot, modules lie elsewhere. */
+        if (!strchr("TtWwDdBb", entry.type) || *entry.name == '$' || (slide && entry.module))
+            continue;
+        const char *name = td_arena_copy(&images->arena, entry.name, strlen(entry.name));
+        enum td_binding binding = entry.type < 'a' ? TD_BINDING_GLOBAL : TD_BINDING_LOCAL;
+        ok = name &&
+             td_push(&owners,
+                     entry.module ? td_hash_bytes(entry.module, strlen(entry.module)) : 0) &&
+             td_symbols_add(symbols, entry.address + slide, 0, name,
+                            entry.type == 'W' ? TD_BINDING_WEAK : binding);
+    }
+    if (ok)
+        td_symbols_end_groups(symbols, owners.items);
+    free(owners.items);
+    td_symbols_seal(symbols);
+    return ok;
+}
+
+bool td_kernel_read_kallsyms(struct td_image *image)
+{
+    struct td_images *images = image->set;
+    struct td_path path = find_kallsyms(images);
+    FILE *file = open_text(path.text);
+    bool ok = !file || read_kallsyms(images, file, slide_from(images->kernel.image, path.text));
+    if (file)
+        fclose(file);
+    images->kernel.kallsyms_read = true;
+    return ok;
+}
+
+/* A line of /proc/modules starts with the name, which has _ for each - of the file's. */
+static bool names_module(const char *line, const char *path)
+{
+    const char *name = td_base_name(path);
+    name += *name == '[';
+    size_t length = strcspn(name, ".]");
+    for (size_t i = 0; i < length; i++)
+        if (line[i] != (name[i] == '-' ? '_' : name[i]))
+            return false;
+    return line[length] == ' ';
+}
+
+/* Whether the module was at its address when kcore was copied, for all that is known. */
+static bool had_module(const struct td_image *image)
+{
+    struct td_path path = beside(image->set->kernel.kcore_path, "modules");
+    FILE *file = open_text(path.text);
+    bool listed = !file;
+    for (char line[4096]; !listed && fgets(line, sizeof(line), file);) {
+        const char *address = strstr(line, " 0x");
+        listed = address && names_module(line, image->name) &&
+                 strtoull(address, NULL, 16) == image->instance;
+    }
+    if (file)
+        fclose(file);
+    return listed;
+}
+
+/* The same for code that a KSYMBOL record named, since the kernel reuses such memory. */
+static bool had_symbol(struct td_image *image)
+{
+    struct td_kernel *kernel = &image->set->kernel;
+    struct td_path path = beside(kernel->kcore_path, "kallsyms");
+    if (!image->symbols.all.count || (!image->set->options->kallsyms && !td_path_exists(&path)))
+        return true;
+    if (!kernel->kallsyms_read && !td_kernel_read_kallsyms(image))
+        image->set->out_of_memory = true;
+    const struct td_symbol *symbol = td_symbols_find(&kernel->kallsyms, image->instance);
+    return symbol && symbol->start == image->instance && strcmp(symbol->name, image->name) == 0;
+}
+
+bool td_kernel_use_kcore(struct td_image *image)
+{
+    struct td_kernel *kernel = &image->set->kernel;
+    const u8 *bytes;
+    need_kcore(kernel);
+    if (!kernel->kcore_path)
+        return true;
+    if (image->kind != TD_IMAGE_KERNEL &&
+        !(td_extents_bytes(&kernel->memory, image->instance, &bytes) &&
+          (image->kind == TD_IMAGE_MODULE ? had_module(image) : had_symbol(image)))) {
+        td_put(td_refuse(image, kernel->kcore_path), "copied when that code was not loaded");
+        return true;
+    }
+    image->in_kcore = true;
+    free(image->path);
+    return (image->path = strdup(kernel->kcore_path));
+}
