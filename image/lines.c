@@ -6,7 +6,8 @@
 #include "image/search.h"
 
 enum {
-    MAX_DEPTH = 256
+    MAX_DEPTH = 256,
+    AT_GNU_DISCRIMINATOR = 0x2136, /* dwarf.h lacks it */
 };
 
 /* Some addresses of a compilation unit or of a function. */
