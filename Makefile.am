@@ -50,6 +50,7 @@ libcore_la_SOURCES = \
 	decoder/arm/etm4_walk.h \
 	decoder/arm/frames.c \
 	decoder/arm/frames.h \
+	decoder/arm/mtb.c \
 	decoder/arm/opencsd.c \
 	decoder/engine.c \
 	decoder/engine.h \
@@ -71,6 +72,8 @@ libcore_la_SOURCES = \
 	decoder/return_stack.h \
 	decoder/table.c \
 	decoder/table.h \
+	decoder/trial.c \
+	decoder/trial.h \
 	image/capture.c \
 	image/capture.h \
 	image/debuginfod.c \
@@ -142,6 +145,15 @@ libcore_la_SOURCES = \
 	sources/perf/sideband.c \
 	sources/perf/snapshots.c \
 	sources/perf/units.c \
+	sources/raw/framing.c \
+	sources/raw/infer.c \
+	sources/raw/models.c \
+	sources/raw/models.h \
+	sources/raw/raw.c \
+	sources/raw/raw.h \
+	sources/raw/streams.c \
+	sources/raw/text.c \
+	sources/raw/units.c \
 	sources/ini.c \
 	sources/ini.h \
 	sources/port.c \

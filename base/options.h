@@ -85,7 +85,28 @@ struct td_given_image {
     struct td_scope scope;
 };
 
+/* What --protocol, --cpu-model or --reg says of a raw dump's trace units. */
+struct td_setting {
+    enum { TD_SETS_PROTOCOL, TD_SETS_MODEL, TD_SETS_REGISTER } kind;
+    i32 trace_id;     /* -1: any */
+    const char *name; /* of the model or the register */
+    u32 value;        /* of the register, or an enum td_protocol */
+};
+
+enum td_framing {
+    TD_FRAMING_UNKNOWN,
+    TD_FRAMING_NONE,
+    TD_FRAMING_FRAMES,
+    TD_FRAMING_TPIU,
+    TD_FRAMING_DSTREAM,
+};
+
 struct td_given {
+    TD_VECTOR(struct td_setting) settings;
+    enum td_framing framing;
+    u64 slice_offset;
+    u64 slice_size; /* 0: all the rest */
+    u64 wrap;
     TD_VECTOR(struct td_given_image) images;
     TD_VECTOR(u8) trace_ids; /* those of --trace-id; the last is in force */
     u8 excluded_levels;      /* for the images that follow */

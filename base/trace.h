@@ -4,11 +4,13 @@
 
 #include "base/file.h"
 
+/* Code compares these: Intel's come first, and exception levels begin with ETMv4. */
 enum td_protocol {
     TD_PROTOCOL_PT,
     TD_PROTOCOL_BTS,
     TD_PROTOCOL_ETMV3,
     TD_PROTOCOL_PTM,
+    TD_PROTOCOL_MTB,
     TD_PROTOCOL_ETMV4,
     TD_PROTOCOL_ETE,
     TD_PROTOCOL_OTHER, /* STM, ITM and the like, which trace no instructions */

@@ -30,6 +30,10 @@ td_error *td_engine_choose(const struct td_unit *unit, enum td_engine_choice cho
 {
     if (unit->protocol <= TD_PROTOCOL_BTS)
         return choose_intel(unit, choice == TD_ENGINE_REFERENCE, engine);
+    if (unit->protocol == TD_PROTOCOL_MTB) {
+        *engine = &td_engine_mtb;
+        return NULL;
+    }
     if (unit->protocol >= TD_PROTOCOL_ETMV4 && choice != TD_ENGINE_REFERENCE) {
         *engine = unit->arm.idr8 ? &td_engine_etm4_speculative : &td_engine_etm4;
         return NULL;

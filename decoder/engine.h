@@ -49,6 +49,7 @@ extern const struct td_engine td_engine_opencsd;
 extern const struct td_engine td_engine_pt;
 extern const struct td_engine td_engine_libipt;
 extern const struct td_engine td_engine_bts;
+extern const struct td_engine td_engine_mtb;
 
 td_error *td_engine_choose(const struct td_unit *unit, enum td_engine_choice choice,
                            const struct td_engine **engine);

@@ -14,6 +14,7 @@ void td_capture_deinit(struct td_capture *capture)
         td_file_close(*file);
     free(capture->notes.items);
     free(capture->placed.items);
+    td_map_deinit(&capture->spaces, NULL);
     free(capture->files.items);
     free(capture->units.items);
     free(capture->chunks.items);

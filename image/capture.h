@@ -18,7 +18,30 @@ struct td_placed {
     struct td_scope scope;
 };
 
+/* How well some trace fits a guess at the unit that wrote it. */
+struct td_fit {
+    u64 instructions;
+    u64 proofs;       /* indirect branches for which the trace had a target */
+    u64 leaf_returns; /* returns to just after the call before them */
+    u64 bad_packets;
+    u64 mismatches; /* gaps where the trace and the code disagree */
+    u64 strays;     /* gaps in code that no image has */
+
+    /* What ETMv4 and ETE packets say of their unit. */
+    u32 info; /* the INFO field of Trace Info */
+    bool has_context_ids;
+    bool has_commits;
+    bool is_64_bit;
+};
+
+struct td_capture;
+
+/* Decodes `size` bytes on trial. A unit without views gets only its packets read. */
+typedef td_error *td_trial_fn(const struct td_capture *capture, const struct td_unit *unit,
+                              const u8 *bytes, size_t size, struct td_fit *fit);
+
 struct td_capture {
+    td_trial_fn *trial; /* lent by the pipeline, to a source whose input does not describe itself */
     const struct td_options *options;
     const char *name;
     const char *format; /* "perf.data", for instance */
@@ -29,6 +52,7 @@ struct td_capture {
     TD_VECTOR(struct td_note) notes;
     bool is_bare; /* it has no sideband: only `placed` says where the code is */
     TD_VECTOR(struct td_placed) placed;
+    struct td_map spaces; /* made of `placed`, by their mappings */
     u64 samples;
     struct td_range times; /* of its first and last record, where they have one */
 

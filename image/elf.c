@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/cursor.h"
+
 #ifdef HAVE_LZMA
 #include <lzma.h>
 #endif
@@ -380,4 +382,56 @@ bool td_elf_symbols(const struct td_elf *elf, const u64 *bases, struct td_symbol
 bool td_elf_resolvers(const struct td_elf *elf, struct td_symbols *symbols)
 {
     return add_symbols(elf, NULL, true, symbols);
+}
+
+static u64 take_uleb(struct td_cursor *cursor)
+{
+    u64 value = 0;
+    for (unsigned shift = 0;; shift += 7) {
+        u8 byte = td_take8(cursor);
+        value |= shift < 64 ? (u64)(byte & 0x7f) << shift : 0;
+        if (!(byte & 0x80))
+            return value;
+    }
+}
+
+/* Tag_CPU_arch_profile, among the attributes of the whole file (Arm IHI 0045, "Build attributes").
+ */
+static int profile_among(const u8 *bytes, size_t size)
+{
+    enum {
+        HEADER_SIZE = 16,
+        TAG_PROFILE = 7,
+        TAG_COMPATIBILITY = 32
+    };
+    if (size < HEADER_SIZE || memcmp(bytes + 5, "aeabi\0\1", 7) != 0)
+        return 0;
+    struct td_cursor cursor = td_cursor(bytes + HEADER_SIZE, size - HEADER_SIZE);
+    while (!cursor.failed) {
+        u64 tag = take_uleb(&cursor);
+        bool is_string = tag == 4 || tag == 5 || (tag > TAG_COMPATIBILITY && tag & 1);
+        u64 value = is_string ? 0 : take_uleb(&cursor);
+        if (tag == TAG_PROFILE)
+            return value == 'A' || value == 'R' || value == 'M' ? (int)value
+                   : value == 'S'                               ? 'A'
+                                                                : 0;
+        while ((is_string || tag == TAG_COMPATIBILITY) && td_take8(&cursor))
+            continue;
+    }
+    return 0;
+}
+
+int td_elf_arm_profile(const struct td_elf *elf)
+{
+    if (!elf->is_elf || elf->machine != EM_ARM)
+        return elf->is_elf && elf->machine == EM_AARCH64 ? 'A' : 0;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf->handle, section));) {
+        GElf_Shdr header;
+        Elf_Data *data = gelf_getshdr(section, &header) && header.sh_type == SHT_ARM_ATTRIBUTES
+                             ? elf_rawdata(section, NULL)
+                             : NULL;
+        if (data && data->d_buf)
+            return profile_among(data->d_buf, data->d_size);
+    }
+    return 0;
 }

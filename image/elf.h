@@ -68,6 +68,8 @@ bool td_elf_relocation(const struct td_section *section, size_t index, GElf_Rela
 /* The ELF address of a file offset. False if no segment holds it. */
 bool td_elf_address(const struct td_elf *elf, u64 offset, u64 *address);
 bool td_elf_find_symbol(const struct td_elf *elf, const char *name, u64 *address);
+/* 'A', 'R' or 'M' if it is Arm code that says which profile it is for, and otherwise 0. */
+int td_elf_arm_profile(const struct td_elf *elf);
 /*
  * Adds the file's symbols, whose names live as long as it does. A relocatable file needs `bases`:
  * the address of each section, or 0 to leave it out. False if memory ran out.

@@ -82,10 +82,11 @@ static bool applies(const struct td_scope *scope, const struct td_unit *unit, un
 }
 
 /* Units and states that have the same mappings share a space, and so its blocks. */
-static const struct td_view *view_for(struct td_capture *capture, struct td_map *known,
-                                      const struct td_unit *unit, unsigned state)
+static const struct td_view *view_for(struct td_capture *capture, const struct td_unit *unit,
+                                      unsigned state)
 {
     struct td_machine *machine = &capture->machine;
+    struct td_map *known = &capture->spaces;
     struct td_space wanted = {0};
     bool ok = true;
     for (size_t i = capture->placed.count; i-- && ok;)
@@ -111,6 +112,16 @@ static const struct td_view *view_for(struct td_capture *capture, struct td_map 
     return space ? space->views.items : NULL;
 }
 
+bool td_give_views(struct td_capture *capture, struct td_unit *unit)
+{
+    const struct td_view **views = td_arena_alloc(&capture->machine.arena, STATES * sizeof(void *));
+    unit->views = views;
+    for (unsigned state = 0; views && state < STATES; state++)
+        if (!(views[state] = view_for(capture, unit, state)))
+            return false;
+    return views;
+}
+
 bool td_seal_placed(struct td_capture *capture)
 {
     bool ok = true;
@@ -119,15 +130,7 @@ bool td_seal_placed(struct td_capture *capture)
             ok = td_space_map(&capture->machine.given, &capture->placed.items[i].mapping);
         return ok;
     }
-    struct td_map known = {0};
-    td_each (unit, &capture->units) {
-        const struct td_view **views =
-            ok ? td_arena_alloc(&capture->machine.arena, STATES * sizeof(void *)) : NULL;
-        unit->views = views;
-        ok = views != NULL;
-        for (unsigned state = 0; state < STATES && ok; state++)
-            ok = (views[state] = view_for(capture, &known, unit, state)) != NULL;
-    }
-    td_map_deinit(&known, NULL);
+    td_each (unit, &capture->units)
+        ok = ok && td_give_views(capture, unit);
     return ok;
 }

@@ -141,6 +141,17 @@ static const struct option all[] = {
 
     {{"trace-id", "ID", raw, "decode this source; the options after it are for it alone", 0},
      add_given, MEMBER(given)},
+    {{"cpu-model", "MODEL", raw, "a core such as cortex-m4, or Intel's FAMILY/MODEL/STEPPING", 0},
+     add_given, MEMBER(given)},
+    {{"reg", "NAME=VALUE", raw, "one ID or configuration register of an Arm trace unit", 0},
+     add_given, MEMBER(given)},
+    {{"protocol", "NAME", raw, "pt, bts, etmv3, ptm, etmv4, ete or mtb", 0},
+     add_given, MEMBER(given)},
+    {{"framing", "NAME", raw, "none, frames, tpiu or dstream", 0}, add_given, MEMBER(given)},
+    {{"slice", "OFFSET[:SIZE]", raw, "the bytes of the dump that are trace", 0},
+     add_given, MEMBER(given)},
+    {{"wrap", "OFFSET", raw, "the write pointer, in bytes, of a ring that has wrapped", 0},
+     add_given, MEMBER(given)},
 
     {{"fields", "LIST", layout, "the fields of a line, or +FIELD and -FIELD", 'F'},
      set_fields, MEMBER(fields)},
@@ -219,6 +230,7 @@ void td_options_deinit(struct td_options *options)
         free(vectors[i]);
     free(options->inputs.items);
     free(options->given.images.items);
+    free(options->given.settings.items);
     free(options->given.trace_ids.items);
     td_arena_deinit(&options->strings);
 }

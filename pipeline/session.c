@@ -1,4 +1,5 @@
 /* The public sessions: each input in turn goes from its source to the sink. */
+#include "decoder/trial.h"
 #include "pipeline/options.h"
 #include "pipeline/printer.h"
 #include "pipeline/run.h"
@@ -48,6 +49,7 @@ static td_error *run_input(const char *path, const struct td_run_setup *setup)
     struct td_sink *sink = setup->sink;
     struct td_capture capture;
     td_capture_init(&capture, sink->options);
+    capture.trial = td_trial;
     sink->capture = &capture;
     td_error *error = td_source_read(&capture, path);
     if (!error && sink->type->begin_input)

@@ -13,6 +13,9 @@ size_t td_port_frames(u8 *bytes, size_t size, size_t *skipped)
 {
     const u8 *first = memmem(bytes, size, full_sync, sizeof(full_sync));
     size_t at = first ? (size_t)(first - bytes) : 0;
+    if (!memmem(bytes, at, full_sync + 2,
+                2)) /* without padding, the frames before it are in step */
+        at %= FRAME_SIZE;
     size_t kept = 0;
     *skipped = at;
     while (at < size) {
@@ -20,9 +23,11 @@ size_t td_port_frames(u8 *bytes, size_t size, size_t *skipped)
         if (size - at >= 4 && memcmp(bytes + at, full_sync, 4) == 0) {
             at += 4;
             kept -= into;
-            for (size_t i = 0; into && kept + 4 <= at && i < 4; i++, kept += 4)
+            if (into && kept && kept + FRAME_SIZE > at) /* the barrier needs the room */
+                kept -= FRAME_SIZE;
+            bool marks = into && kept + FRAME_SIZE <= at;
+            for (size_t i = 0; marks && i < 4; i++, kept += 4)
                 memcpy(bytes + kept, full_sync, 4);
-            kept -= kept % FRAME_SIZE;
         } else if (size - at >= 2 && !(into & 1) && td_load16(bytes + at) == 0x7fff) {
             at += 2;
         } else {

@@ -3,8 +3,7 @@
 #include "image/placed.h"
 
 static const struct td_source *const sources[] = {
-    &td_source_perf,
-    &td_source_snapshot,
+    &td_source_perf, &td_source_snapshot, &td_source_raw, /* it takes any file, so it comes last */
 };
 
 td_error *td_source_read(struct td_capture *capture, const char *path)
@@ -32,6 +31,7 @@ td_error *td_source_read(struct td_capture *capture, const char *path)
                                                                              : td_no_memory();
     }
     return td_fail(TRACEDEC_ERROR_INPUT,
-                   "%s: is not a perf.data %s; give -i what perf record or simpleperf wrote",
-                   file->name, file->is_directory ? "directory" : "file");
+                   "%s: is not a perf.data directory, and has no snapshot.ini; give -i what perf "
+                   "record wrote, a snapshot or a dump of a trace buffer",
+                   file->name);
 }

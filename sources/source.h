@@ -14,6 +14,7 @@ struct td_source {
 
 extern const struct td_source td_source_perf;
 extern const struct td_source td_source_snapshot;
+extern const struct td_source td_source_raw;
 
 /* Reads an input of any known kind, and seals the capture's machine. */
 td_error *td_source_read(struct td_capture *capture, const char *path);

@@ -1,0 +1,115 @@
+#include "decoder/trial.h"
+
+#include "decoder/arm/etm4_packet.h"
+#include "decoder/engine.h"
+
+enum {
+    OUTPUT_LIMIT = 4096,
+};
+
+static void read_etm4_packets(const struct td_unit *unit, const u8 *bytes, size_t size,
+                              struct td_fit *fit)
+{
+    struct td_etm4_history history = {0};
+    for (size_t at = td_etm4_find_sync(bytes, size); at < size;) {
+        struct td_etm4_packet packet = td_etm4_parse(unit, &history, bytes + at, size - at);
+        if (!packet.size)
+            break;
+        at += packet.size;
+        if (packet.type == TD_ETM4_BAD || packet.type == TD_ETM4_OVERFLOW) {
+            fit->bad_packets += packet.type == TD_ETM4_BAD;
+            at += td_etm4_find_sync(bytes + at, size - at);
+        }
+        if (packet.type == TD_ETM4_TRACE_INFO && at - packet.size < TD_SPAN_SLACK)
+            fit->info = (u32)packet.value;
+        fit->has_commits |= packet.type == TD_ETM4_COMMIT && !fit->bad_packets;
+        fit->has_context_ids |= packet.has_context && packet.context.context_id;
+        fit->is_64_bit |= packet.has_context && packet.context.is_64_bit;
+    }
+}
+
+/* `*return_address` is that of the latest call, until something has used it. */
+static void tally(const struct td_batch *batch, u64 *return_address, struct td_fit *fit)
+{
+    if (batch->type == TD_BATCH_GAP) {
+        u8 reason = batch->gap.reason;
+        fit->bad_packets += reason == TRACEDEC_GAP_BAD_PACKET;
+        fit->mismatches +=
+            reason == TRACEDEC_GAP_IMAGE_MISMATCH || reason == TRACEDEC_GAP_UNSUPPORTED;
+        fit->strays += reason == TRACEDEC_GAP_NO_IMAGE;
+    }
+    for (u32 i = 0; i < batch->count; i++) {
+        const struct td_edge *edge = batch->records[i];
+        fit->instructions += edge->instructions;
+        fit->proofs += edge->flags == TD_EDGE_INDIRECT;
+        fit->leaf_returns +=
+            edge->kind == TRACEDEC_KIND_RETURN && edge->to && edge->to == *return_address;
+        if (edge->kind == TRACEDEC_KIND_CALL)
+            *return_address = edge->from + edge->size;
+        else if (edge->kind != TRACEDEC_KIND_JCC && edge->kind != TRACEDEC_KIND_JMP)
+            *return_address = 0;
+    }
+}
+
+static bool describe_nothing(void *arg, const struct td_edge *edge, struct td_buffer *text)
+{
+    (void)arg, (void)edge, (void)text;
+    return false;
+}
+
+static bool run(const struct td_engine *engine, struct td_flow *flow, const struct td_span *span,
+                struct td_fit *fit)
+{
+    struct td_output *output = flow->output;
+    u64 return_address = 0;
+    for (bool done = false; !done && !output->failed;) {
+        output->records.count = output->batches.count = 0;
+        done = engine->decode(flow, span);
+        if (done)
+            td_flow_finish(flow);
+        td_output_seal(output);
+        td_each (batch, &output->batches)
+            tally(batch, &return_address, fit);
+    }
+    if (engine->release)
+        engine->release(flow->state);
+    return !output->failed && !flow->table->failed;
+}
+
+td_error *td_trial(const struct td_capture *capture, const struct td_unit *unit, const u8 *bytes,
+                   size_t size, struct td_fit *fit)
+{
+    *fit = (struct td_fit){0};
+    if (unit->protocol >= TD_PROTOCOL_ETMV4 && !unit->views) {
+        read_etm4_packets(unit, bytes, size, fit);
+        return NULL;
+    }
+    const struct td_engine *engine;
+    td_error *error = td_engine_choose(unit, TD_ENGINE_BEST, &engine);
+    if (error)
+        return error;
+    struct td_output output = {.limit = OUTPUT_LIMIT};
+    struct td_chunk chunk = {.cpu = -1, .pid = -1, .tid = -1, .flags = TD_CHUNK_CUT};
+    struct td_flow flow = {
+        .state = calloc(1, engine->state_size),
+        .table = td_table_create((struct td_describer){describe_nothing, NULL},
+                                 capture->machine.kernel_start),
+        .output = &output,
+        .machine = &capture->machine,
+        .unit = unit,
+        .chunk = &chunk,
+    };
+    u8 *padded = calloc(1, size + TD_SPAN_SLACK);
+    bool ok = flow.state && flow.table && padded;
+    if (ok) {
+        memcpy(padded, bytes, size);
+        ok = run(engine, &flow, &(struct td_span){padded, 0, size, size, true}, fit);
+    }
+    if (flow.table)
+        td_table_release(flow.table);
+    free(padded);
+    free(flow.state);
+    free(output.records.items);
+    free(output.batches.items);
+    return ok ? NULL : td_no_memory();
+}

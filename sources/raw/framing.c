@@ -1,0 +1,294 @@
+/* Finds how a dump is laid out, by reading it in each way that the options leave open. */
+#include "image/placed.h"
+#include "sources/port.h"
+#include "sources/raw/models.h"
+#include "sources/raw/raw.h"
+
+enum {
+    QUIET_SOURCES = 4, /* how many may lack a sync point without casting doubt on the frames */
+    MAX_READINGS = 2 * TD_RAW_FRAME + 3,
+};
+
+/* One way to read the bytes, and what speaks for it. */
+struct reading {
+    struct td_raw_layout layout;
+    u64 syncs;
+    u64 breaks;
+    bool has_others; /* sync points that need not be instruction trace */
+    bool plausible;
+    struct td_fit fit;
+};
+
+struct judge {
+    struct td_capture *capture;
+    const u8 *bytes;
+    size_t size;
+    u8 copy[TD_RAW_WINDOW];
+    struct td_raw_streams streams;
+    struct reading readings[MAX_READINGS];
+    size_t count;
+};
+
+/* Protocols without frames. */
+
+static bool is_x86_address(u64 address)
+{
+    return address >= 0x1000 && td_sign_extend(address, 57) == address;
+}
+
+static bool looks_like_bts(const u8 *bytes, size_t size)
+{
+    size_t good = 0;
+    size_t bad = 0;
+    for (size_t at = 0; at + 24 <= size; at += 8) {
+        u64 from = td_load64(bytes + at);
+        bool fits = is_x86_address(from) && is_x86_address(td_load64(bytes + at + 8)) &&
+                    !(td_load64(bytes + at + 16) & ~(u64)0xff);
+        good += fits;
+        bad += !fits && from;
+        at += fits ? 16 : 0;
+    }
+    return good > 4 * bad;
+}
+
+static bool is_placed(const struct td_capture *capture, u32 word)
+{
+    td_each (placed, &capture->placed)
+        if (word >= placed->mapping.start && word < placed->mapping.end)
+            return true;
+    return word >> 8 == 0xffffff && word != UINT32_MAX;
+}
+
+/* An MTB has no sync points, but its words are addresses in the code. */
+static bool looks_like_mtb(const struct td_capture *capture, const u8 *bytes, size_t size)
+{
+    size_t good = 0;
+    size_t bad = 0;
+    for (size_t at = 0; at + 8 <= td_min(size, 4096); at += 8) {
+        u32 source = td_load32(bytes + at);
+        u32 destination = td_load32(bytes + at + 4);
+        bool fits =
+            source && destination && is_placed(capture, source) && is_placed(capture, destination);
+        good += fits;
+        bad += !fits && (source || destination);
+    }
+    return good > bad;
+}
+
+static enum td_protocol find_plain_protocol(const struct td_capture *capture, const u8 *bytes,
+                                            size_t size)
+{
+    static const char psb[] = "\2\202\2\202\2\202\2\202\2\202\2\202\2\202\2\202";
+    const struct td_setting *protocol = td_raw_setting(capture, TD_SETS_PROTOCOL, 0);
+    const struct td_setting *model = td_raw_setting(capture, TD_SETS_MODEL, 0);
+    struct td_unit unit = {.protocol = TD_PROTOCOL_OTHER};
+    if (protocol)
+        return protocol->value <= TD_PROTOCOL_BTS || protocol->value == TD_PROTOCOL_MTB
+                   ? protocol->value
+                   : TD_PROTOCOL_OTHER;
+    if (model)
+        td_model_apply(model->name, &unit);
+    if (capture->options->given.framing > TD_FRAMING_NONE)
+        return TD_PROTOCOL_OTHER;
+    if (memmem(bytes, size, psb, sizeof(psb) - 1))
+        return TD_PROTOCOL_PT;
+    if (unit.protocol == TD_PROTOCOL_MTB || looks_like_mtb(capture, bytes, size))
+        return TD_PROTOCOL_MTB;
+    return looks_like_bts(bytes, size) ? TD_PROTOCOL_BTS : TD_PROTOCOL_OTHER;
+}
+
+/* CoreSight. */
+
+size_t td_raw_unpack(const struct td_raw_layout *layout, u8 *bytes, size_t size, size_t *skipped)
+{
+    size_t skip = td_min(layout->skip, size);
+    memmove(bytes, bytes + skip, size -= skip);
+    *skipped = 0;
+    if (layout->framing == TD_FRAMING_DSTREAM)
+        size = td_port_strip_dstream(bytes, size);
+    if (layout->framing >= TD_FRAMING_TPIU)
+        size = td_port_frames(bytes, size, skipped);
+    *skipped += skip;
+    return size;
+}
+
+static void part(struct judge *judge, const struct td_raw_layout *layout)
+{
+    size_t skipped;
+    if (layout->framing == TD_FRAMING_NONE) {
+        td_raw_add_bytes(&judge->streams.of[0], judge->bytes, judge->size);
+        return;
+    }
+    memcpy(judge->copy, judge->bytes, judge->size);
+    td_raw_add_frames(&judge->streams, judge->copy,
+                      td_raw_unpack(layout, judge->copy, judge->size, &skipped));
+}
+
+static int larger_first(const void *a, const void *b)
+{
+    return td_compare(*(const u64 *)b, *(const u64 *)a);
+}
+
+/* Bytes that are not frames, read as frames, scatter over many IDs, reserved ones included. */
+static void weigh_frames(const struct td_raw_streams *streams, struct reading *reading)
+{
+    u64 quiet[TD_RAW_IDS] = {0};
+    u64 total = 0;
+    u64 scattered = 0;
+    u64 sources = 0;
+    for (unsigned id = 1; id < TD_RAW_IDS; id++) {
+        const struct td_raw_stream *stream = &streams->of[id];
+        total += stream->size;
+        sources += stream->size > 0;
+        if (id >= TD_RAW_FIRST_RESERVED_ID) {
+            scattered += stream->size;
+            continue;
+        }
+        reading->syncs += td_raw_etm_syncs(stream);
+        reading->has_others |= stream->lone_syncs || stream->stm_syncs;
+        if (!td_raw_etm_syncs(stream) && !stream->lone_syncs && !stream->stm_syncs)
+            quiet[id] = stream->size;
+    }
+    qsort(quiet, TD_RAW_IDS, sizeof(*quiet), larger_first);
+    for (unsigned i = QUIET_SOURCES; i < TD_RAW_IDS; i++)
+        scattered += quiet[i];
+    reading->breaks = streams->barriers;
+    if (reading->syncs || reading->has_others)
+        reading->plausible = scattered * 5 <= total;
+    else
+        reading->plausible = total && scattered * 50 <= total && total >= sources * TD_RAW_FRAME &&
+                             total >= 3 * streams->id_bytes;
+}
+
+static bool add_reading(struct judge *judge, enum td_framing framing, unsigned skip)
+{
+    struct reading reading = {{framing, TD_PROTOCOL_OTHER, skip}};
+    part(judge, &reading.layout);
+    if (framing == TD_FRAMING_NONE) {
+        reading.syncs = td_raw_etm_syncs(&judge->streams.of[0]);
+        reading.plausible = reading.syncs;
+    } else {
+        weigh_frames(&judge->streams, &reading);
+    }
+    reading.layout.has_sync = reading.syncs;
+    if (reading.plausible)
+        judge->readings[judge->count++] = reading;
+    return td_raw_clear(&judge->streams);
+}
+
+/* Frames in memory have sync words only as whole barrier frames. */
+static bool has_port_syncs(const u8 *bytes, size_t size)
+{
+    static const char barrier[] =
+        "\377\377\377\177\377\377\377\177\377\377\377\177\377\377\377\177";
+    for (const u8 *at = bytes; (at = memmem(at, size - (size_t)(at - bytes), barrier, 4));
+         at += TD_RAW_FRAME) {
+        size_t offset = (size_t)(at - bytes);
+        if (offset % TD_RAW_FRAME || size - offset < TD_RAW_FRAME ||
+            memcmp(at, barrier, TD_RAW_FRAME) != 0)
+            return true;
+    }
+    return false;
+}
+
+static bool add_readings(struct judge *judge, enum td_framing given)
+{
+    bool open = given == TD_FRAMING_UNKNOWN;
+    bool has_syncs = has_port_syncs(judge->bytes, judge->size);
+    bool ok = true;
+    if (has_syncs && (open || given == TD_FRAMING_TPIU))
+        ok &= add_reading(judge, TD_FRAMING_TPIU, 0);
+    if (has_syncs && (open || given == TD_FRAMING_DSTREAM))
+        ok &= add_reading(judge, TD_FRAMING_DSTREAM, 0);
+    if (!judge->count && given != TD_FRAMING_NONE && given != TD_FRAMING_DSTREAM) {
+        bool padded = !has_syncs && given != TD_FRAMING_FRAMES &&
+                      memmem(judge->bytes, judge->size, "\377\177\377\177", 4);
+        for (unsigned skip = 0; skip < TD_RAW_FRAME; skip++)
+            ok &= add_reading(judge, padded ? TD_FRAMING_TPIU : TD_FRAMING_FRAMES, skip);
+    }
+    if (open || given == TD_FRAMING_NONE)
+        ok &= add_reading(judge, TD_FRAMING_NONE, 0);
+    return ok;
+}
+
+/* Decodes the source that has most sync points. */
+static td_error *try_reading(struct judge *judge, struct reading *reading)
+{
+    part(judge, &reading->layout);
+    const struct td_raw_stream *streams = judge->streams.of;
+    struct td_unit unit = {.trace_id = reading->layout.framing != TD_FRAMING_NONE};
+    for (u8 id = 1; unit.trace_id && id < TD_RAW_FIRST_RESERVED_ID; id++)
+        if (td_raw_etm_syncs(&streams[id]) > td_raw_etm_syncs(&streams[unit.trace_id]))
+            unit.trace_id = id;
+    td_error *error = td_raw_identify(judge->capture, &streams[unit.trace_id], &unit, NULL);
+    if (!error && unit.protocol != TD_PROTOCOL_OTHER)
+        error = td_raw_try(judge->capture, &unit, &streams[unit.trace_id].sample, &reading->fit);
+    return td_raw_clear(&judge->streams) || error ? error : td_no_memory();
+}
+
+/* A wrong reading breaks frames and sync points, and makes none. */
+static int compare_structure(const struct reading *a, const struct reading *b)
+{
+    if (a->layout.framing >= TD_FRAMING_TPIU && b->layout.framing >= TD_FRAMING_TPIU &&
+        a->breaks != b->breaks)
+        return td_compare(b->breaks, a->breaks);
+    return a->syncs != b->syncs ? td_compare(a->syncs, b->syncs)
+                                : td_compare(a->has_others, b->has_others);
+}
+
+static bool is_flawless(const struct td_fit *fit)
+{
+    return fit->proofs >= 16 && !fit->bad_packets && !fit->mismatches && !fit->strays;
+}
+
+/* The readings are in order of likelihood, so the first of equals wins. */
+static td_error *choose(struct judge *judge, struct td_raw_layout *layout)
+{
+    struct reading *best = judge->readings;
+    struct reading *end = best + judge->count;
+    for (struct reading *reading = best; reading < end; reading++)
+        if (compare_structure(reading, best) > 0)
+            best = reading;
+    bool tried = false;
+    bool tied = false;
+    for (struct reading *rival = best + 1; rival < end && best->syncs; rival++) {
+        if (compare_structure(rival, best) || is_flawless(&best->fit))
+            continue;
+        td_error *error = tried ? NULL : try_reading(judge, best);
+        if (error || (error = try_reading(judge, rival)))
+            return error;
+        int order = td_raw_compare_fits(&rival->fit, &best->fit);
+        tried = true;
+        tied = order == 0 || (tied && order < 0);
+        best = order > 0 ? rival : best;
+    }
+    *layout = best->layout;
+    if (!tied || !layout->skip)
+        return NULL;
+    return td_fail(TRACEDEC_ERROR_INPUT,
+                   "%s: holds CoreSight frames, but too few to show where they begin; give the "
+                   "code with --elf, or the offset of a frame with --slice (try %u)",
+                   judge->capture->name, layout->skip);
+}
+
+td_error *td_raw_find_layout(struct td_capture *capture, const u8 *bytes, size_t size,
+                             struct td_raw_layout *layout)
+{
+    *layout = (struct td_raw_layout){.protocol = find_plain_protocol(capture, bytes, size)};
+    if (layout->protocol != TD_PROTOCOL_OTHER) {
+        layout->framing = TD_FRAMING_NONE;
+        layout->has_sync = true;
+        return NULL;
+    }
+    struct judge *judge = calloc(1, sizeof(*judge));
+    if (!judge)
+        return td_no_memory();
+    judge->capture = capture;
+    judge->bytes = bytes;
+    judge->size = size;
+    td_error *error = add_readings(judge, capture->options->given.framing) ? NULL : td_no_memory();
+    if (!error && judge->count)
+        error = choose(judge, layout);
+    free(judge);
+    return error;
+}

@@ -1,0 +1,216 @@
+/* Raw dumps: the bytes of a trace buffer or a trace port, with nothing to describe them. */
+#include <inttypes.h>
+
+#include "sources/raw/raw.h"
+#include "sources/source.h"
+
+enum {
+    MAX_WINDOWS = 64, /* that are searched for a sync point */
+    MTB_RECORD = 8,
+};
+
+/* A part of a file, whose oldest byte is `wrap` bytes in. */
+struct ring {
+    const struct td_file *file;
+    u64 offset;
+    u64 size;
+    u64 wrap;
+};
+
+struct dump {
+    struct td_capture *capture;
+    struct ring ring;
+    struct td_raw_layout layout;
+    struct td_raw_streams streams;
+    u8 window[TD_RAW_WINDOW];
+};
+
+/* `at` counts from the oldest byte. */
+static td_error *read_ring(const struct ring *ring, u64 at, u8 *bytes, size_t size)
+{
+    u64 start = (ring->wrap + at) % ring->size;
+    size_t first = td_min(size, ring->size - start);
+    td_error *error = td_file_read(ring->file, ring->offset + start, bytes, first);
+    return error ? error : td_file_read(ring->file, ring->offset, bytes + first, size - first);
+}
+
+static td_error *open_ring(struct dump *dump, struct td_file *file)
+{
+    const struct td_given *given = &dump->capture->options->given;
+    size_t size = td_min(file->size, sizeof(dump->window));
+    td_error *error = td_file_read(file, 0, dump->window, size);
+    if (error)
+        return error;
+    if (!given->slice_offset && size >= 4 && memcmp(dump->window, "\177ELF", 4) == 0)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s: is an ELF file, not a trace; give it with --elf, and the trace with -i",
+                       file->name);
+    if (td_raw_is_text(dump->window, size) && (error = td_raw_read_text(dump->capture, &file)))
+        return error;
+    if (given->slice_offset >= file->size || given->slice_size > file->size - given->slice_offset)
+        return td_fail(TRACEDEC_ERROR_USAGE, "%s: --slice reaches past its %" PRIu64 " bytes",
+                       file->name, file->size);
+    struct ring *ring = &dump->ring;
+    *ring = (struct ring){file, given->slice_offset, given->slice_size, given->wrap};
+    ring->size = ring->size ? ring->size : file->size - ring->offset;
+    if (ring->wrap > ring->size)
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "%s: --wrap 0x%" PRIx64 " is past its %" PRIu64 " bytes of trace; give the "
+                       "write pointer in bytes from the start of the buffer, not as an address",
+                       file->name, ring->wrap, ring->size);
+    ring->wrap %= ring->size;
+    return NULL;
+}
+
+static td_error *find_layout(struct dump *dump)
+{
+    struct td_capture *capture = dump->capture;
+    unsigned judged = 0;
+    dump->layout.protocol = TD_PROTOCOL_OTHER;
+    for (u64 at = 0; at < dump->ring.size && judged < MAX_WINDOWS && !dump->layout.has_sync;
+         at += TD_RAW_WINDOW) {
+        size_t size = td_min(dump->ring.size - at, TD_RAW_WINDOW);
+        td_error *error = read_ring(&dump->ring, at, dump->window, size);
+        if (error)
+            return error;
+        if (memcmp(dump->window, dump->window + 1, size - 1) == 0)
+            continue;
+        judged++;
+        struct td_raw_layout layout;
+        if ((error = td_raw_find_layout(capture, dump->window, size, &layout)))
+            return error;
+        if (layout.has_sync || (judged == 1 && layout.framing))
+            dump->layout = layout;
+    }
+    if (!judged)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s: holds no trace: every byte is 0x%02x; check that the trace unit and "
+                       "the buffer were enabled, and the address that was read",
+                       capture->name, dump->window[0]);
+    if (!dump->layout.framing)
+        dump->layout.framing = capture->options->given.framing;
+    if (!dump->layout.framing && td_raw_setting(capture, TD_SETS_PROTOCOL, 0))
+        dump->layout.framing = TD_FRAMING_NONE;
+    if (dump->layout.framing)
+        return NULL;
+    return td_fail(TRACEDEC_ERROR_INPUT,
+                   "%s: is not a perf.data file, and shows no sync point or frames of any trace; "
+                   "if it is a raw dump, give --protocol and --framing",
+                   capture->name);
+}
+
+static td_error *note_skipped(struct dump *dump, u64 skipped)
+{
+    return !skipped ? NULL
+                    : td_capture_note(dump->capture, TRACEDEC_GAP_NO_SYNC, skipped,
+                                      "%" PRIu64 " bytes come before the first whole frame, and "
+                                      "cannot be read",
+                                      skipped);
+}
+
+/* Only a port's stream, or a ring that wraps inside a frame, has to be rebuilt in memory. */
+static td_error *align(struct dump *dump)
+{
+    struct ring *ring = &dump->ring;
+    size_t skipped = dump->layout.skip;
+    if (dump->layout.framing == TD_FRAMING_NONE)
+        return NULL;
+    if (dump->layout.framing == TD_FRAMING_FRAMES &&
+        (!ring->wrap || (!skipped && (ring->size - ring->wrap) % TD_RAW_FRAME == 0))) {
+        ring->offset += skipped;
+        ring->size -= skipped;
+        return note_skipped(dump, skipped);
+    }
+    u8 *bytes = ring->size < SIZE_MAX ? malloc(ring->size) : NULL;
+    td_error *error = bytes ? read_ring(ring, 0, bytes, ring->size) : td_no_memory();
+    if (error) {
+        free(bytes);
+        return error;
+    }
+    size_t size = td_raw_unpack(&dump->layout, bytes, ring->size, &skipped);
+    struct td_file *file;
+    if ((error = td_capture_wrap_file(dump->capture, bytes, size, &file)))
+        return error;
+    *ring = (struct ring){file, 0, size, 0};
+    return note_skipped(dump, skipped);
+}
+
+static td_error *survey(struct dump *dump)
+{
+    struct td_raw_stream *only = &dump->streams.of[0];
+    bool framed = dump->layout.framing != TD_FRAMING_NONE;
+    for (u64 at = 0; at < dump->ring.size && (framed || only->sample.size < TD_RAW_SAMPLE);
+         at += TD_RAW_WINDOW) {
+        size_t size = td_min(dump->ring.size - at, TD_RAW_WINDOW);
+        td_error *error = read_ring(&dump->ring, at, dump->window, size);
+        if (error)
+            return error;
+        if (framed)
+            td_raw_add_frames(&dump->streams, dump->window, size);
+        else
+            td_raw_add_bytes(only, dump->window, size);
+    }
+    return NULL;
+}
+
+static td_error *add_chunks(struct dump *dump)
+{
+    struct td_capture *capture = dump->capture;
+    const struct ring *ring = &dump->ring;
+    bool framed = dump->layout.framing != TD_FRAMING_NONE;
+    if (!capture->units.count)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s: no frame of it names a trace ID; if the formatter was off, give "
+                       "--framing none",
+                       capture->name);
+    if (dump->layout.protocol == TD_PROTOCOL_MTB && ring->wrap % MTB_RECORD)
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "%s: --wrap 0x%" PRIx64 " is inside a record; leave out the low three bits "
+                       "of the MTB's POSITION",
+                       capture->name, ring->wrap);
+    struct td_chunk chunk = {ring->file,
+                             ring->offset + ring->wrap,
+                             ring->size - ring->wrap,
+                             .cpu = framed ? -1 : 0,
+                             .pid = -1,
+                             .tid = -1,
+                             .flags = framed ? TD_CHUNK_FRAMED : 0};
+    if (!td_push(&capture->chunks, chunk))
+        return td_no_memory();
+    chunk.offset = ring->offset;
+    chunk.size = ring->wrap;
+    chunk.flags |= TD_CHUNK_CONTINUES;
+    return !chunk.size || td_push(&capture->chunks, chunk) ? NULL : td_no_memory();
+}
+
+static td_error *read_capture(struct td_capture *capture, struct td_file *file)
+{
+    struct dump *dump = calloc(1, sizeof(*dump));
+    if (!dump)
+        return td_no_memory();
+    dump->capture = capture;
+    capture->is_bare = capture->has_cpu = true;
+    td_error *error = open_ring(dump, file);
+    if (!error)
+        error = find_layout(dump);
+    if (!error)
+        error = align(dump);
+    if (!error && dump->layout.protocol == TD_PROTOCOL_OTHER)
+        error = survey(dump);
+    if (!error)
+        error = td_raw_add_units(capture, &dump->layout, &dump->streams);
+    if (!error)
+        error = add_chunks(dump);
+    if (!td_raw_clear(&dump->streams) && !error)
+        error = td_no_memory();
+    free(dump);
+    return error;
+}
+
+static bool recognizes(const struct td_file *file, const u8 *head, size_t size)
+{
+    (void)head, (void)size;
+    return !file->is_directory;
+}
+
+const struct td_source td_source_raw = {"raw dump", recognizes, read_capture};

@@ -1,0 +1,89 @@
+/* What the parts of the raw source share. */
+#ifndef TD_RAW_H
+#define TD_RAW_H
+
+#include "image/capture.h"
+
+#define TD_RAW_FRAME 16
+#define TD_RAW_IDS 128
+#define TD_RAW_FIRST_RESERVED_ID 0x70
+#define TD_RAW_WINDOW (1 << 16) /* how much of a dump is judged at a time */
+#define TD_RAW_SAMPLE (1 << 15) /* how much of each source is decoded on trial */
+
+/* The bytes that one source wrote, as far as they are needed to tell what it is. */
+struct td_raw_stream {
+    u64 size;
+    u32 etm4_syncs;  /* A-syncs before a Trace Info */
+    u32 older_syncs; /* before the I-sync of ETMv3 or PTM */
+    u32 lone_syncs;  /* before anything else, as in ITM */
+    u32 stm_syncs;
+    struct td_buffer sample; /* from the first A-sync on */
+    u32 zeros, ones;         /* how many bytes of 0 or 0xff it ends in */
+    u32 sync_zeros;          /* those of the A-sync that it ends in, or 0 */
+};
+
+/* A zeroed one is empty. Trace without frames goes under ID 0. */
+struct td_raw_streams {
+    struct td_raw_stream of[TD_RAW_IDS];
+    u64 id_bytes;
+    u64 barriers;
+    u8 id;
+};
+
+/* streams.c */
+
+void td_raw_add_bytes(struct td_raw_stream *stream, const u8 *bytes, size_t size);
+/* Takes the whole frames among `size` bytes. */
+void td_raw_add_frames(struct td_raw_streams *streams, const u8 *bytes, size_t size);
+/* Leaves them empty. False if memory had run out. */
+bool td_raw_clear(struct td_raw_streams *streams);
+
+static inline u32 td_raw_etm_syncs(const struct td_raw_stream *stream)
+{
+    return stream->etm4_syncs + stream->older_syncs;
+}
+
+/* text.c */
+
+bool td_raw_is_text(const u8 *head, size_t size);
+/* Replaces `*file` with the bytes that it lists. */
+td_error *td_raw_read_text(struct td_capture *capture, struct td_file **file);
+
+/* framing.c */
+
+struct td_raw_layout {
+    enum td_framing framing;   /* TD_FRAMING_UNKNOWN if the bytes do not show it */
+    enum td_protocol protocol; /* PT, BTS or MTB; TD_PROTOCOL_OTHER for CoreSight's streams */
+    unsigned skip;             /* bytes before the first whole frame or record */
+    bool has_sync;
+};
+
+/* Judges some bytes that begin a multiple of 512 into the dump. */
+td_error *td_raw_find_layout(struct td_capture *capture, const u8 *bytes, size_t size,
+                             struct td_raw_layout *layout);
+/* Leaves only frames, and returns their size. `*skipped` bytes came before the first. */
+size_t td_raw_unpack(const struct td_raw_layout *layout, u8 *bytes, size_t size, size_t *skipped);
+
+/* units.c */
+
+/* The last setting of that kind for a trace ID, or for trace without one. NULL if there is none. */
+const struct td_setting *td_raw_setting(const struct td_capture *capture, unsigned kind, u8 id);
+void td_raw_set_registers(const struct td_capture *capture, struct td_unit *unit);
+/* What the stream's unit seems to be: TD_PROTOCOL_OTHER unless it traces instructions. */
+td_error *td_raw_identify(struct td_capture *capture, const struct td_raw_stream *stream,
+                          struct td_unit *unit, struct td_buffer *findings);
+td_error *td_raw_add_units(struct td_capture *capture, const struct td_raw_layout *layout,
+                           const struct td_raw_streams *streams);
+
+/* infer.c */
+
+/* Above 0 if `a` is the better fit, and 0 if there is nothing to choose between them. */
+int td_raw_compare_fits(const struct td_fit *a, const struct td_fit *b);
+/* Gives the unit its views, and decodes the sample with it. */
+td_error *td_raw_try(struct td_capture *capture, struct td_unit *unit,
+                     const struct td_buffer *sample, struct td_fit *fit);
+/* Works out the configuration that --reg leaves open, and lists it in `findings`. */
+td_error *td_raw_infer(struct td_capture *capture, struct td_unit *unit,
+                       const struct td_buffer *sample, struct td_buffer *findings);
+
+#endif

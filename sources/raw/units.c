@@ -1,0 +1,275 @@
+/* Says what wrote each stream of a dump, from the options, the sync points and the ELF files. */
+#include <elf.h>
+#include <inttypes.h>
+
+#include "sources/raw/models.h"
+#include "sources/raw/raw.h"
+#include "sources/registers.h"
+
+static bool applies(i32 scope, u8 id)
+{
+    return scope < 0 || !id || scope == id;
+}
+
+const struct td_setting *td_raw_setting(const struct td_capture *capture, unsigned kind, u8 id)
+{
+    const struct td_setting *last = NULL;
+    td_each (setting, &capture->options->given.settings)
+        if (setting->kind == kind && applies(setting->trace_id, id))
+            last = setting;
+    return last;
+}
+
+void td_raw_set_registers(const struct td_capture *capture, struct td_unit *unit)
+{
+    td_each (setting, &capture->options->given.settings)
+        if (setting->kind == TD_SETS_REGISTER && applies(setting->trace_id, unit->trace_id))
+            td_register_set(unit, setting->name, strlen(setting->name), setting->value);
+}
+
+static bool is_wanted(const struct td_capture *capture, u8 id)
+{
+    const struct td_given *given = &capture->options->given;
+    return !id || !given->trace_ids.count ||
+           memchr(given->trace_ids.items, id, given->trace_ids.count);
+}
+
+/* False if no ELF file of the unit's says what it was built for. */
+static bool find_profile(const struct td_capture *capture, struct td_unit *unit)
+{
+    td_each (placed, &capture->placed) {
+        int letter = applies(placed->scope.trace_id, unit->trace_id)
+                         ? td_elf_arm_profile(placed->mapping.image->elf)
+                         : 0;
+        if (letter) {
+            unit->arm.profile = letter == 'M'   ? TD_PROFILE_M
+                                : letter == 'R' ? TD_PROFILE_R
+                                                : TD_PROFILE_A;
+            return true;
+        }
+    }
+    return false;
+}
+
+static td_error *configure(struct td_capture *capture, const struct td_raw_stream *stream,
+                           struct td_unit *unit, enum td_protocol protocol,
+                           struct td_buffer *findings)
+{
+    if (unit->protocol != protocol) {
+        unit->protocol = protocol;
+        td_model_assume(unit);
+    }
+    td_raw_set_registers(capture, unit);
+    return td_raw_infer(capture, unit, &stream->sample, findings);
+}
+
+/* Of two protocols with the same sync point, `*protocol` becomes the second if that fits better. */
+static td_error *prefer(struct td_capture *capture, const struct td_raw_stream *stream,
+                        const struct td_unit *unit, enum td_protocol *protocol,
+                        enum td_protocol second)
+{
+    struct td_fit fits[2];
+    for (unsigned i = 0; i < 2; i++) {
+        struct td_unit guess = *unit;
+        td_error *error = configure(capture, stream, &guess, i ? second : *protocol, NULL);
+        if (error || (error = td_raw_try(capture, &guess, &stream->sample, &fits[i])))
+            return error;
+    }
+    if (td_raw_compare_fits(&fits[1], &fits[0]) > 0)
+        *protocol = second;
+    return NULL;
+}
+
+static bool is_etm(enum td_protocol protocol, bool etm4)
+{
+    return etm4 ? protocol == TD_PROTOCOL_ETMV4 || protocol == TD_PROTOCOL_ETE
+                : protocol == TD_PROTOCOL_ETMV3 || protocol == TD_PROTOCOL_PTM;
+}
+
+/* The M profile numbers its exceptions in its own way, and only it lacks A64 and PTM for certain.
+ */
+static td_error *require_profile(struct td_capture *capture, const struct td_raw_stream *stream,
+                                 struct td_unit unit)
+{
+    struct td_fit fit = {0};
+    unit.views = NULL;
+    td_error *error = is_etm(unit.protocol, true)
+                          ? capture->trial(capture, &unit, (const u8 *)stream->sample.data,
+                                           stream->sample.size, &fit)
+                          : NULL;
+    if (error || fit.is_64_bit || !capture->placed.count || unit.protocol == TD_PROTOCOL_PTM ||
+        unit.protocol == TD_PROTOCOL_ETE)
+        return error;
+    return td_fail(TRACEDEC_ERROR_USAGE,
+                   "%s: holds %s trace, but neither it nor the code says of which kind of core; "
+                   "give --cpu-model, as in cortex-m4 or cortex-a7",
+                   capture->name, td_protocol_name(unit.protocol));
+}
+
+td_error *td_raw_identify(struct td_capture *capture, const struct td_raw_stream *stream,
+                          struct td_unit *unit, struct td_buffer *findings)
+{
+    const struct td_setting *given = td_raw_setting(capture, TD_SETS_PROTOCOL, unit->trace_id);
+    const struct td_setting *model = td_raw_setting(capture, TD_SETS_MODEL, unit->trace_id);
+    bool etm4 = stream->etm4_syncs && stream->etm4_syncs >= stream->older_syncs;
+    bool insisted = given && (given->trace_id >= 0 || !unit->trace_id);
+    unit->protocol = TD_PROTOCOL_OTHER;
+    if (!stream->sample.size)
+        return NULL;
+    bool has_profile = model ? td_model_apply(model->name, unit) : find_profile(capture, unit);
+    enum td_protocol protocol = given ? given->value : unit->protocol;
+    bool may_be_itm = !td_raw_etm_syncs(stream) && !insisted;
+    td_error *error = NULL;
+    if (!is_etm(protocol, etm4) && !(insisted && is_etm(protocol, !etm4))) {
+        if (findings && protocol != TD_PROTOCOL_OTHER && !may_be_itm)
+            return td_fail(TRACEDEC_ERROR_USAGE,
+                           "%s: trace ID 0x%x holds %s, but --%s says %s; correct that, or give "
+                           "each source its own after --trace-id",
+                           capture->name, unit->trace_id, etm4 ? "etmv4 or ete" : "etmv3 or ptm",
+                           given ? "protocol" : "cpu-model", td_protocol_name(protocol));
+        protocol = etm4 ? TD_PROTOCOL_ETMV4 : TD_PROTOCOL_ETMV3;
+        if (unit->arm.profile == TD_PROFILE_A && !may_be_itm)
+            error =
+                prefer(capture, stream, unit, &protocol, etm4 ? TD_PROTOCOL_ETE : TD_PROTOCOL_PTM);
+        if (findings)
+            td_printf(findings, ", %s", td_protocol_name(protocol));
+    }
+    if (!error)
+        error = configure(capture, stream, unit, protocol, findings);
+    struct td_fit fit = {0};
+    if (!error && may_be_itm)
+        error = td_raw_try(capture, unit, &stream->sample, &fit);
+    if (may_be_itm && fit.proofs <= fit.mismatches + fit.bad_packets)
+        unit->protocol = TD_PROTOCOL_OTHER;
+    else if (!error && findings && !has_profile)
+        error = require_profile(capture, stream, *unit);
+    return error;
+}
+
+static td_error *note_no_sync(struct td_capture *capture, u8 id, u64 size)
+{
+    struct td_buffer source = {0};
+    if (id)
+        td_printf(&source, "ID 0x%x: ", id);
+    td_error *error =
+        !td_buffer_string(&source)
+            ? td_no_memory()
+            : td_capture_note(capture, TRACEDEC_GAP_NO_SYNC, size,
+                              "%s%" PRIu64 " bytes, no sync point; on the target, shorten the sync "
+                              "period (TRCSYNCPR or ETMSYNCFR) or enlarge the buffer%s",
+                              source.data, size,
+                              id ? "; if it is an ITM or STM, choose the others with --trace-id"
+                                 : "");
+    td_buffer_deinit(&source);
+    return error;
+}
+
+/* Sources in a row of which the same was inferred share one line. */
+struct inferred {
+    struct td_buffer ids, findings;
+};
+
+static td_error *flush(struct td_capture *capture, struct inferred *inferred)
+{
+    td_error *error = NULL;
+    if (!td_buffer_string(&inferred->ids) || !td_buffer_string(&inferred->findings))
+        error = td_no_memory();
+    else if (inferred->findings.size)
+        error = td_capture_note(capture, 0, 0, "%s%sinferred%s; --reg overrides that",
+                                inferred->ids.data, inferred->ids.size ? ": " : "",
+                                inferred->findings.data + 1);
+    td_buffer_deinit(&inferred->ids);
+    td_buffer_deinit(&inferred->findings);
+    return error;
+}
+
+static td_error *add_etm(struct td_capture *capture, const struct td_raw_stream *stream,
+                         struct td_unit *unit, struct inferred *inferred)
+{
+    struct td_buffer findings = {0};
+    td_error *error = td_raw_identify(capture, stream, unit, &findings);
+    if (!error && !td_buffer_string(&findings))
+        error = td_no_memory();
+    if (!error && unit->protocol != TD_PROTOCOL_OTHER) {
+        if (!inferred->findings.data || strcmp(findings.data, inferred->findings.data) != 0) {
+            error = flush(capture, inferred);
+            inferred->findings = findings;
+            findings = (struct td_buffer){0};
+        }
+        if (unit->trace_id)
+            td_printf(&inferred->ids, "%s0x%x", inferred->ids.size ? ", " : "ID ", unit->trace_id);
+    } else if (!error && (!unit->trace_id || (!stream->lone_syncs && !stream->stm_syncs))) {
+        error = note_no_sync(capture, unit->trace_id, stream->size);
+    }
+    td_buffer_deinit(&findings);
+    return error;
+}
+
+static td_error *add_coresight(struct td_capture *capture, const struct td_raw_streams *streams,
+                               bool framed)
+{
+    struct inferred inferred = {0};
+    td_error *error = NULL;
+    i32 cpus = 0;
+    for (u8 id = framed; id < (framed ? TD_RAW_FIRST_RESERVED_ID : 1) && !error; id++) {
+        const struct td_raw_stream *stream = &streams->of[id];
+        struct td_unit unit = {TD_PROTOCOL_OTHER, .cpu = -1, .trace_id = id};
+        bool wanted = is_wanted(capture, id);
+        if (!stream->size && wanted && capture->options->given.trace_ids.count)
+            error = td_capture_note(capture, 0, 0,
+                                    "ID 0x%x: wrote nothing to this buffer; "
+                                    "without --trace-id, the report lists those that did",
+                                    id);
+        if (!stream->size)
+            continue;
+        if (wanted)
+            error = add_etm(capture, stream, &unit, &inferred);
+        if (unit.protocol != TD_PROTOCOL_OTHER || td_raw_etm_syncs(stream))
+            unit.cpu = cpus++;
+        if (!error && !td_push(&capture->units, unit))
+            error = td_no_memory();
+    }
+    td_error *flushing = flush(capture, &inferred);
+    if (error)
+        tracedec_error_destroy(flushing);
+    return error ? error : flushing;
+}
+
+static td_error *check_machine(const struct td_capture *capture, bool is_intel)
+{
+    td_each (placed, &capture->placed) {
+        const struct td_image *image = placed->mapping.image;
+        unsigned machine = image->elf->is_elf ? image->elf->machine : EM_NONE;
+        if (is_intel ? machine == EM_ARM || machine == EM_AARCH64
+                     : machine == EM_X86_64 || machine == EM_386)
+            return td_fail(TRACEDEC_ERROR_USAGE,
+                           "%s: holds %s trace, but %s is for %s; give the code that ran",
+                           capture->name, is_intel ? "Intel" : "Arm", image->name,
+                           is_intel ? "Arm" : "x86");
+    }
+    return NULL;
+}
+
+td_error *td_raw_add_units(struct td_capture *capture, const struct td_raw_layout *layout,
+                           const struct td_raw_streams *streams)
+{
+    bool is_intel = layout->protocol <= TD_PROTOCOL_BTS;
+    capture->machine.images.architecture = is_intel ? TD_ARCH_X86 : TD_ARCH_ARM;
+    td_error *error = check_machine(capture, is_intel);
+    if (error)
+        return error;
+    if (layout->protocol == TD_PROTOCOL_OTHER)
+        return add_coresight(capture, streams, layout->framing != TD_FRAMING_NONE);
+    const struct td_setting *model = td_raw_setting(capture, TD_SETS_MODEL, 0);
+    struct td_unit unit = {.protocol = layout->protocol};
+    if (model)
+        td_model_apply(model->name, &unit);
+    if (is_intel != (unit.protocol <= TD_PROTOCOL_BTS))
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "%s: holds %s trace, which --cpu-model %s cannot write", capture->name,
+                       td_protocol_name(layout->protocol), model ? model->name : "");
+    unit.protocol = layout->protocol;
+    unit.arm.profile = is_intel ? TD_PROFILE_A : TD_PROFILE_M;
+    unit.pt.images_are_guests = true;
+    return td_push(&capture->units, unit) ? NULL : td_no_memory();
+}
