@@ -128,6 +128,11 @@ libcore_la_SOURCES = \
 	pipeline/session.c \
 	sinks/branches.c \
 	sinks/callback.c \
+	sinks/capstone.c \
+	sinks/capstone.h \
+	sinks/disassembly.c \
+	sinks/disassembly.h \
+	sinks/instructions.c \
 	sinks/layout.c \
 	sinks/layout.h \
 	sinks/report.c \

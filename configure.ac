@@ -44,6 +44,16 @@ TD_LIBRARY([lzma], [LZMA], [lzma.h], [lzma], [lzma_stream_decoder],
 TD_LIBRARY([libiberty], [LIBIBERTY], [libiberty/demangle.h], [iberty], [rust_demangle_callback],
   [demangling of C++ and Rust names])
 AC_SEARCH_LIBS([dlopen], [dl])
+
+# Capstone is loaded on first use, so the build needs only its header.
+AC_ARG_WITH([capstone], [AS_HELP_STRING([--without-capstone], [build without Arm disassembly])])
+have_capstone=no
+AS_IF([test "x$with_capstone" != xno],
+  [AC_CHECK_HEADER([capstone/capstone.h], [have_capstone=yes], [], [/**/])])
+AS_IF([test $have_capstone = yes], [AC_DEFINE([HAVE_CAPSTONE])],
+  [test "x$with_capstone" = xyes], [AC_MSG_ERROR([capstone/capstone.h was not found])],
+  [AC_MSG_NOTICE([building without Arm disassembly])])
+
 AC_SUBST([OPTIONAL_LIBS])
 AS_IF([test $have_opencsd$have_libipt = nono],
   [AC_MSG_ERROR([OpenCSD or libipt is needed (Debian: libopencsd-dev, libipt-dev)])])

@@ -75,6 +75,19 @@ void td_put_signed(struct td_buffer *buffer, i64 value, unsigned width, char fil
     put_number(buffer, value < 0 ? -(u64)value : (u64)value, 10, value < 0, width, fill);
 }
 
+void td_put_hex_bytes(struct td_buffer *buffer, const u8 *bytes, size_t size)
+{
+    char *at = size ? td_buffer_reserve(buffer, 3 * size) : NULL;
+    if (!at)
+        return;
+    for (size_t i = 0; i < size; i++) {
+        *at++ = "0123456789abcdef"[bytes[i] >> 4];
+        *at++ = "0123456789abcdef"[bytes[i] & 15];
+        *at++ = ' ';
+    }
+    buffer->size += 3 * size - 1;
+}
+
 void td_put_count(struct td_buffer *buffer, u64 value)
 {
     u64 scale = 1;

@@ -52,6 +52,8 @@ void td_put_repeated(struct td_buffer *buffer, char c, size_t count);
 void td_put_hex(struct td_buffer *buffer, u64 value, unsigned width);
 void td_put_decimal(struct td_buffer *buffer, u64 value, unsigned width, char fill);
 void td_put_signed(struct td_buffer *buffer, i64 value, unsigned width, char fill);
+/* Two digits a byte, with spaces between the bytes. */
+void td_put_hex_bytes(struct td_buffer *buffer, const u8 *bytes, size_t size);
 /* With commas between the thousands. */
 void td_put_count(struct td_buffer *buffer, u64 value);
 

@@ -22,7 +22,10 @@ enum td_field {
     TD_FIELD_SYMOFF = 1 << 10,
     TD_FIELD_DSO = 1 << 11,
     TD_FIELD_ADDR = 1 << 12,
-    TD_FIELD_SRCLINE = 1 << 13,
+    TD_FIELD_INSN = 1 << 13,
+    TD_FIELD_INSNLEN = 1 << 14,
+    TD_FIELD_DISASM = 1 << 15,
+    TD_FIELD_SRCLINE = 1 << 16,
 };
 
 /* -F gives a whole list, or changes to the output's own. */

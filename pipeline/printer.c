@@ -66,6 +66,15 @@ static void hand_in(struct td_printer *printer, struct td_print_job *job, struct
     pthread_mutex_unlock(&printer->lock);
 }
 
+/* Moves past a slice of a batch. False if it was the last; a batch without records has one. */
+static bool next_slice(struct td_batch *slice, u32 *left)
+{
+    *left -= slice->count;
+    if (*left)
+        slice->records += slice->count;
+    return *left;
+}
+
 static void render(struct td_task *task, unsigned worker)
 {
     struct td_print_job *job = (struct td_print_job *)task;
@@ -73,12 +82,13 @@ static void render(struct td_task *task, unsigned worker)
     struct td_buffer text = printer->texts[worker]; /* a copy, as its neighbours share its line */
     td_each (batch, &job->batches) {
         struct td_batch slice = *batch;
-        for (u32 left = batch->count; left; left -= slice.count, slice.records += slice.count) {
+        u32 left = batch->count;
+        do {
             slice.count = (u32)td_min(left, SLICE_RECORDS);
             printer->sink->type->render(printer->sink, &slice, &text);
             if (text.size >= TD_WRITE_SIZE && printer->written == job->number)
                 write_out(printer, &text);
-        }
+        } while (next_slice(&slice, &left));
     }
     release_parts(job);
     hand_in(printer, job, &text);
@@ -133,7 +143,8 @@ td_error *td_printer_add(struct td_printer *printer, const struct td_batch *batc
                          struct td_part *part)
 {
     struct td_batch slice = *batch;
-    for (u32 left = batch->count; left; left -= slice.count, slice.records += slice.count) {
+    u32 left = batch->count;
+    do {
         struct td_print_job *job = &printer->jobs[printer->submitted % printer->ring_size];
         slice.count = (u32)td_min(left, JOB_RECORDS - job->records);
         if (!job->parts.count || *td_last(&job->parts) != part) {
@@ -143,10 +154,10 @@ td_error *td_printer_add(struct td_printer *printer, const struct td_batch *batc
         }
         if (!td_push(&job->batches, slice))
             return td_no_memory();
-        job->records += slice.count;
+        job->records += td_max(slice.count, 1);
         if (job->records == JOB_RECORDS)
             submit(printer);
-    }
+    } while (next_slice(&slice, &left));
     return error_for(printer->problem);
 }
 

@@ -162,7 +162,9 @@ static td_error *hand_to_sink(struct run *run, const struct td_batch *batch, str
     if (batch->hidden && !sink->type->tracks_stacks)
         return NULL;
     if (sink->type->render)
-        return td_batch_has_branches(batch) ? td_printer_add(&run->printer, batch, part) : NULL;
+        return td_batch_has_branches(batch) || sink->type->renders_all
+                   ? td_printer_add(&run->printer, batch, part)
+                   : NULL;
     td_error *error = sink->type->consume(sink, batch, setup->text);
     if (!error && (setup->text->size >= TD_WRITE_SIZE || setup->text->failed))
         error = td_write_text(setup->fd, setup->text);

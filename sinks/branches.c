@@ -1,5 +1,5 @@
 /* --branches: a line for each record, as perf script prints it. */
-#include "sinks/layout.h"
+#include "sinks/disassembly.h"
 #include "sinks/sink.h"
 
 enum {
@@ -11,13 +11,21 @@ enum {
 struct branches {
     struct td_sink sink;
     struct td_layout layout;
+    struct td_disassembler *disassembler;
 };
 
 static td_error *begin_input(struct td_sink *sink)
 {
-    ((struct branches *)sink)->layout =
-        td_layout(sink->capture, "branches", TD_FIELD_FLAGS | TD_FIELD_ADDR);
-    return NULL;
+    struct branches *self = (struct branches *)sink;
+    self->layout = td_layout(sink->capture, "branches", TD_FIELD_FLAGS | TD_FIELD_ADDR);
+    return self->layout.fields & TD_FIELD_DISASM
+               ? td_disassembler_open(&self->disassembler, sink->capture)
+               : NULL;
+}
+
+static void deinit(struct td_sink *sink)
+{
+    td_disassembler_destroy(((struct branches *)sink)->disassembler);
 }
 
 /* All of a line that depends only on the edge. */
@@ -27,6 +35,11 @@ static void describe(const struct td_sink *sink, const struct td_edge *edge, str
     td_layout_flags(layout, edge, text);
     td_layout_place(layout, edge->from_view, edge->from, false, text);
     td_layout_place(layout, edge->to_view, edge->to, true, text);
+    if (edge->size && (layout->fields & (TD_FIELD_INSN | TD_FIELD_INSNLEN | TD_FIELD_DISASM))) {
+        struct td_instruction insn = {edge->from_view, edge->from, edge->isa};
+        td_instruction_read(&insn);
+        td_layout_instruction(layout, ((const struct branches *)sink)->disassembler, &insn, text);
+    }
     td_layout_srcline(layout, edge->from_view, edge->from, text);
     td_layout_end(layout, text);
 }
@@ -86,4 +99,5 @@ const struct td_sink_type td_sink_branches = {
     .begin_input = begin_input,
     .describe = describe,
     .render = render,
+    .deinit = deinit,
 };

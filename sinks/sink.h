@@ -19,6 +19,7 @@ struct td_sink_type {
     size_t size;
     bool always_has_result; /* even if nothing could be decoded */
     bool tracks_stacks;     /* so it needs the batches that filters hide, too */
+    bool renders_all;       /* render() gets every batch, gaps too */
 
     td_error *(*begin_input)(struct td_sink *sink);
     /* Makes the text that an edge carries from then on. Any thread calls it, once or more. */
@@ -36,6 +37,7 @@ struct td_sink_type {
 };
 
 extern const struct td_sink_type td_sink_branches;
+extern const struct td_sink_type td_sink_instructions;
 extern const struct td_sink_type td_sink_summary;
 
 /* The outputs that an option can choose; NULL past the last. The first is the default. */

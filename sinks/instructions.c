@@ -1,0 +1,153 @@
+/* --insn-trace: a line for each instruction that completed, as perf script prints it. */
+#include <inttypes.h>
+
+#include "sinks/disassembly.h"
+#include "sinks/sink.h"
+
+struct instructions {
+    struct td_sink sink;
+    struct td_layout layout;
+    struct td_disassembler *disassembler;
+};
+
+static td_error *begin_input(struct td_sink *sink)
+{
+    struct instructions *self = (struct instructions *)sink;
+    const struct td_fields *asked = &sink->options->fields;
+    struct td_layout *layout = &self->layout;
+    *layout = td_layout(sink->capture, "instructions", TD_FIELD_INSN | TD_FIELD_DISASM);
+    layout->fields &= asked->added | ~(u32)(TD_FIELD_PERIOD | TD_FIELD_EVENT);
+    layout->ns = true;
+    return layout->fields & TD_FIELD_DISASM
+               ? td_disassembler_open(&self->disassembler, sink->capture)
+               : NULL;
+}
+
+static void deinit(struct td_sink *sink)
+{
+    td_disassembler_destroy(((struct instructions *)sink)->disassembler);
+}
+
+/* The end of each instruction's line, with a zero byte after it. */
+static void describe(const struct td_sink *sink, const struct td_edge *edge, struct td_buffer *text)
+{
+    const struct instructions *self = (const struct instructions *)sink;
+    const struct td_layout *layout = &self->layout;
+    const struct td_edge plain = {.kind = TRACEDEC_KIND_RUN,
+                                  .flags = edge->flags & TD_EDGE_IN_TRANSACTION};
+    struct td_instruction insn = {edge->from_view, edge->start, edge->isa};
+    for (u32 left = edge->instructions; left; left--) {
+        bool branches = left == 1 && insn.address == edge->from && edge->kind != TRACEDEC_KIND_RUN;
+        td_instruction_read(&insn);
+        td_layout_flags(layout, branches ? edge : &plain, text);
+        td_layout_place(layout, insn.view, insn.address, false, text);
+        if (branches)
+            td_layout_place(layout, edge->to_view, edge->to, true, text);
+        td_layout_instruction(layout, self->disassembler, &insn, text);
+        td_layout_srcline(layout, insn.view, insn.address, text);
+        td_layout_end(layout, text);
+        td_put_char(text, '\0');
+        td_instruction_advance(&insn);
+    }
+}
+
+static void put_run(const struct td_buffer *prefix, const struct td_edge *edge,
+                    struct td_buffer *out)
+{
+    char *at = td_buffer_reserve(out, edge->text_size + edge->instructions * prefix->size);
+    if (!at)
+        return;
+    for (const char *line = edge->text, *end = line + edge->text_size; line < end;) {
+        const char *zero = memchr(line, '\0', (size_t)(end - line));
+        if (!zero) /* memory ran out while the edge was described */
+            break;
+        at = mempcpy(at, prefix->data, prefix->size);
+        at -= *line == '}' && at[-1] == ','; /* JSON with no member after the prefix */
+        at = mempcpy(at, line, (size_t)(zero - line));
+        line = zero + 1;
+    }
+    out->size = (size_t)(at - out->data);
+}
+
+/* In text it is a comment, like perf's headers. */
+static void put_exception(const struct td_layout *usual, const struct td_batch *batch,
+                          struct td_buffer *out)
+{
+    struct td_layout layout = *usual;
+    layout.fields |= TD_FIELD_FLAGS | TD_FIELD_IP | TD_FIELD_ADDR;
+    layout.fields &= ~(u32)(TD_FIELD_PERIOD | TD_FIELD_EVENT);
+    td_put(out, layout.json ? "" : "# ");
+    td_layout_start(&layout, &batch->context, 1, out);
+    td_put(out, layout.json ? "\"exception\":\"" : "[");
+    td_put_cause(out, batch->exception.cause);
+    td_put(out, layout.json ? "\"," : "]");
+    if (batch->count) {
+        const struct td_edge *edge = batch->records[0];
+        td_layout_flags(&layout, edge, out);
+        td_layout_place(&layout, edge->from_view, edge->from, false, out);
+        td_layout_place(&layout, edge->to_view, edge->to, true, out);
+    }
+    td_layout_end(&layout, out);
+}
+
+static void put_gap(const struct td_layout *layout, const struct td_batch *batch,
+                    struct td_buffer *out)
+{
+    /* The numbers that perf gives its errors in Intel PT. The first is for an endless loop. */
+    static const u8 codes[] = {
+        10,
+        [TRACEDEC_GAP_OVERFLOW] = 7,
+        [TRACEDEC_GAP_LOST_DATA] = 8,
+        [TRACEDEC_GAP_NO_IMAGE] = 5,
+        [TRACEDEC_GAP_IMAGE_MISMATCH] = 6,
+        [TRACEDEC_GAP_BAD_PACKET] = 3,
+        [TRACEDEC_GAP_NO_SYNC] = 9,
+        [TRACEDEC_GAP_UNSUPPORTED] = 9,
+    };
+    const struct td_context *context = &batch->context;
+    const struct td_gap *gap = &batch->gap;
+    const char *reason = gap->reason ? td_gap_reason_name(gap->reason) : "the code spins";
+    if (layout->json) {
+        td_layout_start(layout, context, 0, out);
+        td_printf(out,
+                  "\"%s\":\"%s\",\"address\":\"0x%" PRIx64 "\",\"buffer\":%" PRIu32
+                  ",\"offset\":%" PRIu64 ",\"detail\":",
+                  gap->reason ? "gap" : "note", reason, gap->address, context->chunk, gap->offset);
+        td_put_json(out, gap->detail);
+        td_layout_end(layout, out);
+        return;
+    }
+    td_printf(out,
+              " instruction trace error type 1 time %" PRIu64 ".%09" PRIu64
+              " cpu %d pid %d tid %d ip 0x%" PRIx64 " code %u: %s",
+              context->time / 1000000000, context->time % 1000000000, context->cpu, context->pid,
+              context->tid, gap->address, codes[gap->reason], reason);
+    if (gap->detail)
+        td_printf(out, " (%s)", gap->detail);
+    td_printf(out, " at offset 0x%" PRIx64 " of buffer %" PRIu32 "\n", gap->offset, context->chunk);
+}
+
+static void render(const struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+{
+    const struct td_layout *layout = &((const struct instructions *)sink)->layout;
+    /* The start of a line cannot outgrow this: a thread's name has at most 255 bytes. */
+    char memory[4096];
+    struct td_buffer prefix = {memory, 0, sizeof(memory), false};
+    td_layout_start(layout, &batch->context, 1, &prefix);
+    for (u32 i = 0; i < batch->count; i++)
+        put_run(&prefix, batch->records[i], out);
+    if (batch->type == TD_BATCH_EXCEPTION)
+        put_exception(layout, batch, out);
+    else if (batch->type == TD_BATCH_GAP || batch->type == TD_BATCH_SPIN)
+        put_gap(layout, batch, out);
+}
+
+const struct td_sink_type td_sink_instructions = {
+    .option = {"insn-trace", NULL, TD_OUTPUTS, "print each instruction, with its disassembly", 0},
+    .size = sizeof(struct instructions),
+    .renders_all = true,
+    .begin_input = begin_input,
+    .describe = describe,
+    .render = render,
+    .deinit = deinit,
+};
