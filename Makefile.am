@@ -30,6 +30,7 @@ libcore_la_SOURCES = \
 	base/options.h \
 	base/number.c \
 	base/number.h \
+	base/packet.h \
 	base/stream.c \
 	base/stream.h \
 	base/trace.c \
@@ -40,7 +41,9 @@ libcore_la_SOURCES = \
 	decoder/arm/aarch32.c \
 	decoder/arm/arm_flow.c \
 	decoder/arm/arm_flow.h \
+	decoder/arm/arm_list.h \
 	decoder/arm/etm4.c \
+	decoder/arm/etm4_list.c \
 	decoder/arm/etm4_packet.c \
 	decoder/arm/etm4_packet.h \
 	decoder/arm/etm4_queue.c \
@@ -51,7 +54,10 @@ libcore_la_SOURCES = \
 	decoder/arm/frames.c \
 	decoder/arm/frames.h \
 	decoder/arm/mtb.c \
+	decoder/arm/mtb_list.c \
+	decoder/arm/older_list.c \
 	decoder/arm/opencsd.c \
+	decoder/arm/opencsd.h \
 	decoder/engine.c \
 	decoder/engine.h \
 	decoder/flow.c \
@@ -59,6 +65,8 @@ libcore_la_SOURCES = \
 	decoder/insn.c \
 	decoder/insn.h \
 	decoder/intel/bts.c \
+	decoder/intel/bts.h \
+	decoder/intel/intel_list.c \
 	decoder/intel/libipt.c \
 	decoder/intel/pt.c \
 	decoder/intel/pt.h \
@@ -69,6 +77,8 @@ libcore_la_SOURCES = \
 	decoder/intel/pt_sprint.c \
 	decoder/intel/pt_walk.c \
 	decoder/intel/x86.c \
+	decoder/lister.c \
+	decoder/lister.h \
 	decoder/return_stack.h \
 	decoder/table.c \
 	decoder/table.h \
@@ -109,6 +119,8 @@ libcore_la_SOURCES = \
 	pipeline/given.h \
 	pipeline/lane.c \
 	pipeline/lane.h \
+	pipeline/listing.c \
+	pipeline/listing.h \
 	pipeline/lists.c \
 	pipeline/lists.h \
 	pipeline/options.c \
@@ -135,6 +147,7 @@ libcore_la_SOURCES = \
 	sinks/instructions.c \
 	sinks/layout.c \
 	sinks/layout.h \
+	sinks/packets.c \
 	sinks/report.c \
 	sinks/report.h \
 	sinks/sink.c \

@@ -27,6 +27,11 @@ static bool passes(const td_ranges *ranges, i32 value)
     return !ranges->count || (value >= 0 && in_ranges(ranges, (u64)value));
 }
 
+bool td_filter_shows_cpu(const struct td_filter *filter, i32 cpu)
+{
+    return passes(&filter->lists->cpus, cpu);
+}
+
 static bool is_named(const td_strings *names, const char *name)
 {
     td_each (wanted, names)

@@ -13,6 +13,7 @@ struct td_filter {
 
 td_error *td_filter_init(struct td_filter *filter, const struct td_capture *capture);
 
+bool td_filter_shows_cpu(const struct td_filter *filter, i32 cpu);
 /* Whether an edge's file or function is not wanted. Any thread may ask. */
 bool td_filter_hides(const struct td_filter *filter, const struct td_edge *edge);
 /* Takes from `rest` the records that are shown or hidden like its first. False without memory. */

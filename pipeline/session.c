@@ -1,5 +1,6 @@
 /* The public sessions: each input in turn goes from its source to the sink. */
 #include "decoder/trial.h"
+#include "pipeline/listing.h"
 #include "pipeline/options.h"
 #include "pipeline/printer.h"
 #include "pipeline/run.h"
@@ -55,7 +56,7 @@ static td_error *run_input(const char *path, const struct td_run_setup *setup)
     if (!error && sink->type->begin_input)
         error = sink->type->begin_input(sink);
     if (!error)
-        error = td_run(&capture, setup);
+        error = (sink->type->put_packet ? td_list_packets : td_run)(&capture, setup);
     if (!error && !td_report_end_input(setup->report, &capture))
         error = td_no_memory();
     if (!error && sink->type->end_input)

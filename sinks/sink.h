@@ -2,6 +2,7 @@
 #ifndef TD_SINK_H
 #define TD_SINK_H
 
+#include "base/packet.h"
 #include "sinks/report.h"
 
 /* Every sink's state begins with this, and is zeroed past it. */
@@ -29,6 +30,9 @@ struct td_sink_type {
     void (*render)(const struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out);
     /* Or: takes every batch, in order. */
     td_error *(*consume)(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out);
+    /* Or: takes every packet, in order, and nothing is decoded. */
+    void (*put_packet)(const struct td_sink *sink, const struct td_packet *packet,
+                       struct td_buffer *out);
     /* The last moment at which the capture may be used. Edges last only as long as their batch. */
     td_error *(*end_input)(struct td_sink *sink, struct td_buffer *out);
     td_error *(*finish)(struct td_sink *sink, const struct td_report *report,
@@ -38,6 +42,7 @@ struct td_sink_type {
 
 extern const struct td_sink_type td_sink_branches;
 extern const struct td_sink_type td_sink_instructions;
+extern const struct td_sink_type td_sink_packets;
 extern const struct td_sink_type td_sink_summary;
 
 /* The outputs that an option can choose; NULL past the last. The first is the default. */

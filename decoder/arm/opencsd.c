@@ -8,7 +8,7 @@
 #include "decoder/engine.h"
 
 #ifdef HAVE_OPENCSD
-#include <opencsd/c_api/opencsd_c_api.h>
+#include "decoder/arm/opencsd.h"
 
 enum {
     SLICE = 64,     /* bytes of ETMv3 or PTM that are given at a time */
@@ -248,7 +248,8 @@ static void on_etmv3_packet(const void *arg, const ocsd_datapath_op_t op,
     }
 }
 
-static bool add_decoder(struct opencsd *self, const struct td_unit *unit)
+static bool add_decoder(dcd_tree_handle_t tree, const struct td_unit *unit, int flags,
+                        FnDefPktDataMon monitor, void *arg)
 {
     static const ocsd_core_profile_t profiles[] = {profile_CortexA, profile_CortexR,
                                                    profile_CortexM};
@@ -281,30 +282,49 @@ static bool add_decoder(struct opencsd *self, const struct td_unit *unit)
         },
       *decoder = &decoders[unit->protocol];
     unsigned char channel;
-    if (ocsd_dt_create_decoder(self->tree, decoder->name,
-                               OCSD_CREATE_FLG_FULL_DECODER | decoder->flags, decoder->config,
+    if (ocsd_dt_create_decoder(tree, decoder->name, flags | decoder->flags, decoder->config,
                                &channel) != OCSD_OK)
         return false;
-    return unit->protocol != TD_PROTOCOL_ETMV3 ||
-           ocsd_dt_attach_packet_callback(self->tree, channel, OCSD_C_API_CB_PKT_MON,
-                                          (void *)on_etmv3_packet, self) == OCSD_OK;
+    return !monitor || ocsd_dt_attach_packet_callback(tree, channel, OCSD_C_API_CB_PKT_MON,
+                                                      (void *)monitor, arg) == OCSD_OK;
+}
+
+dcd_tree_handle_t td_opencsd_create(const struct td_unit *unit, int flags, FnDefPktDataMon monitor,
+                                    void *arg)
+{
+    pthread_mutex_lock(&trees_lock);
+    dcd_tree_handle_t tree = ocsd_create_dcd_tree(OCSD_TRC_SRC_SINGLE, 0);
+    if (tree && !add_decoder(tree, unit, flags, monitor, arg)) {
+        ocsd_destroy_dcd_tree(tree);
+        tree = NULL;
+    }
+    pthread_mutex_unlock(&trees_lock);
+    return tree;
+}
+
+void td_opencsd_destroy(dcd_tree_handle_t tree)
+{
+    pthread_mutex_lock(&trees_lock);
+    if (tree)
+        ocsd_destroy_dcd_tree(tree);
+    pthread_mutex_unlock(&trees_lock);
 }
 
 static void release(struct td_flow_state *state)
 {
     struct opencsd *self = (struct opencsd *)state;
-    pthread_mutex_lock(&trees_lock);
-    if (self->tree)
-        ocsd_destroy_dcd_tree(self->tree);
-    pthread_mutex_unlock(&trees_lock);
+    td_opencsd_destroy(self->tree);
     self->tree = NULL;
 }
 
 static bool create_tree(struct opencsd *self)
 {
+    const struct td_unit *unit = self->flow->unit;
+    self->tree =
+        td_opencsd_create(unit, OCSD_CREATE_FLG_FULL_DECODER,
+                          unit->protocol == TD_PROTOCOL_ETMV3 ? on_etmv3_packet : NULL, self);
     pthread_mutex_lock(&trees_lock);
-    self->tree = ocsd_create_dcd_tree(OCSD_TRC_SRC_SINGLE, 0);
-    bool ok = self->tree && add_decoder(self, self->flow->unit) &&
+    bool ok = self->tree &&
               ocsd_dt_add_callback_mem_acc(self->tree, 0, UINT64_MAX, OCSD_MEM_SPACE_ANY, read_code,
                                            self) == OCSD_OK &&
               ocsd_dt_set_gen_elem_outfn(self->tree, on_element, self) == OCSD_OK;
@@ -389,7 +409,7 @@ static void feed_etm4_packet(struct opencsd *self, const struct td_span *span)
 }
 
 /* ETMv3 and PTM synchronise with five zeros and 0x80. */
-static size_t find_older_sync(const u8 *bytes, size_t size)
+size_t td_older_find_sync(const u8 *bytes, size_t size)
 {
     const u8 *sync = memmem(bytes, size, "\0\0\0\0\0\200", 6);
     return sync ? (size_t)(sync - bytes) : size;
@@ -401,8 +421,9 @@ static void step(struct opencsd *self, const struct td_span *span)
     const u64 *position = &self->state.position;
     bool is_etm4 = flow->unit->protocol >= TD_PROTOCOL_ETMV4;
     if (!self->in_step) {
-        self->in_step = td_skip_to_sync(flow, span, is_etm4 ? td_etm4_find_sync : find_older_sync,
-                                        is_etm4 ? TD_ETM4_PADDING : 0);
+        self->in_step =
+            td_skip_to_sync(flow, span, is_etm4 ? td_etm4_find_sync : td_older_find_sync,
+                            is_etm4 ? TD_ETM4_PADDING : 0);
         if (self->in_step && is_etm4 && !self->started)
             td_flow_time(flow,
                          td_etm4_first_timestamp(flow->unit, td_span_at(span, *position),

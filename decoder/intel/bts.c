@@ -2,13 +2,9 @@
  * Intel's Branch Trace Store: a record of three words (from, to, flags) for each taken branch
  * (Intel SDM, volume 3B, 18.4.9). The code gives the kinds and the instructions in between.
  */
-#include "decoder/engine.h"
+#include "decoder/intel/bts.h"
 
-enum {
-    WORD = 8,
-    RECORD_SIZE = 3 * WORD,
-    MAX_FLAGS = 0xfff,
-};
+#include "decoder/engine.h"
 
 static const unsigned mode = TD_ISA_X86_64;
 
@@ -86,17 +82,17 @@ static bool decode(struct td_flow *flow, const struct td_span *span)
     while (*position < span->end && !td_output_is_full(flow->output)) {
         const u8 *record = td_span_at(span, *position);
         u64 from = td_load64(record);
-        u64 to = td_load64(record + WORD);
+        u64 to = td_load64(record + TD_BTS_WORD);
         if (!from) { /* padding, which need not be whole records */
-            *position += WORD;
-        } else if (span->readable - *position < RECORD_SIZE) {
+            *position += TD_BTS_WORD;
+        } else if (span->readable - *position < TD_BTS_RECORD_SIZE) {
             td_skip_cut_packet(flow, span);
-        } else if (!to || td_load64(record + 2 * (size_t)WORD) > MAX_FLAGS) {
+        } else if (!td_bts_is_record(record)) {
             td_flow_gap(flow, TRACEDEC_GAP_BAD_PACKET, NULL, 0);
-            *position += WORD;
+            *position += TD_BTS_WORD;
         } else {
             on_record(flow, from, to);
-            *position += RECORD_SIZE;
+            *position += TD_BTS_RECORD_SIZE;
         }
     }
     return *position >= span->end;

@@ -1,0 +1,93 @@
+#include "decoder/lister.h"
+
+static const struct td_grammar *grammar_of(const struct td_unit *unit)
+{
+    switch (unit->protocol) {
+    case TD_PROTOCOL_PT:
+        return &td_grammar_pt;
+    case TD_PROTOCOL_BTS:
+        return &td_grammar_bts;
+    case TD_PROTOCOL_ETMV3:
+    case TD_PROTOCOL_PTM:
+        return &td_grammar_older;
+    case TD_PROTOCOL_MTB:
+        return &td_grammar_mtb;
+    default:
+        return &td_grammar_etm4;
+    }
+}
+
+static bool list_padding(const u8 *bytes, size_t size, u8 padding, unsigned unit_size,
+                         struct td_packet *packet)
+{
+    size_t count = 0;
+    while (count < td_min(size, TD_LISTER_ROW) && (!bytes[count] || bytes[count] == padding))
+        count++;
+    packet->name = "PAD";
+    packet->size = count - count % unit_size;
+    return packet->size;
+}
+
+bool td_list_zeros(const u8 *bytes, size_t size, unsigned unit_size, struct td_packet *packet)
+{
+    return list_padding(bytes, size, 0, unit_size, packet);
+}
+
+/* As in the engines, the gap begins at the first byte that is not padding. */
+static void list_unsynced(const struct td_lister *lister, u8 padding, struct td_packet *packet)
+{
+    size_t size = td_min(lister->unsynced_until - lister->position, TD_LISTER_ROW);
+    if (!lister->in_gap && list_padding(packet->bytes, size, padding, 1, packet))
+        return;
+    packet->name = "UNSYNCED";
+    packet->size = size;
+    packet->gap = TRACEDEC_GAP_NO_SYNC;
+}
+
+static td_error *list_synced(struct td_lister *lister, const struct td_grammar *grammar,
+                             size_t size, struct td_packet *packet)
+{
+    td_error *error = grammar->read(lister, packet->bytes, size, packet);
+    if (packet->gap == TRACEDEC_GAP_BAD_PACKET) {
+        packet->name = "BAD";
+        packet->size = grammar->unit_size;
+        packet->count = 0;
+        lister->in_step = false;
+        memset(&lister->history, 0, sizeof(lister->history));
+    } else if (!packet->size && !td_list_zeros(packet->bytes, size, 1, packet)) {
+        packet->name = "CUT";
+        packet->size = size;
+        packet->count = 0;
+        packet->gap = TRACEDEC_GAP_LOST_DATA;
+    }
+    return error;
+}
+
+td_error *td_lister_next(struct td_lister *lister, const struct td_span *span,
+                         struct td_packet *packet)
+{
+    const struct td_grammar *grammar = grammar_of(lister->unit);
+    size_t size = span->readable - lister->position;
+    packet->bytes = td_span_at(span, lister->position);
+    packet->size = packet->count = packet->gap = 0;
+    if (!lister->in_step && lister->position >= lister->unsynced_until) {
+        size_t sync = grammar->find_sync ? grammar->find_sync(packet->bytes, size) : 0;
+        lister->unsynced_until = td_min(lister->position + sync, span->end);
+        lister->in_step = !sync;
+    }
+    td_error *error = NULL;
+    if (lister->in_step)
+        error = list_synced(lister, grammar, size, packet);
+    else
+        list_unsynced(lister, grammar->padding, packet);
+    lister->in_gap = packet->gap;
+    lister->position += packet->size;
+    return error;
+}
+
+void td_lister_deinit(struct td_lister *lister)
+{
+    if (lister->unit && grammar_of(lister->unit)->release)
+        grammar_of(lister->unit)->release(lister);
+    lister->unit = NULL;
+}

@@ -1,0 +1,182 @@
+#include "pipeline/listing.h"
+
+#include "decoder/lister.h"
+#include "pipeline/cutter.h"
+#include "pipeline/filter.h"
+#include "pipeline/printer.h"
+
+enum {
+    PIECE_SIZE = 32 << 10,
+};
+
+struct reader {
+    struct td_cutter cutter;
+    struct td_lister lister;
+    struct td_loss *open_gap;
+};
+
+struct listing {
+    const struct td_run_setup *setup;
+    const struct td_capture *capture;
+    struct td_plan plan;
+    struct td_filter filter;
+    u64 done;
+};
+
+/* A gap lasts until a packet can be read again, or until another cause takes over. */
+static bool account(struct td_report *report, struct reader *reader, const struct td_packet *packet,
+                    const char *detail)
+{
+    if (!packet->gap) {
+        report->decoded = true;
+        reader->open_gap = NULL;
+        return true;
+    }
+    if (!reader->open_gap ||
+        (packet->gap != TRACEDEC_GAP_NO_SYNC && packet->gap != reader->open_gap->reason)) {
+        struct td_batch batch = {
+            .type = TD_BATCH_GAP,
+            .context = {.cpu = packet->cpu, .chunk = packet->chunk},
+            .gap = {.reason = packet->gap, .detail = detail, .offset = packet->offset},
+        };
+        if (!(reader->open_gap = td_report_add(report, &batch)))
+            return false;
+    }
+    if (packet->gap != TRACEDEC_GAP_OVERFLOW)
+        td_report_add_bytes(report, reader->open_gap, packet->size);
+    return true;
+}
+
+static td_error *deliver(struct listing *listing, struct reader *reader,
+                         const struct td_packet *packet, const char *detail)
+{
+    const struct td_run_setup *setup = listing->setup;
+    if (!account(setup->report, reader, packet, detail))
+        return td_no_memory();
+    if (td_filter_shows_cpu(&listing->filter, packet->cpu))
+        setup->sink->type->put_packet(setup->sink, packet, setup->text);
+    return setup->text->size >= TD_WRITE_SIZE || setup->text->failed
+               ? td_write_text(setup->fd, setup->text)
+               : NULL;
+}
+
+static td_error *deliver_loss(struct listing *listing, struct reader *reader,
+                              const struct td_packet *place, u64 offset, const char *detail)
+{
+    struct td_packet packet = {"LOST",
+                               .offset = offset,
+                               .chunk = place->chunk,
+                               .cpu = place->cpu,
+                               .trace_id = place->trace_id,
+                               .gap = TRACEDEC_GAP_LOST_DATA};
+    td_packet_text(&packet, "detail", detail);
+    return deliver(listing, reader, &packet, detail);
+}
+
+static td_error *list_cut(struct listing *listing, struct reader *reader, const struct td_cut *cut)
+{
+    const struct td_unit *unit = &listing->capture->units.items[reader->cutter.track->unit];
+    const struct td_chunk *chunk = &listing->capture->chunks.items[cut->chunk];
+    struct td_lister *lister = &reader->lister;
+    struct td_packet packet = {
+        .chunk = cut->chunk,
+        .cpu = chunk->flags & TD_CHUNK_FRAMED ? unit->cpu : chunk->cpu,
+        .trace_id = unit->trace_id,
+    };
+    td_error *error = NULL;
+    if (cut->first) {
+        td_lister_deinit(lister);
+        *lister = (struct td_lister){.unit = unit, .position = cut->begin};
+        reader->open_gap = NULL;
+    }
+    if (cut->lost_before)
+        error = deliver_loss(listing, reader, &packet, cut->begin - cut->chunk_position,
+                             "the buffer was overwritten");
+    while (!error && lister->position < cut->span.end) {
+        packet.offset = lister->position - cut->chunk_position;
+        if ((error = td_lister_next(lister, &cut->span, &packet)))
+            break;
+        if (packet.gap == TRACEDEC_GAP_LOST_DATA && (chunk->flags & TD_CHUNK_CUT))
+            packet.gap = 0; /* the source has reported that */
+        error =
+            deliver(listing, reader, &packet,
+                    packet.gap == TRACEDEC_GAP_LOST_DATA ? "the trace ends inside a packet" : NULL);
+    }
+    if (!error && cut->span.last && (chunk->flags & TD_CHUNK_LOST_AFTER))
+        error = deliver_loss(listing, reader, &packet, cut->span.end - cut->chunk_position,
+                             "the buffer was full");
+    return error;
+}
+
+/* The chunk of a track's next piece, or UINT64_MAX at its end. */
+static u64 next_chunk(const struct td_cutter *cutter)
+{
+    if (td_cutter_is_done(cutter))
+        return UINT64_MAX;
+    return cutter->marks.count ? cutter->marks.items[0].chunk
+                               : cutter->track->legs.items[cutter->leg].chunk;
+}
+
+static td_error *list_piece(struct listing *listing, struct reader *reader)
+{
+    const struct td_run_setup *setup = listing->setup;
+    struct td_cut cut;
+    td_error *error = td_cutter_next(&reader->cutter, &cut);
+    if (error)
+        return error;
+    error = list_cut(listing, reader, &cut);
+    free(cut.memory);
+    listing->done += cut.span.end - cut.begin;
+    if (!error && setup->progress &&
+        setup->progress(setup->progress_arg, listing->done, listing->plan.trace_bytes))
+        return td_fail(TRACEDEC_ERROR_STOPPED, "stopped before the end");
+    return error;
+}
+
+static td_error *list_tracks(struct listing *listing)
+{
+    size_t count = listing->plan.tracks.count;
+    struct reader *readers = calloc(count + 1, sizeof(*readers));
+    if (!readers)
+        return td_no_memory();
+    for (size_t i = 0; i < count; i++)
+        readers[i].cutter = (struct td_cutter){.capture = listing->capture,
+                                               .track = listing->plan.tracks.items[i],
+                                               .piece_size = PIECE_SIZE};
+    td_error *error = NULL;
+    while (count && !error) {
+        struct reader *first = readers;
+        for (size_t i = 1; i < count; i++)
+            if (next_chunk(&readers[i].cutter) < next_chunk(&first->cutter))
+                first = &readers[i];
+        if (td_cutter_is_done(&first->cutter))
+            break;
+        error = list_piece(listing, first);
+    }
+    for (size_t i = 0; i < count; i++) {
+        td_lister_deinit(&readers[i].lister);
+        td_cutter_deinit(&readers[i].cutter);
+    }
+    free(readers);
+    return error;
+}
+
+td_error *td_list_packets(struct td_capture *capture, const struct td_run_setup *setup)
+{
+    const struct td_filters *lists = &capture->options->filters;
+    if (lists->pids.count || lists->tids.count || lists->comms.count || lists->dsos.count ||
+        lists->symbols.count || lists->times.count || lists->time_shares.count ||
+        lists->within.count || lists->outside.count)
+        return td_fail(TRACEDEC_ERROR_USAGE, "packets have no thread, function or time; narrow "
+                                             "--packets with -C or --trace-id");
+    struct listing listing = {.setup = setup, .capture = capture};
+    td_error *error = td_plan_init(&listing.plan, capture);
+    setup->report->trace_bytes += listing.plan.trace_bytes;
+    setup->report->other_bytes += listing.plan.other_bytes;
+    if (!error)
+        error = td_filter_init(&listing.filter, capture);
+    if (!error)
+        error = list_tracks(&listing);
+    td_plan_deinit(&listing.plan);
+    return error;
+}
