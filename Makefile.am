@@ -214,13 +214,13 @@ dist-hook:
 # Tests. PYTEST_FLAGS='-k NAME' picks some of pytest's.
 
 if HAVE_CMOCKA
-check_PROGRAMS = \
+TESTS = \
 	tests/unit/api \
 	tests/unit/base \
 	tests/unit/frames \
 	tests/unit/image
 endif
-TESTS = $(check_PROGRAMS)
+check_PROGRAMS = $(TESTS) tests/print_frames
 LDADD = libcore.la $(CMOCKA_LIBS)
 tests_unit_api_LDADD = libtracedec.la $(CMOCKA_LIBS)
 AM_TESTS_ENVIRONMENT = export srcdir=$(srcdir);
@@ -228,7 +228,7 @@ AM_TESTS_ENVIRONMENT = export srcdir=$(srcdir);
 CLEANFILES = pytest.xml
 run_python = TRACEDEC=$(abs_builddir)/tracedec PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
 
-check-local: all
+check-local: all tests/print_frames
 	cd $(srcdir) && $(run_python) -m pytest -q -rfEs --junitxml=$(abs_builddir)/pytest.xml \
 		$$($(PYTHON) -c 'import xdist; print("-n auto")' 2>/dev/null) $(PYTEST_FLAGS)
 

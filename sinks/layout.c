@@ -219,7 +219,10 @@ void td_layout_srcline(const struct td_layout *layout, const struct td_view *vie
             put_string_member(out, "", "srcline", NULL);
         return;
     }
-    if (!image)
+    /* Without a line, perf gives the file and the address only where no ELF symbol is either. */
+    u64 offset;
+    if (!image || (!frame.file && td_image_linker_symbol(image, position, &offset) && image->elf &&
+                   image->elf->is_elf))
         return;
     td_put(out, "\n  ");
     td_put_name(out, td_base_name(frame.file ? frame.file : image->name));

@@ -70,7 +70,7 @@ def tracedec(capture, *arguments, engine=None, status=0, piece_bytes=None):
         arguments += ("-k", capture.vmlinux)
     if engine:
         arguments += ("--engine", engine)
-    with open(capture.perf_data, "rb") as file:
+    with open(capture.perf_data if capture.options.pipe else os.devnull, "rb") as file:
         result = run("-i", "-" if capture.options.pipe else capture.perf_data, *arguments,
                      piece_bytes=piece_bytes, stdin=file if capture.options.pipe else None)
     assert result.returncode == status, result.stderr

@@ -20,6 +20,7 @@ class Options:
     timestamps: Optional[bool] = None  # by default, if per_cpu
     cpus: Sequence[int] = ()  # traced CPUs, besides those on which something runs
     pipe: bool = False
+    monotonic: bool = False  # as with `perf record -k mono`
     mmap_form: str = "mmap2"  # or "mmap", or "mmap2-build-id"
     ring_bytes: int = 0  # makes it a snapshot recording, of a ring of this size
     snapshots: Sequence[float] = (1.0,)  # when they are taken, as shares of the whole trace

@@ -15,7 +15,7 @@ _TRACE_EVENT_ID, _SIDEBAND_EVENT_ID = 1, 2
 _ATTR_SIZE, _HEADER_SIZE = 128, 104
 _ATTR_FLAGS = dict(disabled=0, inherit=1, exclude_kernel=5, exclude_hv=6, mmap=8, comm=9, task=13,
                    sample_id_all=18, mmap2=23, comm_exec=24, context_switch=26, ksymbol=29,
-                   text_poke=33)
+                   text_poke=33, use_clockid=25)
 
 
 def _padded(data, alignment=8):
@@ -40,6 +40,7 @@ class PerfData:
     def __init__(self, config, kernel_traced, with_time, with_cpu, with_switches):
         self.config, self.kernel_traced = config, kernel_traced
         self.with_time, self.with_cpu, self.with_switches = with_time, with_cpu, with_switches
+        self.monotonic = False
         self.data, self.index = bytearray(), []
         self.features, self.build_ids = {}, {}
 
@@ -57,6 +58,10 @@ class PerfData:
         start, length, _ = program.mapping
         self._sideband(_MMAP, struct.pack("<ii3Q", -1, 0, start, length, program["_text"])
                        + _name(program.path + "_text"), at, _KERNEL)
+
+    def module(self, at, program):
+        self._sideband(_MMAP, struct.pack("<ii3Q", -1, 0, *program.mapping[:2], 0)
+                       + _name(program.path), at, _KERNEL)
 
     def mmap(self, at, program, form):
         """`form` is "mmap", "mmap2" or "mmap2-build-id"."""
@@ -134,7 +139,8 @@ class PerfData:
         sample_type = 0x10003 | self.with_time << 2 | self.with_cpu << 7
 
         def attribute(kind, config, flags):
-            flags = ["disabled", "sample_id_all"] + ["inherit"] * self.with_time + flags
+            flags = ["disabled", "sample_id_all"] + ["inherit"] * self.with_time + flags + \
+                ["use_clockid"] * self.monotonic
             return _padded(struct.pack("<II5Q", kind, _ATTR_SIZE, config, 1, sample_type, 4,
                                        sum(1 << _ATTR_FLAGS[flag] for flag in flags)), _ATTR_SIZE)
 

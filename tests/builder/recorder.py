@@ -37,6 +37,7 @@ class Recorder:
         self.file = perfdata.PerfData(
             pmus.event_config(options), options.kernel, options.per_cpu or options.timestamps,
             options.per_cpu or options.metadata_version == 2, options.per_cpu)
+        self.file.monotonic = options.monotonic
         self._begin(kernel)
         for event in events:
             self._feed(event)

@@ -313,6 +313,9 @@ class Thread:
         self.scenario.kernel_space.instructions[old.address] = new
         return self._report("text_poke", old.address, old.code, new.code)
 
+    def load_module(self, program):
+        return self._report("module", program)
+
     def name_kernel_code(self, address, length, name):
         return self._report("ksymbol", address, length, name)
 
