@@ -271,5 +271,10 @@ size_t td_image_frames(struct td_image *image, u64 position, struct td_source_fr
         image->set->out_of_memory = true;
     size_t count = image->set->out_of_memory ? 0 : find_frames(image->lines, address, frames, max);
     pthread_mutex_unlock(&image->set->lock);
+    u64 offset;
+    if (count == 1 && !frames->function) { /* assembly has lines, but often no functions */
+        frames->function = td_image_symbol(image, position, &offset);
+        frames->linker_name = td_image_linker_symbol(image, position, &offset);
+    }
     return count;
 }

@@ -127,7 +127,8 @@ def test_a_label_counts_only_in_a_text_section(record, tmp_path):
 def inlined(folder, *command):
     file = build(folder, "a.c", INLINED, *command, "-O1", "-g", "-shared", "-nostdlib", "-fPIC")
     return file, [int(address, 16) for address in re.findall(
-        r"^ +(\w+):\t", tool("objdump", "-d", "--no-show-raw-insn", "-j.text", file), re.M)]
+        r"^ +(\w+):\t(?!.*nop)", tool("objdump", "-d", "--no-show-raw-insn", "-j.text", file),
+        re.M)]
 
 
 @pytest.mark.parametrize("command", [["gcc"], ["gcc", "-gdwarf-4", "-gz"], ["clang"]], ids=str)
