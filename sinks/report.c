@@ -59,7 +59,10 @@ static const char *cure_for(const struct td_gap *gap)
     case TRACEDEC_GAP_NO_IMAGE:
         return td_image_cure(gap->image);
     case TRACEDEC_GAP_IMAGE_MISMATCH:
-        if (gap->image && gap->image->kind == TD_IMAGE_KERNEL)
+        if (gap->image && gap->image->in_kcore)
+            return "the kernel changed that code after kcore was copied, so record again";
+        if (gap->image &&
+            (gap->image->kind == TD_IMAGE_KERNEL || gap->image->kind == TD_IMAGE_MODULE))
             return "the kernel patches its code, so record with --kcore";
         return "give the very file that ran, and distrust the branches decoded in this one";
     case TRACEDEC_GAP_BAD_PACKET:
