@@ -145,6 +145,8 @@ libcore_la_SOURCES = \
 	sinks/disassembly.c \
 	sinks/disassembly.h \
 	sinks/instructions.c \
+	sinks/history.c \
+	sinks/history.h \
 	sinks/layout.c \
 	sinks/layout.h \
 	sinks/packets.c \
@@ -180,7 +182,12 @@ libcore_la_SOURCES = \
 	sources/registers.h \
 	sources/snapshot.c \
 	sources/source.c \
-	sources/source.h
+	sources/source.h \
+	stack/parked.c \
+	stack/parked.h \
+	stack/stack.h \
+	stack/stacks.c \
+	stack/step.c
 
 lib_LTLIBRARIES = libtracedec.la
 libtracedec_la_SOURCES =

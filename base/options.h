@@ -130,7 +130,8 @@ struct td_options {
 
     struct td_given given;
 
-    const char *output; /* the name of a sink */
+    const char *output;       /* the name of a sink */
+    const char *output_value; /* what its option was given, if it takes anything */
     struct td_fields fields;
     bool ns;
     bool json;

@@ -41,7 +41,7 @@ struct td_edge {
     u8 size;          /* of the instruction at `from`, or 0 if it did not complete */
     u16 unused;
     u32 text_size;
-    bool hidden; /* by a filter */
+    u8 marks;    /* what the filters made of it */
     char text[]; /* what the sink's describe() made of this edge */
 };
 
@@ -57,6 +57,12 @@ struct td_context {
     u8 level;
     u8 security;
 };
+
+/* Tells threads apart. Every CPU has its own idle thread, and its own unknown one. */
+static inline u64 td_thread_key(const struct td_context *context)
+{
+    return context->tid > 0 ? (u64)context->tid : (u64)1 << 32 | (u32)context->cpu;
+}
 
 struct td_gap {
     u8 reason;          /* enum tracedec_gap_reason */

@@ -81,14 +81,14 @@ const struct td_edge *td_table_edge(struct td_table *table, const struct td_edge
             return edge;
 
     table->text.size = 0;
-    bool hidden = table->describer.describe(table->describer.arg, like, &table->text);
+    u8 marks = table->describer.describe(table->describer.arg, like, &table->text);
     edge = td_arena_alloc(&table->edge_memory, sizeof(*edge) + table->text.size);
     if (!edge || table->text.failed || !td_map_add(&table->edges, key, edge)) {
         table->failed = true;
         return NULL;
     }
     memcpy(edge, like, EDGE_KEY_SIZE);
-    edge->hidden = hidden;
+    edge->marks = marks;
     edge->text_size = (u32)table->text.size;
     if (edge->text_size)
         memcpy(edge->text, table->text.data, edge->text_size);

@@ -43,10 +43,10 @@ struct td_link {
     struct td_block *to;
 };
 
-/* Lets a sink format each edge once, and a filter judge it once: it returns whether it is hidden.
+/* Lets a sink format each edge once, and a filter judge it once: it returns the marks.
  */
 struct td_describer {
-    bool (*describe)(void *arg, const struct td_edge *edge, struct td_buffer *text);
+    u8 (*describe)(void *arg, const struct td_edge *edge, struct td_buffer *text);
     void *arg;
 };
 

@@ -1,12 +1,26 @@
 #include "pipeline/filter.h"
 
+enum mark {
+    UNWANTED = 1,
+    IS_WITHIN = 2,  /* a function of --within */
+    IS_OUTSIDE = 4, /* one of --outside */
+};
+
+/* For each of the last two marks: 1 + the index of the outermost frame that has it, or 0. */
+struct marked_frames {
+    size_t outermost[2];
+};
+
 td_error *td_filter_init(struct td_filter *filter, const struct td_capture *capture)
 {
     const struct td_filters *lists = &capture->options->filters;
     bool by_time = lists->times.count || lists->time_shares.count;
     *filter = (struct td_filter){.lists = lists, .times = capture->times};
-    filter->active = by_time || lists->cpus.count || lists->pids.count || lists->tids.count ||
-                     lists->comms.count || lists->dsos.count || lists->symbols.count;
+    td_stacks_init(&filter->stacks, capture, sizeof(struct marked_frames));
+    filter->by_stack = lists->within.count || lists->outside.count;
+    filter->active = by_time || filter->by_stack || lists->cpus.count || lists->pids.count ||
+                     lists->tids.count || lists->comms.count || lists->dsos.count ||
+                     lists->symbols.count;
     if (by_time && capture->chunks.count && !capture->times.last)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "%s: has no times, so --time cannot apply; record with timestamps",
@@ -40,16 +54,43 @@ static bool is_named(const td_strings *names, const char *name)
     return !names->count;
 }
 
-bool td_filter_hides(const struct td_filter *filter, const struct td_edge *edge)
+u8 td_filter_marks(const struct td_filter *filter, const struct td_view *view, u64 address)
 {
     const struct td_filters *lists = filter->lists;
-    if (!lists->dsos.count && !lists->symbols.count)
-        return false;
-    struct td_place place = td_view_place(edge->from_view, edge->from);
+    if (!lists->dsos.count && !lists->symbols.count && !filter->by_stack)
+        return 0;
+    struct td_place place = td_view_place(view, address);
     const char *path = place.image ? place.image->name : NULL;
     const char *slash = path ? strrchr(path, '/') : NULL;
-    return !is_named(&lists->symbols, place.symbol) ||
-           !(is_named(&lists->dsos, path) || (slash && is_named(&lists->dsos, slash + 1)));
+    bool wanted = is_named(&lists->symbols, place.symbol) &&
+                  (is_named(&lists->dsos, path) || (slash && is_named(&lists->dsos, slash + 1)));
+    return (wanted ? 0 : UNWANTED) | (is_named(&lists->within, place.symbol) ? IS_WITHIN : 0) |
+           (lists->outside.count && is_named(&lists->outside, place.symbol) ? IS_OUTSIDE : 0);
+}
+
+/* The marks of all the functions that wait on a stack. */
+static u8 marks_of_frames(const struct td_filter *filter, struct td_stack *stack)
+{
+    size_t *outermost = ((struct marked_frames *)stack->user)->outermost;
+    for (size_t i = 0; i < 2; i++)
+        outermost[i] = outermost[i] > stack->kept ? 0 : outermost[i];
+    for (; stack->kept < stack->frames.count; stack->kept++) {
+        const struct td_frame *frame = &stack->frames.items[stack->kept];
+        u8 marks = td_filter_marks(filter, frame->view, frame->site);
+        for (size_t i = 0; i < 2; i++)
+            if (!outermost[i] && (marks & IS_WITHIN << i))
+                outermost[i] = stack->kept + 1;
+    }
+    return (outermost[0] ? IS_WITHIN : 0) | (outermost[1] ? IS_OUTSIDE : 0);
+}
+
+static bool hides(const struct td_filter *filter, struct td_stack *stack,
+                  const struct td_edge *edge)
+{
+    if (!stack || (edge->marks & UNWANTED))
+        return edge->marks & UNWANTED;
+    u8 marks = edge->marks | marks_of_frames(filter, stack);
+    return !(marks & IS_WITHIN) || (marks & IS_OUTSIDE);
 }
 
 static bool is_in_time(const struct td_filter *filter, u64 time)
@@ -77,16 +118,22 @@ static bool shows(const struct td_filter *filter, const struct td_context *conte
 
 bool td_filter_split(struct td_filter *filter, struct td_batch *rest, struct td_batch *first)
 {
+    struct td_stack *stack = filter->by_stack ? td_stacks_begin(&filter->stacks, rest) : NULL;
+    if (filter->by_stack && !stack)
+        return false;
+    bool shown = shows(filter, &rest->context);
     *first = *rest;
-    first->hidden = !shows(filter, &rest->context);
-    if (!first->hidden && rest->count) {
-        first->hidden = rest->records[0]->hidden;
-        first->count = 1;
-        while (first->count < rest->count && rest->records[first->count]->hidden == first->hidden)
-            first->count++;
+    first->hidden = !shown || (rest->count && hides(filter, stack, rest->records[0]));
+    for (first->count = 0; rest->count; first->count++, rest->count--, rest->records++) {
+        if (shown && hides(filter, stack, *rest->records) != first->hidden)
+            break;
+        if (stack)
+            td_stack_step(stack, *rest->records);
     }
-    if (first->count)
-        rest->records += first->count;
-    rest->count -= first->count;
     return true;
+}
+
+void td_filter_deinit(struct td_filter *filter)
+{
+    td_stacks_deinit(&filter->stacks);
 }

@@ -170,6 +170,10 @@ static const struct option all[] = {
      add_names, MEMBER(filters.dsos)},
     {{"symbols", "LIST", filters, "only branches from these functions", 'S'},
      add_names, MEMBER(filters.symbols)},
+    {{"within", "FUNCTION", filters, "only while this function is on the stack", 0},
+     add_names, MEMBER(filters.within)},
+    {{"outside", "FUNCTION", filters, "only while it is not", 0},
+     add_names, MEMBER(filters.outside)},
     {{"time", "START,STOP", filters, "only this time, in seconds, or as 10%-20%", 0},
      add_times, MEMBER(filters)},
 
@@ -192,12 +196,13 @@ const struct tracedec_option *tracedec_option_at(size_t index)
     return index - outputs < td_count_of(all) ? &all[index - outputs].public : NULL;
 }
 
-static td_error *set_output(struct td_options *options, const char *name)
+static td_error *set_output(struct td_options *options, const char *name, const char *value)
 {
     if (options->output && strcmp(options->output, name) != 0)
         return td_fail(TRACEDEC_ERROR_USAGE, "--%s and --%s are both outputs; give one of them",
                        options->output, name);
     options->output = name;
+    options->output_value = value;
     return NULL;
 }
 
@@ -216,7 +221,7 @@ td_error *td_options_set(struct td_options *options, const char *name, const cha
     for (const struct option *option = all; option < all + td_count_of(all); option++)
         if (public == &option->public)
             return option->set(option, (char *)options + option->offset, value);
-    return set_output(options, public->name);
+    return set_output(options, public->name, value);
 }
 
 void td_options_deinit(struct td_options *options)

@@ -109,6 +109,18 @@ static bool add_frames(struct planner *planner, struct buffer *buffer, u32 chunk
     return true;
 }
 
+/* Whether any unit that writes to a chunk's sink traces instructions. */
+static bool has_instructions(const struct td_capture *capture, const struct td_chunk *chunk)
+{
+    const struct td_unit *any = &capture->units.items[chunk->unit];
+    if (any->protocol != TD_PROTOCOL_OTHER)
+        return true;
+    td_each (unit, &capture->units)
+        if (unit->sink == any->sink && unit->protocol != TD_PROTOCOL_OTHER)
+            return true;
+    return false;
+}
+
 static td_error *add_chunk(struct planner *planner, u32 index)
 {
     const struct td_chunk *chunk = &planner->capture->chunks.items[index];
@@ -118,7 +130,7 @@ static td_error *add_chunk(struct planner *planner, u32 index)
     struct buffer *buffer = &planner->buffers.items[chunk->buffer];
     if (!(chunk->flags & TD_CHUNK_CONTINUES) || !buffer->stretch)
         *buffer = (struct buffer){++planner->stretches, 0, chunk->flags & TD_CHUNK_LOST_BEFORE};
-    if (!(chunk->flags & TD_CHUNK_FRAMED)) {
+    if (!(chunk->flags & TD_CHUNK_FRAMED) || !has_instructions(planner->capture, chunk)) {
         struct td_leg leg = {0, chunk->size, buffer->stretch, index, 0, buffer->lost_before};
         return !chunk->size || add_leg(planner, chunk->unit, leg, chunk->size) ? NULL
                                                                                : td_no_memory();

@@ -12,8 +12,7 @@ bool td_returns_track(struct td_returns *returns, struct td_batch *batch)
     if (batch->type != TD_BATCH_EXCEPTION && batch->type != TD_BATCH_RETURN &&
         batch->type != TD_BATCH_GAP)
         return true;
-    /* Every CPU has its own idle thread, and its own unknown one. */
-    u64 key = context->tid > 0 ? (u64)context->tid : (u64)1 << 32 | (u32)context->cpu;
+    u64 key = td_thread_key(context);
     struct open_exceptions *open = td_map_get(&returns->threads, key);
     if (!open) {
         open = td_arena_alloc(&returns->arena, sizeof(*open));

@@ -219,13 +219,13 @@ static td_error *merge(struct run *run)
     return error ? error : flushing;
 }
 
-static bool describe(void *arg, const struct td_edge *edge, struct td_buffer *text)
+static u8 describe(void *arg, const struct td_edge *edge, struct td_buffer *text)
 {
     const struct run *run = arg;
     const struct td_sink *sink = run->setup->sink;
     if (sink->type->describe)
         sink->type->describe(sink, edge, text);
-    return td_filter_hides(&run->filter, edge);
+    return td_filter_marks(&run->filter, edge->from_view, edge->from);
 }
 
 static td_error *decode(struct run *run)
@@ -269,6 +269,7 @@ td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup)
         error = td_filter_init(&run.filter, capture);
     if (!error)
         error = decode(&run);
+    td_filter_deinit(&run.filter);
     td_plan_deinit(&run.plan);
     return !error && capture->machine.images.out_of_memory ? td_no_memory() : error;
 }

@@ -57,10 +57,11 @@ static td_error *run_input(const char *path, const struct td_run_setup *setup)
         error = sink->type->begin_input(sink);
     if (!error)
         error = (sink->type->put_packet ? td_list_packets : td_run)(&capture, setup);
-    if (!error && !td_report_end_input(setup->report, &capture))
-        error = td_no_memory();
+
     if (!error && sink->type->end_input)
         error = sink->type->end_input(sink, setup->text);
+    if (!error && !td_report_end_input(setup->report, &capture))
+        error = td_no_memory();
     sink->capture = NULL;
     td_capture_deinit(&capture);
     return error;
@@ -78,7 +79,7 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
     if (!sink)
         return td_no_memory();
 
-    td_error *error = NULL;
+    td_error *error = sink->type->init ? sink->type->init(sink) : NULL;
     for (size_t i = 0; i < td_max(inputs->count, 1) && !error; i++)
         error = run_input(inputs->count ? inputs->items[i] : "perf.data", &setup);
     if (!error && sink->type->finish)

@@ -49,8 +49,12 @@ void td_report_add_bytes(struct td_report *report, struct td_loss *loss, u64 byt
     report->lost_bytes += bytes;
 }
 
-static const char *cure_for(const struct td_gap *gap)
+static const char *cure_for(const struct td_capture *capture, const struct td_gap *gap)
 {
+    if (capture->is_bare && gap->reason == TRACEDEC_GAP_NO_IMAGE)
+        return "give the code at that address with --elf FILE or --bin FILE@ADDRESS";
+    if (capture->is_bare && gap->reason == TRACEDEC_GAP_LOST_DATA)
+        return "stop and flush the trace before you save the buffer";
     switch (gap->reason) {
     case TRACEDEC_GAP_OVERFLOW:
         return "trace less, with an address filter or without timing packets";
@@ -157,7 +161,7 @@ static bool describe(struct td_report *report, const struct td_capture *capture,
     if (loss->message) {
         td_put(&text, loss->message);
     } else {
-        loss->cure = cure_for(&loss->gap);
+        loss->cure = cure_for(capture, &loss->gap);
         put_subject(&text, &loss->gap);
         td_put(&text, ": ");
         put_extent(&text, loss);

@@ -9,7 +9,7 @@
 struct td_sink {
     const struct td_sink_type *type;
     const struct td_options *options;
-    const struct td_capture *capture; /* the input at hand */
+    struct td_capture *capture; /* the input at hand; only end_input() may add notes to it */
 };
 
 #define TD_OUTPUTS "Output (one of)"
@@ -22,6 +22,8 @@ struct td_sink_type {
     bool tracks_stacks;     /* so it needs the batches that filters hide, too */
     bool renders_all;       /* render() gets every batch, gaps too */
 
+    /* Checks the options, before any input is opened. */
+    td_error *(*init)(struct td_sink *sink);
     td_error *(*begin_input)(struct td_sink *sink);
     /* Makes the text that an edge carries from then on. Any thread calls it, once or more. */
     void (*describe)(const struct td_sink *sink, const struct td_edge *edge,

@@ -146,6 +146,8 @@ bool td_arm_may_fall_through(const struct td_block *block)
 
 void td_arm_not_taken(struct td_flow *flow, const struct td_block *block)
 {
-    td_flow_refuse(flow, block->before.end, "an unconditional branch was not taken",
-                   block->code.last);
+    u64 address = block->before.end;
+    if (block->code.count > 1)
+        td_flow_run_until(flow, address, block->code.last, block->before.mode);
+    td_flow_refuse(flow, address, TD_ARM_NOT_TAKEN, block->code.last);
 }

@@ -11,6 +11,7 @@ static inline unsigned td_arm_mode(const struct td_unit *unit, enum td_isa isa)
     return isa | (unit->arm.idr2 >> 31 ? TD_MODE_WAITS_HAVE_ATOMS : 0);
 }
 
+#define TD_ARM_NOT_TAKEN "an unconditional branch was not taken"
 #define TD_ARM_Q_ELEMENT "a Q element, which does not give the path"
 
 void td_arm_context(struct td_flow *flow, const struct td_etm4_context *context);
@@ -24,7 +25,7 @@ void td_arm_transaction_failed(struct td_flow *flow, u64 address, unsigned mode)
 
 /* Whether the block's last instruction can have an N atom. */
 bool td_arm_may_fall_through(const struct td_block *block);
-/* Reports that it had one all the same. */
+/* It had one all the same: completes the instructions before it, and reports the mismatch. */
 void td_arm_not_taken(struct td_flow *flow, const struct td_block *block);
 
 #endif

@@ -7,7 +7,7 @@ static void go_to(struct td_etm4_walk *walk, u64 address, bool is_thumb)
 {
     walk->address = address | is_thumb;
     walk->has_address = true;
-    walk->wants_target = walk->target_pushed = false;
+    walk->wants_target = walk->target_pushed = walk->interrupted = false;
 }
 
 static void forget_address(struct td_etm4_walk *walk)
@@ -54,6 +54,10 @@ static bool pop_target(struct td_etm4_walk *walk)
 
 static bool knows_place(struct td_flow *flow, struct td_etm4_walk *walk)
 {
+    if (walk->interrupted) { /* its handler was not traced */
+        td_flow_leave(flow, 0);
+        go_to(walk, walk->address, false);
+    }
     if (walk->wants_target && !pop_target(walk)) {
         td_flow_no_return_address(flow);
         td_etm4_lose_place(walk);
@@ -183,6 +187,8 @@ static void exception(struct td_flow *flow, struct td_etm4_walk *walk,
     td_arm_exception(flow, td_arm_cause(flow->unit, element->count), until,
                      td_etm4_mode(flow, walk, element->is_thumb));
     forget_address(walk);
+    walk->interrupted = !chained && flow->state->phase != TD_FLOW_OFF;
+    walk->address = walk->interrupted ? until | element->is_thumb : 0;
 }
 
 void td_etm4_execute(struct td_flow *flow, struct td_etm4_walk *walk,

@@ -8,14 +8,15 @@
 
 /* Plain data; zeroed at the start. */
 struct td_etm4_walk {
-    u64 address; /* of the next instruction, with bit 0 set for T32; 0 unless `has_address` */
+    u64 address; /* of the next instruction, with bit 0 set for T32; 0 if none is known */
     bool has_address;
     bool wants_target;  /* an indirect branch was taken: an address, or else a pop, comes next */
     bool target_pushed; /* that branch was a call, so the pop takes the entry under its own */
     bool has_context;
     bool is_64_bit;
     bool stack_closed; /* the unit pushes nothing between a Trace Info and its address */
-    u16 unused;
+    bool interrupted;  /* by an exception that returns to `address`; its vector should come next */
+    u8 unused;
     struct td_return_stack stack;
 };
 

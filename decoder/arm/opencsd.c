@@ -99,7 +99,10 @@ static const struct td_block *check_range(struct opencsd *self,
             if (!is_branch || range->last_instr_exec || code->last != last ||
                 td_arm_may_fall_through(block))
                 return block;
-            td_arm_not_taken(flow, block);
+            if (address == range->st_addr)
+                td_arm_not_taken(flow, block);
+            else
+                td_flow_gap(flow, TRACEDEC_GAP_IMAGE_MISMATCH, TD_ARM_NOT_TAKEN, code->last);
         } else if (code->insn.type == TD_INSN_WAYPOINT) {
             address = code->end;
             continue;
@@ -222,7 +225,10 @@ static ocsd_datapath_resp_t on_element(const void *arg, const ocsd_trc_index_t i
             td_arm_transaction_failed(self->flow, 0, self->mode);
         break;
     case OCSD_GEN_TRC_ELEM_NO_SYNC:
-        if (element->unsync_eot_info > UNSYNC_RESET_DECODER)
+        if (element->unsync_eot_info == UNSYNC_DISCARD) {
+            td_flow_leave(self->flow, 0);
+            self->in_step = false;
+        } else if (element->unsync_eot_info > UNSYNC_RESET_DECODER)
             td_flow_gap(self->flow, TRACEDEC_GAP_BAD_PACKET, "OpenCSD lost step", 0);
         break;
     default:

@@ -1,0 +1,105 @@
+#include "stack/parked.h"
+
+enum {
+    MAX_PARKED = 256,
+    /* A switch is noticed at the first return that differs, at most this far into the stack. */
+    MAX_SHARED = 16,
+};
+
+static bool same_frames(const td_frames *a, const td_frames *b)
+{
+    if (a->count != b->count)
+        return false;
+    for (size_t i = a->count; i--;)
+        if (a->items[i].return_address != b->items[i].return_address)
+            return false;
+    return true;
+}
+
+static bool append(td_frames *frames, const td_frames *from, size_t first, size_t end)
+{
+    if (!td_reserve(frames, end - first))
+        return false;
+    for (size_t i = first; i < end; i++)
+        frames->items[frames->count++] = from->items[i];
+    return true;
+}
+
+static void remove_parked(struct td_stack *stack, struct td_parked *parked)
+{
+    free(parked->frames.items);
+    memmove(parked, parked + 1, (size_t)(td_last(&stack->parked) - parked) * sizeof(*parked));
+    stack->parked.count--;
+}
+
+/* Takes over the frames. */
+static void keep(struct td_stack *stack, td_frames frames)
+{
+    struct td_parked entry = {frames, 1};
+    td_each (parked, &stack->parked) {
+        if (same_frames(&parked->frames, &frames)) {
+            entry.copies += parked->copies;
+            remove_parked(stack, parked);
+            break;
+        }
+    }
+    if (stack->parked.count == MAX_PARKED)
+        remove_parked(stack, stack->parked.items);
+    bool pushed = frames.count && td_push(&stack->parked, entry);
+    if (!pushed)
+        free(frames.items);
+    stack->failed |= frames.count && !pushed;
+}
+
+void td_park(struct td_stack *stack, size_t first)
+{
+    td_frames frames = {0};
+    stack->failed |= !append(&frames, &stack->frames, first, stack->frames.count);
+    keep(stack, frames);
+}
+
+/*
+ * Two stacks that wait in the same function have the same innermost frames. The returns through
+ * those looked ordinary and took them off the present stack, so it gets the other one's in their
+ * place.
+ */
+static void resume(struct td_stack *stack, struct td_parked *parked, size_t index)
+{
+    td_frames before = stack->frames;
+    stack->frames = (td_frames){0};
+    stack->failed |= !append(&before, &parked->frames, index + 1, parked->frames.count) ||
+                     !append(&stack->frames, &parked->frames, 0, index);
+    if (!--parked->copies)
+        remove_parked(stack, parked);
+    before.count = td_min(before.count, TD_MAX_DEPTH);
+    keep(stack, before);
+    stack->kept = 0;
+    stack->changes = TD_STACK_REPLACED;
+}
+
+bool td_resume_parked(struct td_stack *stack, u64 address, bool from_exception)
+{
+    /* Of several that fit, the one that has waited longest is next in most schedulers. */
+    for (size_t shared = 0; shared < (from_exception ? 1 : MAX_SHARED); shared++) {
+        td_each (parked, &stack->parked) {
+            if (shared >= parked->frames.count)
+                continue;
+            size_t index = parked->frames.count - 1 - shared;
+            const struct td_frame *frame = &parked->frames.items[index];
+            if (frame->return_address == address &&
+                from_exception == td_frame_is_exception(frame)) {
+                resume(stack, parked, index);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+void td_forget_parked(struct td_stack *stack)
+{
+    td_each (parked, &stack->parked)
+        free(parked->frames.items);
+    free(stack->parked.items);
+    memset(&stack->parked, 0, sizeof(stack->parked));
+}

@@ -1,0 +1,133 @@
+/*
+ * Thread stacks, rebuilt from the branch stream. docs/stacks.md has the rules.
+ *
+ * A frame is a place that is waiting to go on: a call site, or where an exception was taken. The
+ * function that runs is that of the current address, so a tail call or a PLT entry needs no frame.
+ */
+#ifndef TD_STACK_H
+#define TD_STACK_H
+
+#include "base/stream.h"
+#include "image/capture.h"
+
+/* A stack that outgrows this loses its outer half. */
+#define TD_MAX_DEPTH 16384
+
+enum td_frame_type {
+    TD_FRAME_CALL,
+    TD_FRAME_EXCEPTION, /* the frames above it are its handler's */
+    TD_FRAME_SIGNAL,    /* an exception that returned into a signal handler */
+    TD_FRAME_UNTRACED,  /* the trace left here, and came back somewhere else */
+    TD_FRAME_GAP,       /* the same across a gap: how the frames above hang on it is a guess */
+};
+
+struct td_frame {
+    u64 site;           /* the call, or the exception's source */
+    u64 return_address; /* 0 if the trace left by a jump */
+    u64 callee;         /* where the branch led, or 0 */
+    const struct td_view *view;
+    u16 cause; /* enum td_cause */
+    u8 type;   /* enum td_frame_type */
+    u8 kind;   /* of the branch: a call, an exception, or a jump that left the trace */
+};
+
+static inline bool td_frame_is_exception(const struct td_frame *frame)
+{
+    return frame->kind != TRACEDEC_KIND_CALL && frame->kind != TRACEDEC_KIND_JMP;
+}
+
+typedef TD_VECTOR(struct td_frame) td_frames;
+
+/* Frames that were set aside when the thread switched to another coroutine or task. */
+struct td_parked {
+    td_frames frames;
+    u64 copies; /* how many have just these frames */
+};
+
+enum td_stack_change {
+    /* The outermost function returned. Its caller, which runs now, was under all that came before.
+     */
+    TD_STACK_FOUND_CALLER = 1,
+    /* The frames have nothing to do with those before: another program, task or coroutine. */
+    TD_STACK_REPLACED = 2,
+};
+
+struct td_stack {
+    td_frames frames; /* the outermost first */
+    u64 pc;           /* where the thread is, or was last seen */
+    const struct td_view *view;
+    struct td_context context; /* of its latest batch. Its time never goes back. */
+    bool is_outside;           /* the trace has left it, or has not yet begun */
+    bool truncated;            /* it has lost frames to TD_MAX_DEPTH */
+    bool failed;               /* memory ran out */
+
+    /* For the one who keeps something beside the frames: reset these after catching up. */
+    size_t kept; /* the frames under this index have not changed */
+    u8 changes;  /* enum td_stack_change */
+    void *user;  /* zeroed memory of the size that td_stacks_init() was given */
+
+    /* Private. */
+    struct td_stacks *all;
+    u8 left_by;
+    bool lost;
+    TD_VECTOR(struct td_parked) parked; /* the latest last */
+};
+
+/* The function at an address. */
+struct td_function {
+    const struct td_view *view;
+    u64 address;
+    u64 id; /* 0 if it has no symbol. A function's cold part has the same. */
+    bool is_entry;
+};
+
+struct td_stacks {
+    const struct td_capture *capture;
+    TD_VECTOR(struct td_stack *) threads; /* in the order in which they first ran */
+    u64 time_corrections;
+
+    /* Private. */
+    size_t user_size;
+    struct td_map by_thread;
+    struct td_arena arena;
+    struct td_function recent[1024];
+};
+
+void td_stacks_init(struct td_stacks *stacks, const struct td_capture *capture, size_t user_size);
+/* Also takes a zeroed one. */
+void td_stacks_deinit(struct td_stacks *stacks);
+/* Adds a note to the capture if any thread's time had to be corrected. */
+td_error *td_stacks_note(const struct td_stacks *stacks, struct td_capture *capture);
+
+/*
+ * Give every batch to this, in order, and then each of its records to td_stack_step(). It returns
+ * the stack of the batch's thread, or NULL if memory ran out.
+ */
+struct td_stack *td_stacks_begin(struct td_stacks *stacks, const struct td_batch *batch);
+
+void td_stack_step_slowly(struct td_stack *stack, const struct td_edge *edge);
+
+/* Before the step, the frames are those of the edge's run; after it, those of its target. */
+static inline void td_stack_step(struct td_stack *stack, const struct td_edge *edge)
+{
+    td_frames *frames = &stack->frames;
+    bool is_plain = !(edge->flags & TD_EDGE_ENDS_TRACE) && !stack->is_outside;
+    if (is_plain && edge->kind == TRACEDEC_KIND_RETURN && frames->count &&
+        td_last(frames)->return_address == edge->to) {
+        stack->kept = td_min(stack->kept, --frames->count);
+    } else if (!is_plain || (edge->flags & TD_EDGE_INDIRECT) ||
+               (edge->kind != TRACEDEC_KIND_JCC && edge->kind != TRACEDEC_KIND_JMP)) {
+        td_stack_step_slowly(stack, edge);
+        return;
+    }
+    stack->pc = edge->to;
+    stack->view = edge->to_view;
+}
+
+/* How many of the outermost frames are inferred: a gap lies between them and the current one. */
+size_t td_stack_inferred(const struct td_stack *stack);
+
+struct td_function td_stacks_function(struct td_stacks *stacks, const struct td_view *view,
+                                      u64 address);
+
+#endif

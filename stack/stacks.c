@@ -1,0 +1,87 @@
+/* The table of threads' stacks, and the functions that addresses lie in. */
+#include <inttypes.h>
+
+#include "stack/parked.h"
+
+void td_stacks_init(struct td_stacks *stacks, const struct td_capture *capture, size_t user_size)
+{
+    *stacks = (struct td_stacks){.capture = capture, .user_size = user_size};
+}
+
+void td_stacks_deinit(struct td_stacks *stacks)
+{
+    td_each (stack, &stacks->threads) {
+        td_forget_parked(*stack);
+        free((*stack)->frames.items);
+    }
+    free(stacks->threads.items);
+    td_map_deinit(&stacks->by_thread, NULL);
+    td_arena_deinit(&stacks->arena);
+    memset(stacks, 0, sizeof(*stacks));
+}
+
+td_error *td_stacks_note(const struct td_stacks *stacks, struct td_capture *capture)
+{
+    if (!stacks->time_corrections)
+        return NULL;
+    return td_capture_note(capture, 0, 0,
+                           "time stepped back within a thread %" PRIu64
+                           " times, and was held still until it caught up",
+                           stacks->time_corrections);
+}
+
+struct td_stack *td_stacks_begin(struct td_stacks *stacks, const struct td_batch *batch)
+{
+    u64 key = td_thread_key(&batch->context);
+    struct td_stack *stack = td_map_get(&stacks->by_thread, key);
+    if (!stack) {
+        stack = td_arena_alloc(&stacks->arena, sizeof(*stack));
+        void *user = td_arena_alloc(&stacks->arena, stacks->user_size);
+        if (!stack || !user || !td_push(&stacks->threads, stack) ||
+            !td_map_add(&stacks->by_thread, key, stack))
+            return NULL;
+        *stack = (struct td_stack){.is_outside = true, .user = user, .all = stacks};
+        stack->left_by = TRACEDEC_KIND_RETURN;
+    }
+    u64 time = stack->context.time;
+    stacks->time_corrections += batch->count && batch->context.time < time;
+    stack->context = batch->context;
+    stack->context.time = batch->count ? td_max(time, batch->context.time) : time;
+
+    if (batch->type == TD_BATCH_GAP) {
+        /* Code without an image is like code that is not traced: it comes back where it left. */
+        stack->lost |= batch->gap.reason != TRACEDEC_GAP_NO_IMAGE;
+        if (!stack->is_outside)
+            stack->left_by = TRACEDEC_KIND_JMP;
+        stack->is_outside = true;
+    }
+    return stack->failed ? NULL : stack;
+}
+
+size_t td_stack_inferred(const struct td_stack *stack)
+{
+    size_t count = stack->frames.count;
+    while (count && stack->frames.items[count - 1].type != TD_FRAME_GAP)
+        count--;
+    return count;
+}
+
+struct td_function td_stacks_function(struct td_stacks *stacks, const struct td_view *view,
+                                      u64 address)
+{
+    struct td_function *function =
+        &stacks->recent[(td_mix((uintptr_t)view, address) >> 40) % td_count_of(stacks->recent)];
+    if (function->view == view && function->address == address)
+        return *function;
+    struct td_place place = td_view_place(view, address);
+    *function = (struct td_function){view, address, 0, false};
+    if (place.symbol) {
+        const char *cold = strstr(place.symbol, ".cold");
+        size_t size = cold ? (size_t)(cold - place.symbol) : strlen(place.symbol);
+        if (cold && size >= 8 && memcmp(cold - 8, " [clone ", 8) == 0) /* as it is demangled */
+            size -= 8;
+        function->id = td_mix(td_hash_bytes(place.symbol, size), place.image->index) | 1;
+        function->is_entry = !place.offset && !cold;
+    }
+    return *function;
+}
