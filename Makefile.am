@@ -147,9 +147,12 @@ libcore_la_SOURCES = \
 	sinks/instructions.c \
 	sinks/history.c \
 	sinks/history.h \
+	sinks/last.c \
 	sinks/layout.c \
 	sinks/layout.h \
 	sinks/packets.c \
+	sinks/places.c \
+	sinks/places.h \
 	sinks/report.c \
 	sinks/report.h \
 	sinks/sink.c \

@@ -161,10 +161,10 @@ void td_output_seal(struct td_output *output)
 }
 
 /* The edge that ends the run so far. */
-static struct td_edge run_edge(struct td_flow *flow, u8 kind)
+static void run_edge(struct td_flow *flow, u8 kind, struct td_edge *edge)
 {
     const struct td_run *run = &flow->state->run;
-    struct td_edge edge = {
+    *edge = (struct td_edge){
         .from_view = view_of(flow, &flow->state->who, run->start),
         .start = run->start,
         .from = run->count ? run->last : run->start,
@@ -172,9 +172,8 @@ static struct td_edge run_edge(struct td_flow *flow, u8 kind)
         .kind = kind,
         .flags = run->mode & TD_MODE_IN_TRANSACTION ? TD_EDGE_IN_TRANSACTION : 0,
         .isa = run->mode & TD_MODE_ISA,
+        .size = run->count ? (u8)(run->end - run->last) : 0,
     };
-    edge.size = run->count ? (u8)(run->end - run->last) : 0;
-    return edge;
 }
 
 static bool follows_svc(const struct td_view *view, u64 address, unsigned mode)
@@ -204,7 +203,8 @@ static void emit_branch(struct td_flow *flow, u64 to, unsigned mode, u8 flags)
     u64 now = state->ticks;
     if (state->branch.ticks)
         state->ticks = state->branch.ticks;
-    struct td_edge edge = run_edge(flow, state->branch.kind);
+    struct td_edge edge;
+    run_edge(flow, state->branch.kind, &edge);
     edge.from = state->branch.from;
     edge.to = to;
     edge.to_view = to_view;
@@ -369,7 +369,8 @@ void td_flow_leave(struct td_flow *flow, u64 to)
     if (state->phase == TD_FLOW_BRANCHED) {
         emit_branch(flow, to, state->run.mode, TD_EDGE_ENDS_TRACE);
     } else if (state->phase == TD_FLOW_RUNNING) {
-        struct td_edge edge = run_edge(flow, TRACEDEC_KIND_TRACE_END);
+        struct td_edge edge;
+        run_edge(flow, TRACEDEC_KIND_TRACE_END, &edge);
         edge.flags |= TD_EDGE_ENDS_TRACE;
         edge.to = to;
         edge.to_view = to ? view_of(flow, &state->next_who, to) : NULL;
@@ -381,7 +382,8 @@ void td_flow_leave(struct td_flow *flow, u64 to)
 void td_flow_drop(struct td_flow *flow)
 {
     if (flow->state->run.count) {
-        struct td_edge edge = run_edge(flow, TRACEDEC_KIND_RUN);
+        struct td_edge edge;
+        run_edge(flow, TRACEDEC_KIND_RUN, &edge);
         emit(flow, TD_BATCH_RUN, &edge);
     }
     stop(flow->state);

@@ -51,7 +51,7 @@ static void tally(const struct td_batch *batch, u64 *return_address, struct td_f
     }
 }
 
-static bool describe_nothing(void *arg, const struct td_edge *edge, struct td_buffer *text)
+static u8 describe_nothing(void *arg, const struct td_edge *edge, struct td_buffer *text)
 {
     (void)arg, (void)edge, (void)text;
     return false;

@@ -4,6 +4,7 @@ static const struct td_sink_type *const types[] = {
     &td_sink_branches,
     &td_sink_instructions,
     &td_sink_packets,
+    &td_sink_last,
     &td_sink_summary,
 };
 

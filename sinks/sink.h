@@ -45,6 +45,7 @@ struct td_sink_type {
 extern const struct td_sink_type td_sink_branches;
 extern const struct td_sink_type td_sink_instructions;
 extern const struct td_sink_type td_sink_packets;
+extern const struct td_sink_type td_sink_last;
 extern const struct td_sink_type td_sink_summary;
 
 /* The outputs that an option can choose; NULL past the last. The first is the default. */

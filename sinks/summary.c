@@ -194,6 +194,7 @@ static void put_text(const struct summary *self, const struct td_report *report,
     put_row(out, "trace", report->trace_bytes, " bytes");
     if (report->trace_bytes) { /* rounded down, so that 100% means all of it */
         u64 share = (u64)(1000 * (1 - (double)report->lost_bytes / (double)report->trace_bytes));
+        share = td_min(share, report->gaps ? 999 : 1000);
         td_printf(out, ", %" PRIu64 ".%" PRIu64 "%% decoded", share / 10, share % 10);
     }
     td_put_char(out, '\n');

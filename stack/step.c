@@ -323,6 +323,12 @@ static void come_back(struct td_stack *stack, const struct td_view *view, u64 ad
         retype_top(stack, TD_FRAME_GAP);
 }
 
+static bool only_reads_pc(struct td_stack *stack, const struct td_edge *call)
+{
+    return call->to == call->from + call->size &&
+           !td_stacks_function(stack->all, call->to_view, call->to).is_entry;
+}
+
 void td_stack_step_slowly(struct td_stack *stack, const struct td_edge *edge)
 {
     bool starts = edge->kind == TRACEDEC_KIND_TRACE_START;
@@ -336,8 +342,8 @@ void td_stack_step_slowly(struct td_stack *stack, const struct td_edge *edge)
     }
     if (edge->flags & TD_EDGE_EXCEPTION)
         on_exception(stack, edge);
-    else if (edge->kind == TRACEDEC_KIND_CALL && edge->to != edge->from + edge->size)
-        push_edge(stack, edge, TD_FRAME_CALL); /* a call to the next instruction reads the PC */
+    else if (edge->kind == TRACEDEC_KIND_CALL && !only_reads_pc(stack, edge))
+        push_edge(stack, edge, TD_FRAME_CALL);
     else if (edge->kind == TRACEDEC_KIND_RETURN)
         on_return(stack, edge);
     else if (edge->kind == TRACEDEC_KIND_IRET || edge->kind == TRACEDEC_KIND_SYSRET)

@@ -133,7 +133,7 @@ static u8 take_trace_info(struct parser *parser)
     *history = (struct td_etm4_history){.context = history->context, .cycle_threshold = values[3]};
     parser->packet.value = values[0];
     parser->packet.count = values[2];
-    return TD_ETM4_TRACE_INFO;
+    return values[2] <= parser->unit->arm.idr8 ? TD_ETM4_TRACE_INFO : TD_ETM4_BAD;
 }
 
 static u8 take_timestamp(struct parser *parser, bool has_cycles)

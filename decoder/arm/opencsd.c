@@ -22,7 +22,7 @@ struct opencsd {
     dcd_tree_handle_t tree;
     bool in_step, started;
     bool misled;       /* its address came from code that is wrong or missing */
-    bool owes_address; /* the next address packet is an exception's */
+    bool owes_address; /* the next address packet is an exception's, or a Q element's */
     bool in_order;     /* the parser, not OpenCSD, gives time and context, which it would delay */
     struct td_etm4_history history;
     struct td_etm4_context context;
@@ -205,8 +205,11 @@ static void on_notice(struct opencsd *self, const ocsd_generic_trace_elem *eleme
 static ocsd_datapath_resp_t on_element(const void *arg, const ocsd_trc_index_t index,
                                        const uint8_t id, const ocsd_generic_trace_elem *element)
 {
-    (void)index, (void)id;
+    (void)id;
     struct opencsd *self = (struct opencsd *)arg;
+    u64 position = self->state.position;
+    if ((u32)(index - position) < SLICE) /* so that a gap has its packet's offset */
+        self->state.position += (u32)(index - position);
     switch (element->elem_type) {
     case OCSD_GEN_TRC_ELEM_INSTR_RANGE:
         on_range(self, element);
@@ -235,6 +238,7 @@ static ocsd_datapath_resp_t on_element(const void *arg, const ocsd_trc_index_t i
         if (!self->in_order)
             on_notice(self, element);
     }
+    self->state.position = position;
     return OCSD_RESP_CONT;
 }
 
@@ -378,14 +382,11 @@ static void notice_packet(struct opencsd *self, const struct td_etm4_packet *pac
     } else if (packet->type == TD_ETM4_TRACE_ON) {
         td_flow_leave(flow, 0);
         self->misled = true;
-    } else if (packet->type == TD_ETM4_EXCEPTION) {
-        self->owes_address = true;
     } else if (packet->has_address) {
         /* It would walk on and on towards an exception that returns behind the current address. */
         self->misled =
             self->owes_address && (self->misled || packet->value < current_address(self));
         self->addresses[1] = packet->value;
-        self->owes_address = false;
     } else if (packet->type == TD_ETM4_ATOMS) {
         self->addresses[1] = 0;
         if (self->misled && !self->state.in_gap)
@@ -400,16 +401,26 @@ static void feed_etm4_packet(struct opencsd *self, const struct td_span *span)
     const u8 *bytes = td_span_at(span, *position);
     struct td_etm4_packet packet =
         td_etm4_parse(flow->unit, &self->history, bytes, span->readable - *position);
+    if (self->owes_address && packet.type != TD_ETM4_ADDRESS && packet.type != TD_ETM4_CONTEXT &&
+        packet.type != TD_ETM4_IGNORE && packet.type != TD_ETM4_OVERFLOW)
+        packet.type = TD_ETM4_BAD; /* it would crash on an exception that has no address */
+    if (packet.type == TD_ETM4_CANCEL && self->in_order)
+        packet.type = TD_ETM4_BAD;
     if (!packet.size) {
         td_skip_cut_packet(flow, span);
     } else if (packet.type == TD_ETM4_BAD || packet.type == TD_ETM4_OVERFLOW) {
         fall_out_of_step(self, packet.type ? TRACEDEC_GAP_OVERFLOW : TRACEDEC_GAP_BAD_PACKET);
         *position += packet.type ? packet.size : 1;
-    } else if (packet.type == TD_ETM4_IGNORE || packet.type == TD_ETM4_INSTRUMENTATION) {
+    } else if (packet.type == TD_ETM4_IGNORE || packet.type == TD_ETM4_INSTRUMENTATION ||
+               (self->in_order &&
+                (packet.type == TD_ETM4_CYCLES || packet.type == TD_ETM4_COMMIT))) {
         *position += packet.size;
     } else {
         if (self->in_order)
             notice_packet(self, &packet);
+        if (packet.type != TD_ETM4_CONTEXT)
+            self->owes_address = packet.type == TD_ETM4_EXCEPTION ||
+                                 (packet.type == TD_ETM4_Q && !packet.has_address);
         feed(self, bytes, packet.size);
     }
 }
@@ -438,7 +449,7 @@ static void step(struct opencsd *self, const struct td_span *span)
     } else if (is_etm4) {
         feed_etm4_packet(self, span);
     } else {
-        feed(self, td_span_at(span, *position), (u32)td_min(span->end - *position, SLICE));
+        feed(self, td_span_at(span, *position), (u32)td_min(span->readable - *position, SLICE));
     }
 }
 

@@ -1,0 +1,114 @@
+#include "sinks/places.h"
+
+#include <inttypes.h>
+
+#include "image/lines.h"
+
+enum {
+    MAX_INLINED = 64,
+};
+
+struct source {
+    struct td_place place;
+    struct td_source_frame frames[MAX_INLINED];
+    size_t count;
+};
+
+static void look_up(struct source *source, const struct td_view *view, u64 address)
+{
+    source->place = td_view_place(view, address);
+    source->count = source->place.image
+                        ? td_image_frames(source->place.image, source->place.position,
+                                          source->frames, MAX_INLINED)
+                        : 0;
+}
+
+static const char *base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static void put_symbol(struct td_buffer *out, const struct td_place *place)
+{
+    if (place->symbol) {
+        td_put_name(out, place->symbol);
+        td_printf(out, "+0x%" PRIx64, place->offset);
+    } else if (place->image) {
+        td_put_char(out, '[');
+        td_put_name(out, base_name(place->image->name));
+        td_printf(out, "+0x%" PRIx64 "]", place->position);
+    } else {
+        td_put(out, "[unknown]");
+    }
+}
+
+static void put_line(struct td_buffer *out, const char *file, unsigned line)
+{
+    td_put_name(out, file ? file : "?");
+    if (line)
+        td_printf(out, ":%u", line);
+}
+
+void td_put_place(struct td_buffer *out, const struct td_view *view, u64 address)
+{
+    td_put_hex(out, address, 0);
+    if (!view && !address)
+        return;
+    struct source source;
+    look_up(&source, view, address);
+    td_put_char(out, ' ');
+    put_symbol(out, &source.place);
+    for (size_t i = 0; i < source.count; i++) {
+        const struct td_source_frame *frame = &source.frames[i];
+        td_put(out, i ? ", inlined in " : " (");
+        if (source.count > 1) {
+            td_put_name(out, frame->function ? frame->function : "?");
+            td_put(out, " at ");
+        }
+        put_line(out, frame->file ? base_name(frame->file) : NULL, frame->line);
+    }
+    td_put(out, source.count ? ")" : "");
+}
+
+void td_put_stack_frame(struct td_buffer *out, const struct td_view *view, u64 address,
+                        const char *mark, size_t *number)
+{
+    struct source source;
+    look_up(&source, view, address);
+    for (size_t i = 0; i < td_max(source.count, 1); i++) {
+        const struct td_source_frame *frame = &source.frames[i];
+        bool inlined = i + 1 < source.count;
+        td_printf(out, "  #%-2zu %" PRIx64 " ", (*number)++, address);
+        if (inlined)
+            td_put_name(out, frame->function ? frame->function : "?");
+        else
+            put_symbol(out, &source.place);
+        if (source.count && frame->file) {
+            td_put(out, " at ");
+            put_line(out, frame->file, frame->line);
+        }
+        td_printf(out, "%s%s\n", inlined ? " (inlined)" : "", mark);
+    }
+}
+
+void td_put_place_json(struct td_buffer *out, const struct td_view *view, u64 address)
+{
+    struct source source;
+    look_up(&source, view, address);
+    td_printf(out, "\"ip\":\"0x%" PRIx64 "\",\"sym\":", address);
+    td_put_json(out, source.place.symbol);
+    if (source.place.symbol)
+        td_printf(out, ",\"symoff\":\"0x%" PRIx64 "\"", source.place.offset);
+    td_put(out, ",\"dso\":");
+    td_put_json(out, source.place.image ? source.place.image->name : NULL);
+    td_put(out, ",\"source\":[");
+    for (size_t i = 0; i < source.count; i++) {
+        td_put(out, i ? ",{\"function\":" : "{\"function\":");
+        td_put_json(out, source.frames[i].function);
+        td_put(out, ",\"file\":");
+        td_put_json(out, source.frames[i].file);
+        td_printf(out, ",\"line\":%u}", source.frames[i].line);
+    }
+    td_put_char(out, ']');
+}
