@@ -124,7 +124,7 @@ static int read_sections(struct td_elf *elf)
 
 static int read_headers(struct td_elf *elf)
 {
-    if (elf->size < SELFMAG || memcmp(elf->bytes, ELFMAG, SELFMAG) != 0)
+    if (!elf->bytes || elf->size < SELFMAG || memcmp(elf->bytes, ELFMAG, SELFMAG) != 0)
         return 0;
     elf_version(EV_CURRENT);
     errno = 0;

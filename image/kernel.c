@@ -57,7 +57,9 @@ static bool next_entry(FILE *file, struct entry *entry)
 /* How far the traced kernel lay from the one in a kallsyms file; 0 if that cannot be told. */
 static u64 slide_from(const struct td_image *kernel, const char *path)
 {
-    FILE *file = kernel && kernel->anchor && kernel->anchor_address ? open_text(path) : NULL;
+    if (!kernel || !kernel->anchor || !kernel->anchor_address)
+        return 0;
+    FILE *file = open_text(path);
     u64 slide = 0;
     for (struct entry entry; next_entry(file, &entry);) {
         if (!entry.module && strcmp(entry.name, kernel->anchor) == 0) {
