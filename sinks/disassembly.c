@@ -208,10 +208,39 @@ static bool put_new_a64(const struct td_instruction *insn, struct td_buffer *out
     return true;
 }
 
+/* The branches of Armv8-M: to non-secure code, and those of its loops (Arm DDI 0553, C2.4). */
+static bool put_new_t32(const struct td_instruction *insn, struct td_buffer *out)
+{
+    static const char *const registers[] = {"r0", "r1", "r2", "r3", "r4", "r5", "r6", "r7",
+                                            "r8", "sb", "sl", "fp", "ip", "sp", "lr", "pc"};
+    static const char *const ends[] = {"le lr,", "letp lr,", "le"};
+    static const char *const starts[] = {"wlstp.8", "wlstp.16", "wlstp.32", "wlstp.64", "wls"};
+    u16 first = td_load16(insn->bytes);
+    u16 second = td_load16(insn->bytes + 2);
+    if ((first & 0xff07) == 0x4704) {
+        td_printf(out, "%s %s", first & 0x80 ? "blxns" : "bxns", registers[first >> 3 & 15]);
+        return true;
+    }
+    if ((first & 0xff80) != 0xf000 || (second & 0xf001) != 0xc001)
+        return false;
+    unsigned form = first >> 4 & 7;
+    u32 distance = (second & 0x7feU) << 1 | (second >> 10 & 2);
+    u32 next = (u32)insn->address + 4;
+    if ((first & 15) == 15 && form < td_count_of(ends))
+        td_printf(out, "%s #0x%" PRIx32, ends[form], next - distance);
+    else if (form < td_count_of(starts))
+        td_printf(out, "%s lr, %s, #0x%" PRIx32, starts[form], registers[first & 15],
+                  next + distance);
+    else
+        return false;
+    return true;
+}
+
 static void put_arm(const struct td_disassembler *self, const struct td_instruction *insn,
                     struct td_buffer *out)
 {
     if ((insn->isa == TD_ISA_A64 && put_new_a64(insn, out)) ||
+        (insn->isa == TD_ISA_T32 && put_new_t32(insn, out)) ||
         td_capstone_put(self->capstone, insn, out))
         return;
     if (insn->isa != TD_ISA_T32)

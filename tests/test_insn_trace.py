@@ -177,6 +177,14 @@ def test_t32_follows_it_blocks_and_knows_every_profile(record, monkeypatch, tmp_
     assert ours[6:8] == ["mrs r0, primask", "msr basepri, r0"]
 
 
+def test_m_profile_loops_name_the_targets_that_they_reach(corpus):
+    listed = objects(output("-i", corpus / "snapshots/armv8_1m_branches", "--insn-trace", "--json",
+                            "-F", "flags,addr,disasm"))
+    loops = [line for line in listed if re.match("le |wls ", line.get("disasm", ""))]
+    assert {line["disasm"].split()[0] for line in loops if "addr" in line} == {"le", "wls"}
+    assert all(line["disasm"].endswith(line.get("addr", "")) for line in loops)
+
+
 def ds5_addresses(path):
     with lzma.open(path, "rt") as file:
         return [int(address, 16) for address in re.findall(
