@@ -1,4 +1,5 @@
 """Damaged input never crashes or hangs, and gives the same output however it is cut in pieces."""
+import itertools
 import os
 import random
 
@@ -27,8 +28,9 @@ def damage(path, rng, count, first=0):
     path.write_bytes(data)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("protocol", SETTINGS)
+# With the two extra seeds, an exception makes OpenCSD pop its empty return stack.
+@pytest.mark.parametrize("protocol, seed", sorted({*itertools.product(SETTINGS, SEEDS),
+                                                   ("etm4", 13), ("etm4", 39)}))
 def test_damaged_trace_and_code_do_not_depend_on_the_pieces(record, protocol, seed):
     capture, arguments = built(record, protocol, seed)
     rng = random.Random(seed)

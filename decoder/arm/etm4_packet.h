@@ -79,6 +79,11 @@ size_t td_etm4_find_sync(const u8 *bytes, size_t size);
 /* The first timestamp after the first sync point, or 0. It dates the trace before it too. */
 u64 td_etm4_first_timestamp(const struct td_unit *unit, const u8 *bytes, size_t size);
 
+static inline bool td_etm4_has_return_stack(const struct td_unit *unit)
+{
+    return unit->arm.configr >> 12 & 1;
+}
+
 #define TD_ETM4_PADDING 0x70
 
 #endif

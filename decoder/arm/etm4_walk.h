@@ -37,9 +37,4 @@ static inline unsigned td_etm4_mode(const struct td_flow *flow, const struct td_
     return td_arm_mode(flow->unit, walk->is_64_bit ? TD_ISA_A64 : isa);
 }
 
-static inline bool td_etm4_has_return_stack(const struct td_unit *unit)
-{
-    return unit->arm.configr >> 12 & 1;
-}
-
 #endif

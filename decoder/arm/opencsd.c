@@ -13,7 +13,8 @@
 enum {
     SLICE = 64,     /* bytes of ETMv3 or PTM that are given at a time */
     MAX_READ = 256, /* bytes of code that are given at a time */
-    ZERO_ROW = 16,  /* OpenCSD would walk through any number of zeros */
+    RETURN_STACK = 16,
+    ZERO_ROW = 16, /* OpenCSD would walk through any number of zeros */
 };
 
 struct opencsd {
@@ -24,6 +25,8 @@ struct opencsd {
     bool misled;       /* its address came from code that is wrong or missing */
     bool owes_address; /* the next address packet is an exception's, or a Q element's */
     bool in_order;     /* the parser, not OpenCSD, gives time and context, which it would delay */
+    bool will_pop;     /* its return stack, unless an address comes first */
+    unsigned stack_depth;
     struct td_etm4_history history;
     struct td_etm4_context context;
     u64 block_address; /* of a block that ranges have begun and not finished, or 0 */
@@ -202,6 +205,20 @@ static void on_notice(struct opencsd *self, const ocsd_generic_trace_elem *eleme
     }
 }
 
+/* OpenCSD crashes if an exception makes it pop an empty return stack, so keep count. */
+static void count_return_stack(struct opencsd *self, const ocsd_generic_trace_elem *element)
+{
+    bool is_range = element->elem_type == OCSD_GEN_TRC_ELEM_INSTR_RANGE;
+    if (!is_range && element->elem_type != OCSD_GEN_TRC_ELEM_ADDR_NACC &&
+        element->elem_type != OCSD_GEN_TRC_ELEM_EXCEPTION)
+        return;
+    bool taken = is_range && element->last_instr_exec;
+    self->stack_depth -= self->will_pop && self->stack_depth;
+    self->stack_depth += taken && element->last_i_subtype == OCSD_S_INSTR_BR_LINK &&
+                         self->stack_depth < RETURN_STACK;
+    self->will_pop = taken && element->last_i_type == OCSD_INSTR_BR_INDIRECT;
+}
+
 static ocsd_datapath_resp_t on_element(const void *arg, const ocsd_trc_index_t index,
                                        const uint8_t id, const ocsd_generic_trace_elem *element)
 {
@@ -210,6 +227,7 @@ static ocsd_datapath_resp_t on_element(const void *arg, const ocsd_trc_index_t i
     u64 position = self->state.position;
     if ((u32)(index - position) < SLICE) /* so that a gap has its packet's offset */
         self->state.position += (u32)(index - position);
+    count_return_stack(self, element);
     switch (element->elem_type) {
     case OCSD_GEN_TRC_ELEM_INSTR_RANGE:
         on_range(self, element);
@@ -349,7 +367,7 @@ static void fall_out_of_step(struct opencsd *self, u8 reason)
     td_flow_gap(self->flow, reason, NULL, 0);
     ocsd_dt_process_data(self->tree, OCSD_OP_RESET, 0, 0, NULL, NULL);
     self->history = (struct td_etm4_history){0};
-    self->in_step = self->owes_address = false;
+    self->in_step = self->owes_address = self->will_pop = false;
     self->misled = self->in_order;
 }
 
@@ -367,6 +385,10 @@ static void feed(struct opencsd *self, const u8 *bytes, u32 size)
 static void notice_packet(struct opencsd *self, const struct td_etm4_packet *packet)
 {
     struct td_flow *flow = self->flow;
+    if (packet->type == TD_ETM4_TRACE_INFO || packet->type == TD_ETM4_TRACE_ON)
+        self->stack_depth = 0;
+    if (packet->has_address && !self->owes_address)
+        self->will_pop = false;
     if (packet->has_context)
         td_arm_context(flow, &packet->context);
     if (packet->has_address)
@@ -404,7 +426,9 @@ static void feed_etm4_packet(struct opencsd *self, const struct td_span *span)
     if (self->owes_address && packet.type != TD_ETM4_ADDRESS && packet.type != TD_ETM4_CONTEXT &&
         packet.type != TD_ETM4_IGNORE && packet.type != TD_ETM4_OVERFLOW)
         packet.type = TD_ETM4_BAD; /* it would crash on an exception that has no address */
-    if (packet.type == TD_ETM4_CANCEL && self->in_order)
+    bool underflows = packet.type == TD_ETM4_EXCEPTION && self->will_pop && !self->stack_depth &&
+                      td_etm4_has_return_stack(flow->unit);
+    if (self->in_order && (packet.type == TD_ETM4_CANCEL || underflows))
         packet.type = TD_ETM4_BAD;
     if (!packet.size) {
         td_skip_cut_packet(flow, span);
