@@ -72,6 +72,17 @@ bool td_skip_to_sync(struct td_flow *flow, const struct td_span *span,
     return sync < span->end;
 }
 
+void td_skip_zeros(struct td_flow *flow, const struct td_span *span)
+{
+    u64 position = flow->state->position;
+    const u8 *at = td_span_at(span, position);
+    for (; position + 24 <= td_min(span->end + 16, span->readable) &&
+           !(td_load64(at) | td_load64(at + 8) | td_load64(at + 16));
+         at += 8)
+        position += 8;
+    flow->state->position = position;
+}
+
 void td_skip_cut_packet(struct td_flow *flow, const struct td_span *span)
 {
     if (flow->chunk->flags & TD_CHUNK_CUT) /* the source has reported that */

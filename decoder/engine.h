@@ -60,6 +60,8 @@ td_error *td_engine_choose(const struct td_unit *unit, enum td_engine_choice cho
  */
 bool td_skip_to_sync(struct td_flow *flow, const struct td_span *span,
                      size_t (*find_sync)(const u8 *bytes, size_t size), u8 padding);
+/* Moves the position over a long row of zeros, but for its last 16, which may begin a packet. */
+void td_skip_zeros(struct td_flow *flow, const struct td_span *span);
 /* The bytes from the position on are less than a packet, and the trace ends with them. */
 void td_skip_cut_packet(struct td_flow *flow, const struct td_span *span);
 

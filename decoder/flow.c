@@ -59,7 +59,7 @@ static void settle(struct td_flow *flow, u64 address)
     if ((chunk->flags & TD_CHUNK_OF_THREAD) ||
         (!has_clock(flow) && chunk->tid >= 0 && chunk->cpu == cpu_of(flow))) {
         who->tid = chunk->tid;
-    } else if (starting || (state->time_moved && who->level)) {
+    } else if (starting || (state->time_moved && who->level && !flow->machine->switch_address)) {
         struct td_period period = {0, UINT64_MAX};
         i32 tid =
             td_machine_running(flow->machine, cpu_of(flow), sideband_time(flow), starting, &period);
@@ -255,6 +255,10 @@ void td_flow_enter(struct td_flow *flow, u64 address, unsigned mode)
 
     if (state->phase == TD_FLOW_BRANCHED) {
         emit_branch(flow, address, mode, 0);
+        /* A switch record comes a little before or after the stacks really change. */
+        if (address && address == flow->machine->switch_address)
+            state->next_who.tid = td_machine_successor(flow->machine, cpu_of(flow),
+                                                       sideband_time(flow), state->who.tid);
     } else if (state->phase == TD_FLOW_OFF) {
         end_gap(flow);
         state->who = state->next_who;

@@ -5,7 +5,7 @@ enum {
     EDGE_KEY_SIZE = offsetof(struct td_edge, text_size),
 };
 
-struct td_table *td_table_create(struct td_describer describer, u64 kernel_start)
+struct td_table *td_table_create(struct td_describer describer, const struct td_machine *machine)
 {
     struct td_table *table = calloc(1, sizeof(*table));
     struct td_link *links = calloc(FIRST_LINKS, sizeof(*links));
@@ -17,7 +17,7 @@ struct td_table *td_table_create(struct td_describer describer, u64 kernel_start
     table->links = links;
     table->link_mask = FIRST_LINKS - 1;
     table->describer = describer;
-    table->kernel_start = kernel_start;
+    table->machine = machine;
     table->nothing.code.insn.type = TD_INSN_UNREADABLE;
     table->references = 1;
     return table;
@@ -99,8 +99,10 @@ const struct td_edge *td_table_edge(struct td_table *table, const struct td_edge
 static struct td_block *block_at_target(struct td_table *table, const struct td_block *block,
                                         u64 target, unsigned mode)
 {
+    const struct td_machine *machine = table->machine;
     if (block->code.insn.kind > TRACEDEC_KIND_JMP ||
-        (target >= table->kernel_start) != (block->before.end >= table->kernel_start))
+        (target && target == machine->switch_address) ||
+        (target >= machine->kernel_start) != (block->before.end >= machine->kernel_start))
         return NULL;
     struct td_run run = {.start = target, .end = target, .mode = mode};
     struct td_block *next = td_table_block(table, block->view, &run);

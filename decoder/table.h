@@ -16,6 +16,7 @@
 #include "base/buffer.h"
 #include "base/map.h"
 #include "decoder/insn.h"
+#include "image/machine.h"
 
 /* The instructions that have completed since the last taken branch. */
 struct td_run {
@@ -60,14 +61,14 @@ struct td_table {
     struct td_arena edge_memory;
     struct td_describer describer;
     struct td_buffer text;
-    u64 kernel_start;
+    const struct td_machine *machine;
     bool failed;             /* memory ran out */
     struct td_block nothing; /* stands in for a block that there was no memory for */
     atomic_uint references;
 };
 
 /* NULL if memory ran out. A table lives as long as any record that points into it. */
-struct td_table *td_table_create(struct td_describer describer, u64 kernel_start);
+struct td_table *td_table_create(struct td_describer describer, const struct td_machine *machine);
 struct td_table *td_table_retain(struct td_table *table);
 void td_table_release(struct td_table *table);
 size_t td_table_bytes(const struct td_table *table);

@@ -92,8 +92,7 @@ td_error *td_trial(const struct td_capture *capture, const struct td_unit *unit,
     struct td_chunk chunk = {.cpu = -1, .pid = -1, .tid = -1, .flags = TD_CHUNK_CUT};
     struct td_flow flow = {
         .state = calloc(1, engine->state_size),
-        .table = td_table_create((struct td_describer){describe_nothing, NULL},
-                                 capture->machine.kernel_start),
+        .table = td_table_create((struct td_describer){describe_nothing, NULL}, &capture->machine),
         .output = &output,
         .machine = &capture->machine,
         .unit = unit,

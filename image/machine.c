@@ -238,6 +238,20 @@ i32 td_machine_running(const struct td_machine *machine, i32 cpu, u64 time, bool
     return starting ? all->items[td_min(index + 1, all->count - 1)].tid : -1;
 }
 
+i32 td_machine_successor(const struct td_machine *machine, i32 cpu, u64 time, i32 tid)
+{
+    const u64 max_lag = 100000; /* of the trace's clock behind the record, in nanoseconds */
+    const size_t max_records = 4;
+    if (cpu < 0 || (size_t)cpu >= machine->cpus.count)
+        return tid;
+    const td_switches *all = &machine->cpus.items[cpu];
+    size_t first = td_max(td_rank(all, time), 1) - 1;
+    for (size_t i = first; i < td_min(all->count, first + max_records); i++)
+        if (all->items[i].tid != tid && all->items[i].time <= td_add_clamped(time, max_lag))
+            return all->items[i].tid;
+    return tid;
+}
+
 bool td_machine_knows(const struct td_machine *machine, i32 tid)
 {
     return td_map_get(&machine->threads, (u32)tid);

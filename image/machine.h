@@ -24,7 +24,9 @@ struct td_machine {
     struct td_space kernel;
     struct td_space given; /* --elf and --bin, which hold in every space */
     u64 kernel_start;      /* addresses from here up are in the kernel's space */
-    bool coarse_time;      /* the trace has no clock, so one chunk may span an exec */
+    u64 switch_address; /* the kernel function that changes threads, if its calls are traced; or 0
+                         */
+    bool coarse_time;   /* the trace has no clock, so one chunk may span an exec */
 
     struct td_map threads;   /* by tid */
     struct td_map processes; /* by pid */
@@ -71,6 +73,8 @@ struct td_thread td_machine_thread_at(const struct td_machine *machine, i32 tid,
  */
 i32 td_machine_running(const struct td_machine *machine, i32 cpu, u64 time, bool starting,
                        struct td_period *period);
+/* The thread that follows `tid` on a CPU at about that time, or `tid` if no record says. */
+i32 td_machine_successor(const struct td_machine *machine, i32 cpu, u64 time, i32 tid);
 bool td_machine_knows(const struct td_machine *machine, i32 tid);
 
 #endif

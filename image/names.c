@@ -139,6 +139,19 @@ static struct td_symbol *find_symbol(struct td_image *image, u64 position, u64 *
     return listed ? from_kallsyms(image, position, offset) : NULL;
 }
 
+u64 td_kernel_symbol(struct td_image *kernel, const char *name)
+{
+    u64 offset;
+    find_symbol(kernel, kernel->anchor_address, &offset); /* reads whichever table there is */
+    td_each (symbol, &kernel->symbols.all)
+        if (strcmp(symbol->name, name) == 0)
+            return symbol->start + kernel->slide;
+    td_each (symbol, &kernel->set->kernel.kallsyms.all)
+        if (strcmp(symbol->name, name) == 0)
+            return symbol->start;
+    return 0;
+}
+
 const char *td_image_linker_symbol(struct td_image *image, u64 position, u64 *offset)
 {
     const struct td_symbol *symbol = find_symbol(image, position, offset);

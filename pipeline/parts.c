@@ -5,7 +5,7 @@ struct td_part *td_part_create(struct td_parts *parts, unsigned worker, size_t l
     struct td_table **table = &parts->tables[worker];
     if (!*table || td_table_bytes(*table) > parts->table_budget) {
         td_table_release(*table);
-        if (!(*table = td_table_create(parts->describer, parts->kernel_start)))
+        if (!(*table = td_table_create(parts->describer, parts->machine)))
             return NULL;
     }
     td_lock_briefly(&parts->lock);

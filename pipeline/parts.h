@@ -16,7 +16,7 @@ struct td_part {
 /* Set the first three members, initialise the lock, and zero the rest. */
 struct td_parts {
     struct td_describer describer;
-    u64 kernel_start;
+    const struct td_machine *machine;
     size_t table_budget; /* a worker whose table outgrows this starts a new one */
     pthread_mutex_t lock;
     struct td_part *free;

@@ -236,7 +236,7 @@ static td_error *decode(struct run *run)
                  count_workers(run->capture->options, run->plan.trace_bytes, piece_size));
     run->parts = (struct td_parts){
         .describer = {describe, run},
-        .kernel_start = run->capture->machine.kernel_start,
+        .machine = &run->capture->machine,
         .table_budget = td_max(TABLE_BUDGET / run->pool.size, MIN_TABLE_BUDGET),
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from builder import Program, Scenario
+from builder.program import kernel
 from builder.simple import ALL, ARM, PACKETS, begin
 from command import run, tracedec
 
@@ -70,8 +71,7 @@ def test_an_exception_that_returned_did_not_end_the_trace(record, protocol):
 
 
 def test_a_handler_that_spins_is_one_line_and_hides_nothing(record):
-    kernel = Program("a64", "_text: nop; fault_entry: nop; b spin; spin: b spin", 0xffff800008010000)
-    scenario = Scenario(kernel)
+    scenario = Scenario(kernel("a64", "fault_entry: nop; b spin; spin: b spin"))
     thread = scenario.spawn(Program("a64", CRASH))
     thread.to("site").take(0).fault().take()
     for _ in range(5000):

@@ -5,7 +5,8 @@ from builder import ISAS, Scenario, scale
 from builder.simple import ALL, ARM, LOOP, PACKETS, begin, laps
 from builder.systems import lap, worker
 from builder.walks import random_scenario
-from command import TIMED_FIELDS, branches, check, decode, readable, summary, tracedec
+from command import (BRANCH_FIELDS, TIMED_FIELDS, branches, check, decode, parse,
+                     readable, run, summary, tracedec)
 
 
 def walk(protocol, steps=400):
@@ -132,3 +133,22 @@ def test_a_long_trace_adds_up(tmp_path, protocol):
     totals = summary(capture, "-j", 4)
     assert (totals["branches"], totals["instructions"], totals["gaps"]) == \
         (400 * len(capture.records), 400 * capture.instructions, 0)
+
+
+def test_a_block_of_more_than_2_gib(record):
+    """The trace lies on both sides of a hole in the file, which reads as padding."""
+    scenario = Scenario()
+    lap(lap(scenario.spawn(worker("x86-64", "app", 2))).sync())
+    capture = record(scenario, "pt", pipe=True)
+    whole, stream, hole = capture.perf_data.read_bytes(), bytes(capture.streams[100]), 2**31 + 2**20
+    start = whole.index(stream)
+    middle = start + stream.index(b"\x02\x82" * 8, 1)
+    head = bytearray(whole[:middle])
+    head[start - 40:start - 32] = (int.from_bytes(head[start - 40:start - 32], "little")
+                                   + hole).to_bytes(8, "little")
+    with open(capture.perf_data, "wb") as file:
+        file.write(head)
+        file.seek(hole, 1)
+        file.write(whole[middle:])
+    result = run("-i", capture.perf_data, "--symfs", capture.symfs, "-F", BRANCH_FIELDS)
+    assert (result.stderr, [line.branch for line in parse(result.stdout)]) == ("", capture.branches)

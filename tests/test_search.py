@@ -123,6 +123,22 @@ def test_vsyscall_lies_among_the_kernels_addresses(record):
     assert "entry+0x0 ([vsyscall])" in tracedec(capture).stdout
 
 
+# Debian 12's debuginfod has no option for the address that it listens on.
+ONLY_LOOPBACK = """
+#include <arpa/inet.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int bind(int fd, const struct sockaddr *address, socklen_t size)
+{
+    if (address->sa_family == AF_INET)
+        inet_pton(AF_INET, "127.0.0.1", &((struct sockaddr_in *)address)->sin_addr);
+    if (address->sa_family == AF_INET6)
+        inet_pton(AF_INET6, "::ffff:127.0.0.1", &((struct sockaddr_in6 *)address)->sin6_addr);
+    return syscall(SYS_bind, fd, address, size);
+}
+"""
+
+
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     """Starts debuginfod on a folder. What it returns gives the requests that were logged."""
@@ -134,14 +150,19 @@ def server(tmp_path, monkeypatch):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
+        shim = build(tmp_path, "loopback.c", ONLY_LOOPBACK, "gcc", "-shared", "-fPIC")
         with open(log, "w") as output:
             processes.append(subprocess.Popen(
                 ["debuginfod", "-vvv", "-p", str(port), "-d", ":memory:", "-c", "1", "-F", folder],
-                stdout=output, stderr=output))
+                stdout=output, stderr=output, env=os.environ | {"LD_PRELOAD": str(shim)}))
         deadline = time.monotonic() + TIMEOUT
         while log.read_text().count("recorded buildid=") < files:
             assert processes[0].poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.05)
+        listening = [words[1] for name in ("tcp", "tcp6") if os.path.exists(f"/proc/net/{name}")
+                     for words in map(str.split, open(f"/proc/net/{name}"))
+                     if words[3] == "0A" and words[1].endswith(f":{port:04X}")]
+        assert listening and not any(set(address[:-5]) == {"0"} for address in listening)
         monkeypatch.setenv("DEBUGINFOD_URLS", f"http://127.0.0.1:{port}")
         monkeypatch.setenv("DEBUGINFOD_CACHE_PATH", str(tmp_path / "downloads"))
         for name in list(os.environ):

@@ -3,10 +3,11 @@ import re
 
 import pytest
 
-from builder import ISAS, Scenario, stub_kernel
+from builder import ISAS, Program, Scenario, stub_kernel
+from builder.program import kernel as build_kernel
 from builder.simple import PACKETS, begin
 from builder.systems import busy_machine, lap, park, settle, worker
-from command import TIMED_FIELDS, check, decode, losses, readable, summary, tracedec
+from command import TIMED_FIELDS, branches, check, decode, losses, readable, summary, tracedec
 
 # CoreSight's timestamps follow the instructions that they date, so a decoder may count back.
 SLACK = 1000
@@ -125,3 +126,23 @@ def test_time_is_filtered_by_seconds_and_by_shares(record):
 def test_a_bad_filter_is_refused(record, arguments):
     capture = record(busy_machine("x86-64", False), "pt", per_cpu=True)
     assert len(tracedec(capture, *arguments, status=2).stderr.splitlines()) == 1
+
+
+def test_a_pt_thread_changes_at_switch_to_not_at_the_record(record, engine):
+    """The kernel writes the record first, and goes on for a while on the old thread's stack."""
+    scenario = Scenario(build_kernel("x86-64", """
+        syscall_entry: nop; .reported: call account; icall; sysret
+        __switch_to:   nop; ret
+        account:       add; ret"""))
+    running = scenario.spawn(Program("x86-64", "main: syscall; jcc main")).syscall()
+    waiting = running.to(".reported").fork(200)
+    for _ in range(5):
+        running, waiting = running.switch_to(waiting), running
+        running.take().take().take("__switch_to").take().take().take().syscall().to(".reported")
+    capture = record(scenario, "pt", per_cpu=True, cpu_wide=True)
+    expected, tid = [], 100
+    for true in capture.records:
+        expected.append((tid, *true.branch[1:]))
+        tid = true.tid if true.target == running.address("__switch_to") else tid
+    assert expected != capture.branches
+    assert readable(branches(capture, engine=engine)) == readable(expected)

@@ -101,6 +101,8 @@ static void step(struct etm4 *etm, struct td_flow *flow, const struct td_span *s
     }
     handle(etm, flow, &packet);
     *position += packet.type == TD_ETM4_BAD ? 1 : packet.size;
+    if (packet.type == TD_ETM4_IGNORE)
+        td_skip_zeros(flow, span);
 }
 
 static bool decode(struct td_flow *flow, const struct td_span *span)

@@ -215,7 +215,10 @@ static void step(struct td_pt *pt, struct td_flow *flow, const struct td_span *s
     if (pt->clock.core_ratio != core_ratio && !pt->in_psb)
         td_flow_time(flow, pt->clock.now);
     *position += packet.size;
-    handle(pt, flow, &packet, ahead);
+    if (packet.type == TD_PT_PAD)
+        td_skip_zeros(flow, span);
+    else
+        handle(pt, flow, &packet, ahead);
 }
 
 bool td_pt_decode(struct td_flow *flow, const struct td_span *span)

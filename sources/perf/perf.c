@@ -204,6 +204,10 @@ static td_error *read_capture(struct td_capture *capture, struct td_file *file)
     if (!error && !td_perf_apply_sideband(&perf))
         error = td_no_memory();
 
+    struct td_machine *machine = &capture->machine;
+    if (!error && perf.sees_switches && machine->images.kernel.image)
+        machine->switch_address = td_kernel_symbol(machine->images.kernel.image, "__switch_to");
+
     free(perf.events.items);
     free(perf.sideband.items);
     free(perf.aux.items);

@@ -125,6 +125,8 @@ struct td_perf {
     struct td_cursor info; /* the body of the AUXTRACE_INFO record */
     u64 info_offset;
     bool snapshot;
+    bool sees_switches; /* it is PT with a clock, and runs through the kernel from thread to thread
+                         */
     TD_VECTOR(struct td_perf_aux) aux;
     TD_VECTOR(struct td_perf_block) blocks;
     TD_VECTOR(struct td_perf_trace_id) trace_ids;

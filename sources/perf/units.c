@@ -104,6 +104,8 @@ static td_error *read_intel(struct td_perf *perf, struct td_cursor info, bool is
         perf->capture->has_cpu = words[PER_CPU];
     perf->capture->machine.images.architecture = TD_ARCH_X86;
     perf->capture->machine.coarse_time = !unit.clock.valid;
+    perf->sees_switches =
+        unit.clock.valid && words[PER_CPU] && !(event->flags & TD_PERF_EXCLUDE_KERNEL);
     return td_push(&perf->capture->units, unit) ? NULL : td_no_memory();
 }
 
