@@ -12,8 +12,9 @@ MAY_INCLUDE = {
     "image": {"base"},
     "sources": {"base", "image"},
     "decoder": {"base", "image"},
-    "sinks": {"base", "image"},
-    "pipeline": {"base", "image", "sources", "decoder", "sinks"},
+    "stack": {"base", "image"},
+    "sinks": {"base", "image", "stack"},
+    "pipeline": {"base", "image", "sources", "decoder", "stack", "sinks"},
 }
 
 
