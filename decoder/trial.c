@@ -11,7 +11,9 @@ static void read_etm4_packets(const struct td_unit *unit, const u8 *bytes, size_
                               struct td_fit *fit)
 {
     struct td_etm4_history history = {0};
+    u64 commits = 0;
     for (size_t at = td_etm4_find_sync(bytes, size); at < size;) {
+        history.context.context_id = UINT32_MAX; /* to see whether the packet has one */
         struct td_etm4_packet packet = td_etm4_parse(unit, &history, bytes + at, size - at);
         if (!packet.size)
             break;
@@ -22,8 +24,9 @@ static void read_etm4_packets(const struct td_unit *unit, const u8 *bytes, size_
         }
         if (packet.type == TD_ETM4_TRACE_INFO && at - packet.size < TD_SPAN_SLACK)
             fit->info = (u32)packet.value;
-        fit->has_commits |= packet.type == TD_ETM4_COMMIT && !fit->bad_packets;
-        fit->has_context_ids |= packet.has_context && packet.context.context_id;
+        commits += packet.type == TD_ETM4_COMMIT || (packet.type == TD_ETM4_CYCLES && packet.count);
+        fit->has_commits = commits > 4 * fit->bad_packets; /* damage can look like a few */
+        fit->has_context_ids |= history.context.context_id != UINT32_MAX;
         fit->is_64_bit |= packet.has_context && packet.context.is_64_bit;
     }
 }

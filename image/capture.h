@@ -10,6 +10,7 @@ struct td_note {
     u8 reason; /* enum tracedec_gap_reason, or 0 */
     u64 bytes; /* of trace that it cost, where known */
     char *text;
+    bool is_remark; /* it is no problem, and comes after those */
 };
 
 /* A mapping on a machine with no operating system to say what is where. */

@@ -80,6 +80,16 @@ static const char *cure_for(const struct td_capture *capture, const struct td_ga
     }
 }
 
+/* No perf recorded a snapshot or a raw dump. */
+static const char *bare_cure_for(const struct td_capture *capture, const struct td_gap *gap)
+{
+    if (gap->reason == TRACEDEC_GAP_NO_IMAGE && !gap->image)
+        return "give that code with --elf or --bin";
+    if (gap->reason == TRACEDEC_GAP_LOST_DATA)
+        return "stop and flush the trace before you save the buffer, and save all of it";
+    return cure_for(capture, gap);
+}
+
 static void put_subject(struct td_buffer *text, const struct td_gap *gap)
 {
     struct td_image *image = gap->image;
@@ -161,7 +171,7 @@ static bool describe(struct td_report *report, const struct td_capture *capture,
     if (loss->message) {
         td_put(&text, loss->message);
     } else {
-        loss->cure = cure_for(capture, &loss->gap);
+        loss->cure = (capture->is_bare ? bare_cure_for : cure_for)(capture, &loss->gap);
         put_subject(&text, &loss->gap);
         td_put(&text, ": ");
         put_extent(&text, loss);
@@ -180,6 +190,8 @@ static int by_size(const void *left, const void *right)
 {
     const struct td_loss *a = *(struct td_loss *const *)left;
     const struct td_loss *b = *(struct td_loss *const *)right;
+    if (a->is_remark != b->is_remark)
+        return a->is_remark ? 1 : -1;
     if (!a->message != !b->message)
         return a->message ? -1 : 1;
     return a->bytes != b->bytes ? td_compare(b->bytes, a->bytes) : td_compare(a->order, b->order);
@@ -190,7 +202,8 @@ static bool add_note(struct td_report *report, const struct td_note *note)
     struct td_loss *loss = add_loss(report);
     if (!loss)
         return false;
-    *loss = (struct td_loss){note->reason, 1, note->bytes, .message = note->text};
+    *loss = (struct td_loss){note->reason, 1, note->bytes, .message = note->text,
+                             .is_remark = note->is_remark};
     report->gaps += note->reason != 0;
     return true;
 }

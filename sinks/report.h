@@ -17,6 +17,7 @@ struct td_loss {
     struct td_gap gap;
     struct td_context context;
     size_t order;
+    bool is_remark;
 };
 
 /* A zeroed report is empty. */

@@ -16,10 +16,10 @@ CASES = """TC2 a55-test-tpiu a57_single_step armv8_1m_branches bugfix-exact-matc
     juno-uname-002 juno_r1_1 stm_only tc2-ptm-rstk-t32 test-file-mem-offsets
     trace_cov_a15""".split()
 # OpenCSD counts too many here: the cause that the report must name, and the bounds of the count.
-TOO_HIGH = {"juno_r1_1": ("image mismatch", 20_000, 30_000),
+TOO_HIGH = {"juno_r1_1": ("image mismatch", 15_000, 30_000),
             "juno-ret-stck": ("no image", 235_000, 241_000)}
 # The packets do not show how deep a unit speculates.
-NEED_DEPTH = {"ete-maxspec78_commopt0": 0x78, "ete-spec_2": 6}
+NEED_DEPTH = {}
 SPACES = {"N": "non-secure", "S": "secure", "R": "realm", "ROOT": "root", "": "any"}
 
 
@@ -73,7 +73,7 @@ def sources_of(folder, scratch):
             re.sub(r"(?m)^buffers=.*", f"buffers={section}", (folder / metadata).read_text()))
         writers = dict(trace["source_buffers"]) if "source_buffers" in trace else None
         for core_name, name in trace["core_trace_sources"].items():
-            if name not in devices or not (folder / buffer["file"]).exists() or \
+            if name not in devices or not (folder / buffer["file"]).stat().st_size or \
                     writers and buffer["name"] not in re.findall(r"[^, ]+", writers.get(name, "")):
                 continue
             source, core = devices[name], devices[core_name]

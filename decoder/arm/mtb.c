@@ -12,6 +12,13 @@ enum {
     SVCALL = 11,
     MAX_VECTORS = 496,
     MAX_MAPPINGS_SEARCHED = 8,
+    MAX_NESTING = 16,
+};
+
+struct mtb {
+    struct td_flow_state flow;
+    u32 returns[MAX_NESTING]; /* where the latest open exceptions were taken, as a ring */
+    u32 depth;
 };
 
 static const unsigned mode = TD_ISA_T32;
@@ -122,17 +129,26 @@ static void on_exception(struct td_flow *flow, u64 from, u64 to)
                       0);
 }
 
-/* The second record of a return. One that leads to a handler is a tail chain. */
+/*
+ * The second record of a return. One that leads to a handler is a tail chain, unless the exception
+ * was taken just as that handler was about to run.
+ */
 static void on_return(struct td_flow *flow, u64 from, u64 to)
 {
     if (flow->state->phase == TD_FLOW_RUNNING)
         td_flow_gap(flow, TRACEDEC_GAP_BAD_PACKET, "half of an exception return", 0);
-    if (flow->state->phase == TD_FLOW_BRANCHED && is_exception_return(from) && cause_of(flow, to))
+    struct mtb *mtb = (struct mtb *)flow->state;
+    if (!is_exception_return(from))
+        return;
+    if ((mtb->depth && mtb->returns[(mtb->depth - 1) % MAX_NESTING] == to) || !cause_of(flow, to))
+        mtb->depth -= mtb->depth > 0;
+    else if (flow->state->phase == TD_FLOW_BRANCHED)
         on_exception(flow, from, to);
 }
 
 static void on_record(struct td_flow *flow, u32 source, u32 destination)
 {
+    struct mtb *mtb = (struct mtb *)flow->state;
     const struct td_flow_state *state = flow->state;
     u64 from = source & ~1U;
     u64 to = destination & ~1U;
@@ -144,10 +160,12 @@ static void on_record(struct td_flow *flow, u32 source, u32 destination)
         if (state->phase == TD_FLOW_BRANCHED)
             td_flow_gap(flow, TRACEDEC_GAP_BAD_PACKET, "half of an exception return", 0);
         run_to(flow, from, !(source & 1));
-        if (source & 1)
+        if (source & 1) {
+            mtb->returns[mtb->depth++ % MAX_NESTING] = (u32)from;
             on_exception(flow, from, to);
-        else
+        } else {
             on_branch(flow, from, to);
+        }
     }
     if (is_exception_return(to))
         td_flow_exception_return(flow);
@@ -175,4 +193,4 @@ static bool decode(struct td_flow *flow, const struct td_span *span)
     return *position >= span->end;
 }
 
-const struct td_engine td_engine_mtb = {sizeof(struct td_flow_state), decode, NULL, NULL};
+const struct td_engine td_engine_mtb = {sizeof(struct mtb), decode, NULL, NULL};

@@ -96,7 +96,8 @@ static void consider(struct search *search, struct td_arm_config arm)
 
 /*
  * The search has the return stack on. It was off if most returns from leaf functions decode without
- * it, since the unit would have left out their addresses.
+ * it, since the unit would have left out their addresses. In the wrong code a stack only invents
+ * returns, so it must also clear up most mismatches.
  */
 static void consider_no_return_stack(struct search *search, struct td_arm_config arm)
 {
@@ -107,7 +108,8 @@ static void consider_no_return_stack(struct search *search, struct td_arm_config
     bool needed = search->fit.leaf_returns ? search->fit.leaf_returns > 2 * fit.leaf_returns
                                            : merit(&search->fit) > merit(&fit);
     bool unseen = !search->fit.leaf_returns && search->sample->size >= TD_RAW_SAMPLE;
-    if (!needed && !unseen)
+    bool helps = 2 * search->fit.mismatches <= fit.mismatches;
+    if (!helps || (!needed && !unseen))
         search->best = unit;
 }
 
@@ -125,7 +127,8 @@ static void consider_sizes(struct search *search)
 static void infer_etm4_packets(struct search *search)
 {
     struct td_arm_config arm = search->best.arm;
-    u32 info = fit_of(search, &search->best).info;
+    /* The A profile has no tracing of conditions, loads or stores. */
+    u32 info = fit_of(search, &search->best).info & (arm.profile == TD_PROFILE_A ? 1 : UINT32_MAX);
     arm.configr =
         CONFIGR_RETURN_STACK | (info & 1) << 4 | (info >> 1 & 7) << 8 | (info >> 4 & 3) << 1;
     adopt(search, arm);
@@ -151,6 +154,11 @@ static void infer_etm4(struct search *search)
     if (!search->error)
         search->error = td_raw_try(search->capture, &search->best, search->sample, &search->fit);
     struct td_arm_config arm = search->best.arm;
+    while (search->fit.bad_packets && arm.idr8 > 1) { /* cycle counts commit relative to it */
+        arm.idr8--;
+        consider(search, arm);
+    }
+    arm = search->best.arm;
     arm.idr2 ^= IDR2_WAITS_HAVE_ATOMS;
     if (search->fit.mismatches && !search->has_model)
         consider(search, arm);

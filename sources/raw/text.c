@@ -29,6 +29,7 @@ struct listing {
     struct td_buffer bytes;
     u64 base;
     size_t last_size; /* of the row before, which a `*` repeats */
+    unsigned width;   /* of its words */
     unsigned line;
     unsigned star_line; /* of a `*` that waits for the next address, or 0 */
 };
@@ -79,9 +80,9 @@ static void take_words(const char *at, struct row *row)
         const char *end = at;
         u64 value;
         unsigned digits = take_hex(&end, &value);
-        if (!row->size && (digits == 2 || digits == 4 || digits == 8 || digits == 16))
+        if (!row->size && digits % 2 == 0 && digits <= 16)
             row->width = digits / 2;
-        bool is_short = digits && digits % 2 == 0 && digits < 2 * row->width;
+        bool is_short = row->may_be_xxd && digits && digits % 2 == 0 && digits < 2 * row->width;
         if (!row->width || (digits != 2 * row->width && !is_short) || !ends_word(*end) ||
             row->size + digits / 2 > MAX_ROW) {
             row->is_damaged = row->size && *at != '|' && at[-2] != ' ';
@@ -91,7 +92,10 @@ static void take_words(const char *at, struct row *row)
         row->size += digits / 2;
         at = skip_blanks(end);
         bool is_middle = row->width == 1 && row->size == 8 && at - end == 2;
-        if (is_short || (at - end > 1 && !is_middle && !row->is_spaced))
+        size_t next = strcspn(at, " "); /* xxd -e moves a short word to the right */
+        bool is_moved = row->width > 2 && next && (size_t)(at - end) + next == 2 * row->width + 1 &&
+                        at[next] == ' ' && at[next + 1] == ' ';
+        if (is_short || (at - end > 1 && !is_middle && !is_moved && !row->is_spaced))
             break;
     }
     row->characters = at;
@@ -107,14 +111,15 @@ static bool read_row(const char *line, struct row *row)
     unsigned digits = take_hex(&at, &row->address);
     if (digits < (prefixed ? 1U : 4U) || digits > 16)
         return false;
-    const char *label_end = *skip_blanks(at) == '<' ? strstr(at, ">:") : NULL;
-    const char *mark = label_end ? label_end + 1 : skip_blanks(at);
+    const char *mark = skip_blanks(at);
+    if (*mark == '<' && strchr(mark, ':')) /* gdb's label, which can have colons of its own */
+        mark = strrchr(mark, ':');
     bool marked = *mark == ':' || *mark == '=';
     if (!marked && (!ends_word(*at) || digits < 6))
         return false;
-    row->is_spaced = prefixed;
+    row->is_spaced = prefixed || (!marked && !strchr(at, '|'));
+    row->may_be_xxd = *mark == ':' && !prefixed;
     take_words(marked ? mark + 1 : at, row);
-    row->may_be_xxd = *mark == ':' && !prefixed && row->width > 1;
     return row->size || (!marked && !*row->characters);
 }
 
@@ -157,7 +162,7 @@ static bool is_in_order(char *text)
         struct row row = {0};
         if ((end = strchr(line, '\n')))
             *end = 0;
-        bool open = read_row(line, &row) && row.may_be_xxd;
+        bool open = read_row(line, &row) && row.may_be_xxd && row.width > 1;
         bool as_numbers = open && shows(&row);
         if (open)
             reverse_words(&row);
@@ -190,6 +195,12 @@ static td_error *add_row(struct listing *listing, const struct row *row)
         return td_fail(TRACEDEC_ERROR_INPUT,
                        "%s:%u: \"%.20s\" is not a word of %u hex digits; mend or remove the line",
                        listing->name, listing->line, row->characters, 2 * row->width);
+    if (row->size && !row->may_be_xxd && row->width < listing->width)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s:%u: has narrower words than the lines before it; "
+                       "if it was cut short, mend or remove it",
+                       listing->name, listing->line);
+    listing->width = row->width;
     if (!bytes->size)
         listing->base = row->address;
     u64 offset = row->address - listing->base;

@@ -178,6 +178,8 @@ static td_error *flush(struct td_capture *capture, struct inferred *inferred)
         error = td_capture_note(capture, 0, 0, "%s%sinferred%s; --reg overrides that",
                                 inferred->ids.data, inferred->ids.size ? ": " : "",
                                 inferred->findings.data + 1);
+    if (!error && inferred->findings.size)
+        td_last(&capture->notes)->is_remark = true;
     td_buffer_deinit(&inferred->ids);
     td_buffer_deinit(&inferred->findings);
     return error;
@@ -215,7 +217,7 @@ static td_error *add_coresight(struct td_capture *capture, const struct td_raw_s
         const struct td_raw_stream *stream = &streams->of[id];
         struct td_unit unit = {TD_PROTOCOL_OTHER, .cpu = -1, .trace_id = id};
         bool wanted = is_wanted(capture, id);
-        if (!stream->size && wanted && capture->options->given.trace_ids.count)
+        if (!stream->size && id && wanted && capture->options->given.trace_ids.count)
             error = td_capture_note(capture, 0, 0,
                                     "ID 0x%x: wrote nothing to this buffer; "
                                     "without --trace-id, the report lists those that did",

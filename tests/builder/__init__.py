@@ -13,6 +13,7 @@ stream. Nothing here decodes trace.
     scenario, events       the path, as protocol-neutral events
     truth                  events to branch records
     etm4, etm3, pt, bts    events to packets; frames is CoreSight's formatter
+    mtb                    a Cortex-M with its Micro Trace Buffer, apart from all the rest
     perfdata, pmus         the container, and what it says about each kind of trace unit
     options, recorder      how a scenario is recorded; buffers and sideband
     capture                writes all of the above into a directory
