@@ -210,6 +210,7 @@ tracedec_SOURCES = \
 	cli/progress.c
 
 dist_man_MANS = man/tracedec.1
+dist_pkgdata_DATA = share/save-trace.gdb
 
 EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE bootstrap docs libtracedec.map setup.cfg \
 	testdata tests/builder tests/unit/unit.h

@@ -25,7 +25,7 @@ bool td_returns_track(struct td_returns *returns, struct td_batch *batch)
     } else if (batch->type == TD_BATCH_EXCEPTION) {
         /* One whose handler is not traced has no return in the trace either. */
         bool followed = batch->count && !(batch->records[0]->flags & TD_EDGE_ENDS_TRACE);
-        if (!context->level && batch->exception.cause < TD_CAUSE_M)
+        if (!context->level && !returns->lacks_levels && batch->exception.cause < TD_CAUSE_M)
             open->depth = 0;
         if (followed || !batch->count) {
             open->are_syscalls =

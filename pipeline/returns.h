@@ -13,6 +13,7 @@
 struct td_returns {
     struct td_map threads;
     struct td_arena arena;
+    bool lacks_levels; /* so level 0 does not show that no exception is open */
 };
 
 /* Takes each batch in order, and may change the record of a return. False if memory ran out. */

@@ -262,6 +262,8 @@ static td_error *decode(struct run *run)
 td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup)
 {
     struct run run = {.setup = setup, .capture = capture};
+    td_each (unit, &capture->units)
+        run.returns.lacks_levels |= capture->is_bare && unit->protocol < TD_PROTOCOL_ETMV4;
     td_error *error = td_plan_init(&run.plan, capture);
     setup->report->trace_bytes += run.plan.trace_bytes;
     setup->report->other_bytes += run.plan.other_bytes;

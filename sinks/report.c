@@ -80,16 +80,6 @@ static const char *cure_for(const struct td_capture *capture, const struct td_ga
     }
 }
 
-/* No perf recorded a snapshot or a raw dump. */
-static const char *bare_cure_for(const struct td_capture *capture, const struct td_gap *gap)
-{
-    if (gap->reason == TRACEDEC_GAP_NO_IMAGE && !gap->image)
-        return "give that code with --elf or --bin";
-    if (gap->reason == TRACEDEC_GAP_LOST_DATA)
-        return "stop and flush the trace before you save the buffer, and save all of it";
-    return cure_for(capture, gap);
-}
-
 static void put_subject(struct td_buffer *text, const struct td_gap *gap)
 {
     struct td_image *image = gap->image;
@@ -171,7 +161,7 @@ static bool describe(struct td_report *report, const struct td_capture *capture,
     if (loss->message) {
         td_put(&text, loss->message);
     } else {
-        loss->cure = (capture->is_bare ? bare_cure_for : cure_for)(capture, &loss->gap);
+        loss->cure = cure_for(capture, &loss->gap);
         put_subject(&text, &loss->gap);
         td_put(&text, ": ");
         put_extent(&text, loss);

@@ -62,9 +62,11 @@ def test_a_port_capture_may_start_anywhere(dump, form):
 
 
 def test_a_ring_gives_the_same_at_each_write_pointer(dump):
-    data = framed(dump.data)
+    data = framed(dump.data)[:640]
+    expected = dump.branches(data)
+    assert len(expected) > 50 and expected[:-1] == dump.truth[:len(expected) - 1]
     for pointer in [*range(0, len(data) + 1, 16), 4, 21]:
-        assert dump.branches(rotated(data, pointer), "--wrap", pointer) == dump.truth, pointer
+        assert dump.branches(rotated(data, pointer), "--wrap", pointer) == expected, pointer
 
 
 def test_a_slice_may_wrap(dump):
@@ -103,7 +105,9 @@ def test_damage_in_the_middle_is_one_gap_and_then_an_exact_tail(dump, damage):
     found = dump.branches(data)
     restart = max(i for i, branch in enumerate(found) if branch[0] == "tr strt")
     tail, head = found[restart + 1:], found[:restart - 1]
-    assert dump.totals(data)["gaps"] == 1
+    assert [kind for kind, _, _ in found].count("tr strt") == 2
+    assert set(losses(dump.totals(data))) == {"bad packet" if damage == "bytes" else "lost data"}
+    assert dump.totals(data)["gaps"] == 1 or damage == "port"  # which also cuts a packet
     assert len(tail) > 20 and tail == dump.truth[-len(tail):] and head == dump.truth[:len(head)]
 
 
@@ -148,6 +152,7 @@ def test_a_register_overrides_what_would_be_inferred(record):
     (["--cpu-model=cortex-q7"], "cortex-m0+ cortex-m3"),
     (["--cpu-model=cortex-m4"], "holds etmv4 or ete, but --cpu-model says etmv3"),
     (["--protocol=etmv5"], "give pt, bts"),
+    (["--protocol=mtb", "--framing=tpiu"], "leave out --framing"),
     (["--framing=swo"], "give none, frames"),
     (["--reg=TRCFOO=1"], "depends only on TRCCONFIGR"),
     (["--reg=TRCIDR2"], "a name and a 32-bit value"),

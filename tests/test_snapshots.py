@@ -18,8 +18,8 @@ CASES = """TC2 a55-test-tpiu a57_single_step armv8_1m_branches bugfix-exact-matc
 # OpenCSD counts too many here: the cause that the report must name, and the bounds of the count.
 TOO_HIGH = {"juno_r1_1": ("image mismatch", 15_000, 30_000),
             "juno-ret-stck": ("no image", 235_000, 241_000)}
-# The packets do not show how deep a unit speculates.
-NEED_DEPTH = {}
+# Its last instruction is committed only by the limit on speculation, which no packet shows.
+REGISTERS = {"ete-spec_2": ["--reg", "TRCIDR8=6"]}
 SPACES = {"N": "non-secure", "S": "secure", "R": "realm", "ROOT": "root", "": "any"}
 
 
@@ -63,6 +63,8 @@ def sources_of(folder, scratch):
     cores = [ini for ini in devices.values() if ini["device"]["class"] == "core"]
     metadata = top["trace"]["metadata"]
     trace = read_ini(folder / metadata)
+    pairs = re.findall(r"(?m)^(.+)=(.+)$", (folder / metadata).read_text()  # a core can repeat
+                       .split("[core_trace_sources]")[1].split("[")[0])
     for section in re.findall(r"[^, ]+", trace["trace_buffers"]["buffers"]):
         buffer, alone = trace[section], scratch / section
         alone.mkdir()
@@ -72,7 +74,7 @@ def sources_of(folder, scratch):
         (alone / metadata).write_text(
             re.sub(r"(?m)^buffers=.*", f"buffers={section}", (folder / metadata).read_text()))
         writers = dict(trace["source_buffers"]) if "source_buffers" in trace else None
-        for core_name, name in trace["core_trace_sources"].items():
+        for core_name, name in pairs:
             if name not in devices or not (folder / buffer["file"]).stat().st_size or \
                     writers and buffer["name"] not in re.findall(r"[^, ]+", writers.get(name, "")):
                 continue
@@ -100,11 +102,10 @@ def test_a_snapshot_has_the_instructions_that_opencsd_counts(corpus, name):
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "stm_only"])
 def test_a_bare_buffer_gives_the_branches_of_its_snapshot(corpus, tmp_path, name):
-    depth = ["--reg", f"TRCIDR8={NEED_DEPTH[name]}"] if name in NEED_DEPTH else []
     sources = list(sources_of(corpus / "snapshots" / name, tmp_path))
     assert sources
     for snapshot, bare in sources:
-        same = lines(*bare, *depth) == lines(*snapshot)
+        same = lines(*bare, *REGISTERS.get(name, [])) == lines(*snapshot)
         assert same, " ".join(map(str, bare))
 
 

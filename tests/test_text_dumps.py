@@ -34,7 +34,7 @@ def gdb(data, width):
 
 PRINTERS = {
     **{f"gdb {width}": lambda data, width=width: "(gdb) x/64x &buffer\n" + gdb(data, width).replace(
-        "\n", "\n--Type <RET> for more, q to quit, c to continue without paging--\n(gdb) \n", 2)
+        "\n", "\n--Type <RET> for more, q to quit, c to continue without paging--", 2)
        for width in (1, 2, 4, 8)},
     "gdb in colour": lambda data: listing(data, "\033[34m{address:#x}\033[m:     {words}", 4, 16,
                                           "0x", "      "),

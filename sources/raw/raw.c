@@ -87,6 +87,10 @@ static td_error *find_layout(struct dump *dump)
                        "%s: holds no trace: every byte is 0x%02x; check that the trace unit and "
                        "the buffer were enabled, and the address that was read",
                        capture->name, dump->window[0]);
+    if (dump->layout.protocol != TD_PROTOCOL_OTHER &&
+        capture->options->given.framing > TD_FRAMING_NONE)
+        return td_fail(TRACEDEC_ERROR_USAGE, "%s: %s trace has no frames; leave out --framing",
+                       capture->name, td_protocol_name(dump->layout.protocol));
     if (!dump->layout.framing)
         dump->layout.framing = capture->options->given.framing;
     if (!dump->layout.framing && td_raw_setting(capture, TD_SETS_PROTOCOL, 0))

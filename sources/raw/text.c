@@ -46,7 +46,7 @@ bool td_raw_is_text(const u8 *head, size_t size)
         else
             plain++;
     }
-    return plain >= 8 * odd && (is_utf16 || !memchr(head, 0, td_min(size, 64)));
+    return plain >= 8 * odd;
 }
 
 static const char *skip_blanks(const char *at)
@@ -104,7 +104,9 @@ static void take_words(const char *at, struct row *row)
 /* False if the line does not begin with an address. */
 static bool read_row(const char *line, struct row *row)
 {
-    const char *at = skip_blanks(line);
+    static const char pager[] = "without paging--"; /* gdb's, which leaves the line open */
+    const char *paused = strstr(line, pager);
+    const char *at = skip_blanks(paused ? paused + strlen(pager) : line);
     if (strncmp(at, "(gdb) ", 6) == 0 || strncmp(at, "=> ", 3) == 0)
         at = skip_blanks(strchr(at, ' '));
     bool prefixed = at[0] == '0' && tolower((u8)at[1]) == 'x';
