@@ -135,6 +135,19 @@ static bool covers_inherited(const struct td_space *space, const struct td_mappi
     return false;
 }
 
+/* The loader maps a whole library and then its code once more, which changes nothing. */
+static bool repeats_earlier(const struct td_layer *code, const struct td_mapping *mapping)
+{
+    for (u64 address = mapping->start; address < mapping->end;) {
+        struct found found = layer_find(code, address, mapping->time - 1);
+        if (!found.past || found.past->image != mapping->image ||
+            found.past->start - found.past->position != mapping->start - mapping->position)
+            return false;
+        address = found.end;
+    }
+    return true;
+}
+
 /* Begins a view at each mapping that lands on an earlier one. */
 static bool find_replacements(struct td_space *space)
 {
@@ -149,7 +162,8 @@ static bool find_replacements(struct td_space *space)
         size_t taken = end - cell;
         for (; (cell = next_free_cell(skip, cell)) < end; taken--)
             skip[cell] = 1;
-        if (mapping->time && (taken || covers_inherited(space, mapping)))
+        if (mapping->time &&
+            (taken ? !repeats_earlier(code, mapping) : covers_inherited(space, mapping)))
             ok = begin_view(space, mapping->time);
     }
     free(skip);
@@ -232,6 +246,19 @@ static const struct td_mapping *view_find(const struct td_view *view, u64 addres
     if (!mapping && space->nearby[1])
         mapping = space_find(space->nearby[1], address, 0, end);
     return mapping;
+}
+
+bool td_space_reuses_addresses(const struct td_space *space)
+{
+    u64 end = UINT64_MAX;
+    td_each (mapping, &space->code.mappings) {
+        const struct td_mapping *before =
+            space->nearby[0] ? space_find(space->nearby[0], mapping->start, UINT64_MAX, &end)
+                             : NULL;
+        if (before && before->image != mapping->image)
+            return true;
+    }
+    return space->views.count > 1;
 }
 
 struct td_image *td_view_image(const struct td_view *view, u64 address, u64 *position)

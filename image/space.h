@@ -65,6 +65,9 @@ size_t td_in_force(const void *items, size_t count, size_t item_size, u64 time,
 const struct td_view *td_space_view(const struct td_space *space, u64 time,
                                     struct td_period *period);
 
+/* Whether some address held other code earlier, in this space or before the exec that made it. */
+bool td_space_reuses_addresses(const struct td_space *space);
+
 /* The image that is mapped at an address, or NULL, and the address's position in it. */
 struct td_image *td_view_image(const struct td_view *view, u64 address, u64 *position);
 /* Points at some code from `address` on and returns its size, or 0. More may follow it. */

@@ -259,6 +259,22 @@ static td_error *decode(struct run *run)
     return error;
 }
 
+/* Without a clock, all of a buffer is read in the code that was there when the buffer ended. */
+static td_error *warn_of_reused_addresses(struct td_capture *capture)
+{
+    const struct td_machine *machine = &capture->machine;
+    bool reused = machine->kernel.views.count > 1;
+    td_each (space, &machine->spaces)
+        reused = reused || td_space_reuses_addresses(*space);
+    if (!machine->coarse_time || !capture->chunks.count || !reused)
+        return NULL;
+    return td_capture_note(
+        capture, 0, 0,
+        "code was replaced by other code at the same address, and the trace has no "
+        "clock to say just when, so branches shortly before that may be read in the "
+        "newer code; record per CPU, with timestamps");
+}
+
 td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup)
 {
     struct run run = {.setup = setup, .capture = capture};
@@ -271,6 +287,8 @@ td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup)
         error = td_filter_init(&run.filter, capture);
     if (!error)
         error = decode(&run);
+    if (!error)
+        error = warn_of_reused_addresses(capture);
     td_filter_deinit(&run.filter);
     td_plan_deinit(&run.plan);
     return !error && capture->machine.images.out_of_memory ? td_no_memory() : error;

@@ -86,7 +86,7 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
         error = sink->type->finish(sink, report, &text);
     if (!error)
         error = td_write_text(fd, &text);
-    if (!error && (report->decoded || sink->type->always_has_result))
+    if (!error && (report->any_decoded || sink->type->always_has_result))
         session->outcome = session->options.strict && report->gaps ? TRACEDEC_OUTCOME_OPEN
                                                                    : TRACEDEC_OUTCOME_RESULT;
     td_buffer_deinit(&text);

@@ -225,6 +225,8 @@ bool td_report_end_input(struct td_report *report, const struct td_capture *capt
         if (!describe(report, capture, i))
             return false;
     report->first_of_input = report->losses.count;
+    report->any_decoded |= report->decoded;
+    report->decoded = false;
     td_map_deinit(&report->index, NULL);
     return true;
 }

@@ -26,7 +26,8 @@ struct td_report {
     u64 lost_bytes;  /* of those */
     u64 other_bytes; /* of other sources in the same buffers */
     u64 gaps;
-    bool decoded; /* some instruction, at least */
+    bool decoded;     /* some instruction, at least, of the input at hand */
+    bool any_decoded; /* the same for those that have ended */
     TD_VECTOR(struct td_loss *) losses;
     size_t first_of_input;
     struct td_map index;

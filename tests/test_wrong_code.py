@@ -160,3 +160,23 @@ def test_the_spin_at_the_end_of_a_pt_trace_is_named(record, engine):
     """It has no packets, so no record shows it."""
     scenario, thread = spinning("pt")
     assert f"{thread.address('spin'):x}" in tracedec(record(scenario, "pt"), engine=engine).stderr
+
+
+@pytest.mark.parametrize("protocol", ["etm4", "pt"])
+def test_code_that_is_replaced_without_a_clock_gets_a_warning(record, protocol):
+    first = library(protocol, "ret")
+    scenario, thread = begin(protocol, "main: icall; syscall; jmp main", False, [first])
+    thread.take(BASE).syscall().load(first).take().take(BASE).syscall()
+    assert tracedec(record(scenario, protocol)).stderr == ""
+    thread.load(library(protocol, "nop; ret", path="/usr/lib/libsecond.so"))
+    thread.take().take(BASE).syscall()
+    assert "replaced" in tracedec(record(scenario, protocol)).stderr
+    assert tracedec(record(scenario, protocol, per_cpu=True)).stderr == ""
+
+
+def test_each_input_without_trace_is_named(record):
+    scenario = Scenario()
+    scenario.spawn(Program("a64", "main: nop"))
+    empty = record(scenario, "etm4")
+    good = calls_into(record, "etm4", [library("etm4")], [BASE])
+    assert f"{empty.perf_data}: holds no" in tracedec(good, "-i", empty.perf_data).stderr
