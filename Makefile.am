@@ -25,6 +25,7 @@ libcore_la_SOURCES = \
 	base/fields.c \
 	base/file.c \
 	base/file.h \
+	base/itrace.c \
 	base/map.c \
 	base/map.h \
 	base/options.h \
@@ -139,11 +140,15 @@ libcore_la_SOURCES = \
 	pipeline/run.h \
 	pipeline/session.c \
 	sinks/branches.c \
+	sinks/call_lines.c \
+	sinks/call_lines.h \
 	sinks/callback.c \
 	sinks/capstone.c \
 	sinks/capstone.h \
 	sinks/disassembly.c \
 	sinks/disassembly.h \
+	sinks/events.c \
+	sinks/itrace.c \
 	sinks/instructions.c \
 	sinks/history.c \
 	sinks/history.h \
@@ -155,6 +160,8 @@ libcore_la_SOURCES = \
 	sinks/places.h \
 	sinks/report.c \
 	sinks/report.h \
+	sinks/samples.c \
+	sinks/samples.h \
 	sinks/sink.c \
 	sinks/sink.h \
 	sinks/summary.c \

@@ -2,9 +2,10 @@
 #include "base/options.h"
 
 /* In the order of enum td_field. */
-static const char *const names[] = {"comm",  "pid",   "tid",     "cpu",    "time",   "period",
-                                    "event", "flags", "ip",      "sym",    "symoff", "dso",
-                                    "addr",  "insn",  "insnlen", "disasm", "srcline"};
+static const char *const names[] = {
+    "comm",    "pid",    "tid",     "cpu",        "time",    "period",     "event",
+    "flags",   "ip",     "sym",     "symoff",     "dso",     "addr",       "insn",
+    "insnlen", "disasm", "srcline", "callindent", "brstack", "brstacksym", "synth"};
 
 static td_error *unknown_field(const char *name, size_t length)
 {

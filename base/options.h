@@ -26,6 +26,10 @@ enum td_field {
     TD_FIELD_INSNLEN = 1 << 14,
     TD_FIELD_DISASM = 1 << 15,
     TD_FIELD_SRCLINE = 1 << 16,
+    TD_FIELD_CALLINDENT = 1 << 17,
+    TD_FIELD_BRSTACK = 1 << 18,
+    TD_FIELD_BRSTACKSYM = 1 << 19,
+    TD_FIELD_SYNTH = 1 << 20,
 };
 
 /* -F gives a whole list, or changes to the output's own. */
@@ -41,6 +45,38 @@ static inline u32 td_fields_apply(const struct td_fields *fields, u32 usual)
 {
     return ((fields->replace ? 0 : usual) | fields->added) & ~fields->removed;
 }
+
+/* The letters of --itrace that choose what is printed. */
+enum td_letter {
+    TD_LETTER_INSTRUCTIONS = 1 << 0,
+    TD_LETTER_BRANCHES = 1 << 1,
+    TD_LETTER_CALLS = 1 << 2,
+    TD_LETTER_RETURNS = 1 << 3,
+    TD_LETTER_ERRORS = 1 << 4,
+    TD_LETTER_TRANSACTIONS = 1 << 5,
+    TD_LETTER_PTWRITES = 1 << 6,
+    TD_LETTER_POWER = 1 << 7,
+    TD_EVENT_LETTERS = TD_LETTER_TRANSACTIONS | TD_LETTER_PTWRITES | TD_LETTER_POWER,
+};
+
+enum td_period_unit {
+    TD_PERIOD_INSTRUCTIONS,
+    TD_PERIOD_TICKS,
+    TD_PERIOD_NANOSECONDS,
+};
+
+struct td_itrace {
+    u32 letters; /* enum td_letter */
+    enum td_period_unit unit;
+    u64 period; /* 0: every instruction */
+    u64 skip;
+    u32 chain; /* the sizes of g and l, or 0 */
+    u32 last_branches;
+    bool timeless;
+    bool implied; /* the user did not spell out the letters */
+};
+
+td_error *td_itrace_parse(struct td_itrace *itrace, const char *letters);
 
 enum td_engine_choice {
     TD_ENGINE_BEST,
@@ -90,7 +126,11 @@ struct td_given_image {
 
 /* What --protocol, --cpu-model or --reg says of a raw dump's trace units. */
 struct td_setting {
-    enum { TD_SETS_PROTOCOL, TD_SETS_MODEL, TD_SETS_REGISTER } kind;
+    enum {
+        TD_SETS_PROTOCOL,
+        TD_SETS_MODEL,
+        TD_SETS_REGISTER
+    } kind;
     i32 trace_id;     /* -1: any */
     const char *name; /* of the model or the register */
     u32 value;        /* of the register, or an enum td_protocol */
@@ -133,6 +173,9 @@ struct td_options {
     const char *output;       /* the name of a sink */
     const char *output_value; /* what its option was given, if it takes anything */
     struct td_fields fields;
+    struct td_itrace itrace;
+    unsigned max_stack; /* 0: no limit */
+    bool inlines;
     bool ns;
     bool json;
 

@@ -2,7 +2,7 @@
 #ifndef TD_STREAM_H
 #define TD_STREAM_H
 
-#include "base/buffer.h"
+#include "base/options.h"
 
 struct td_image;
 struct td_view;
@@ -72,6 +72,33 @@ struct td_gap {
     u64 offset;  /* in the bytes that this trace unit wrote to the chunk */
 };
 
+/* What an Intel PT trace says besides the path. Decoders report these only if --itrace asks. */
+enum td_event_type {
+    TD_EVENT_TRANSACTION,
+    TD_EVENT_PTWRITE,
+    TD_EVENT_EXSTOP,
+    TD_EVENT_MWAIT,
+    TD_EVENT_PWRE,
+    TD_EVENT_PWRX,
+    TD_EVENT_CBR,
+    TD_EVENT_PSB,
+    TD_EVENT_TYPES,
+};
+
+struct td_event {
+    u64 payload; /* as in the packet; for a PSB, its position */
+    u64 address; /* or 0 */
+    const struct td_view *view;
+    u8 type; /* enum td_event_type */
+};
+
+static inline enum td_letter td_event_letter(u8 type)
+{
+    if (type == TD_EVENT_TRANSACTION)
+        return TD_LETTER_TRANSACTIONS;
+    return type == TD_EVENT_PTWRITE ? TD_LETTER_PTWRITES : TD_LETTER_POWER;
+}
+
 enum td_batch_type {
     TD_BATCH_BRANCHES,
     TD_BATCH_EXCEPTION, /* one was taken; it has no record if that was in unreadable code */
@@ -80,6 +107,7 @@ enum td_batch_type {
     TD_BATCH_GAP,
     TD_BATCH_RESUME, /* the gap before it ends */
     TD_BATCH_SPIN,   /* no gap: the code spins at `gap.address`, and the trace counts no turns */
+    TD_BATCH_EVENT,
 };
 
 struct td_batch {
@@ -91,6 +119,7 @@ struct td_batch {
     u64 position; /* how many bytes the trace unit had written */
     union {
         struct td_gap gap;
+        struct td_event event;
         struct {
             u8 kind;
             u16 cause;

@@ -29,13 +29,18 @@ struct parser {
     char shorts[2 * MAX_OPTIONS + 2];
 };
 
+static bool is_optional(const struct tracedec_option *option)
+{
+    return option->value && *option->value == '[';
+}
+
 static void add_option(struct parser *parser, const struct tracedec_option *option)
 {
     size_t index = parser->count++;
     parser->all[index] = option;
-    parser->longs[index] =
-        (struct option){option->name, option->value ? required_argument : no_argument, NULL,
-                        FIRST_LONG + (int)index};
+    int argument = is_optional(option) ? optional_argument : required_argument;
+    parser->longs[index] = (struct option){option->name, option->value ? argument : no_argument,
+                                           NULL, FIRST_LONG + (int)index};
     char *end = parser->shorts + strlen(parser->shorts);
     if (option->letter)
         *end++ = option->letter;
@@ -53,7 +58,8 @@ static void print_help(const struct parser *parser)
         if (!i || strcmp(option->group, parser->all[i - 1]->group) != 0)
             printf("\n%s:\n", option->group);
         int width = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
-        width += printf("--%s %s", option->name, option->value ? option->value : "");
+        width += printf("--%s%s%s", option->name, is_optional(option) ? "" : " ",
+                        option->value ? option->value : "");
         if (width >= HELP_COLUMN)
             width = !putchar('\n');
         printf("%*s%s\n", HELP_COLUMN - width, "", option->help);

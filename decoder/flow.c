@@ -359,6 +359,24 @@ void td_flow_exception_return(struct td_flow *flow)
         state->branch.kind = TRACEDEC_KIND_IRET;
 }
 
+void td_flow_event(struct td_flow *flow, u8 type, u64 payload, u64 address, u64 ticks)
+{
+    if (!(flow->machine->images.options->itrace.letters & td_event_letter(type)))
+        return;
+    struct td_flow_state *state = flow->state, before;
+    memcpy(&before, state, sizeof(before));
+    state->ticks = ticks;
+    if (state->phase == TD_FLOW_OFF) {
+        settle(flow, address);
+        state->who = state->next_who;
+    }
+    const struct td_view *view = address ? view_of(flow, &state->who, address) : NULL;
+    struct td_batch *batch = open_batch(flow, TD_BATCH_EVENT, &state->who);
+    if (batch)
+        batch->event = (struct td_event){payload, address, view, type};
+    memcpy(state, &before, sizeof(before));
+}
+
 /* Discontinuities. */
 
 static void stop(struct td_flow_state *state)

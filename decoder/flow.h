@@ -119,6 +119,9 @@ void td_flow_unseen_exception(struct td_flow *flow, u8 kind, u16 cause);
 /* The branch that waits returns from an exception. */
 void td_flow_exception_return(struct td_flow *flow);
 
+/* Reports an enum td_event_type if the options ask for it, and leaves the state as it is. */
+void td_flow_event(struct td_flow *flow, u8 type, u64 payload, u64 address, u64 ticks);
+
 /* Discontinuities. */
 
 /* The flow leaves traced code, for `to` or 0: a "tr end" record. */

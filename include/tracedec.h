@@ -52,7 +52,7 @@ struct tracedec_error *tracedec_session_set(struct tracedec_session *session, co
 
 struct tracedec_option {
     const char *name;
-    const char *value; /* the name of its value, or NULL if it takes none */
+    const char *value; /* the name of its value, in [] if that is optional; NULL if it has none */
     const char *group; /* the heading that it stands under */
     const char *help;
     char letter; /* its short form, or 0 */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "base/number.h"
 #include "pipeline/given.h"
 #include "pipeline/lists.h"
 #include "pipeline/pool.h"
@@ -65,6 +66,15 @@ static td_error *set_jobs(const struct option *option, void *member, const char 
     if (*end || *value < '0' || *value > '9' || jobs < 1 || jobs > TD_MAX_WORKERS)
         return bad_value(option, value, "give a number of threads from 1 to 256");
     *(unsigned *)member = (unsigned)jobs;
+    return NULL;
+}
+
+static td_error *set_depth(const struct option *option, void *member, const char *value)
+{
+    u64 depth;
+    if (!td_parse_number(value, strlen(value), &depth) || !depth || depth > UINT32_MAX)
+        return bad_value(option, value, "give a number of frames, at least 1");
+    *(unsigned *)member = (unsigned)depth;
     return NULL;
 }
 
@@ -156,6 +166,10 @@ static const struct option all[] = {
     {{"fields", "LIST", layout, "the fields of a line, or +FIELD and -FIELD", 'F'},
      set_fields, MEMBER(fields)},
     {{"ns", NULL, layout, "print times to the nanosecond", 0}, set_flag, MEMBER(ns)},
+    {{"inline", NULL, layout, "show inlined functions in call stacks", 0},
+     set_flag, MEMBER(inlines)},
+    {{"max-stack", "N", layout, "show only the innermost N frames of a call stack", 0},
+     set_depth, MEMBER(max_stack)},
     {{"no-demangle", NULL, layout, "print C++ and Rust names as the linker has them", 0},
      set_flag, MEMBER(no_demangle)},
     {{"json", NULL, layout, "print one JSON object a line", 0}, set_flag, MEMBER(json)},
@@ -196,24 +210,27 @@ const struct tracedec_option *tracedec_option_at(size_t index)
     return index - outputs < td_count_of(all) ? &all[index - outputs].public : NULL;
 }
 
-static td_error *set_output(struct td_options *options, const char *name, const char *value)
+static td_error *set_output(struct td_options *options, const struct td_sink_type *type,
+                            const char *value)
 {
+    const char *name = type->option.name;
     if (options->output && strcmp(options->output, name) != 0)
         return td_fail(TRACEDEC_ERROR_USAGE, "--%s and --%s are both outputs; give one of them",
                        options->output, name);
     options->output = name;
     options->output_value = value;
-    return NULL;
+    return type->configure ? type->configure(options, value) : NULL;
 }
 
 td_error *td_options_set(struct td_options *options, const char *name, const char *value)
 {
     const struct tracedec_option *public;
-    for (size_t i = 0; (public = tracedec_option_at(i)) && strcmp(public->name, name) != 0;)
-        i++;
+    size_t index = 0;
+    while ((public = tracedec_option_at(index)) && strcmp(public->name, name) != 0)
+        index++;
     if (!public)
         return td_fail(TRACEDEC_ERROR_USAGE, "unknown option --%s; see --help", name);
-    if (!public->value != !value)
+    if (!public->value != !value && (value || *public->value != '['))
         return td_fail(TRACEDEC_ERROR_USAGE, "--%s %s", name,
                        value ? "takes no value" : "needs a value");
     if (value && !(value = td_arena_copy(&options->strings, value, strlen(value))))
@@ -221,7 +238,7 @@ td_error *td_options_set(struct td_options *options, const char *name, const cha
     for (const struct option *option = all; option < all + td_count_of(all); option++)
         if (public == &option->public)
             return option->set(option, (char *)options + option->offset, value);
-    return set_output(options, public->name, value);
+    return set_output(options, td_sink_type_at(index), value);
 }
 
 void td_options_deinit(struct td_options *options)

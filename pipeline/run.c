@@ -165,10 +165,16 @@ static td_error *hand_to_sink(struct run *run, const struct td_batch *batch, str
         return td_batch_has_branches(batch) || sink->type->renders_all
                    ? td_printer_add(&run->printer, batch, part)
                    : NULL;
-    td_error *error = sink->type->consume(sink, batch, setup->text);
-    if (!error && (setup->text->size >= TD_WRITE_SIZE || setup->text->failed))
-        error = td_write_text(setup->fd, setup->text);
-    return error;
+    struct td_batch slice = *batch;
+    for (u32 left = batch->count;; slice.records += slice.count) {
+        slice.count = td_min(left, sink->type->most_records ?: left);
+        td_error *error = sink->type->consume(sink, &slice, setup->text);
+        if (!error && (setup->text->size >= TD_WRITE_SIZE || setup->text->failed))
+            error = td_write_text(setup->fd, setup->text);
+        left -= slice.count;
+        if (error || !left)
+            return error;
+    }
 }
 
 static td_error *deliver(struct run *run, struct cursor *cursor)

@@ -100,7 +100,13 @@ td_error *tracedec_session_write(struct tracedec_session *session, int fd)
     size_t index = 0;
     while (output && strcmp(td_sink_type_at(index)->option.name, output) != 0)
         index++;
-    return run(session, td_sink_create(td_sink_type_at(index), &session->options), fd);
+    const struct td_options *options = &session->options;
+    if ((options->fields.added & (TD_FIELD_BRSTACK | TD_FIELD_BRSTACKSYM)) &&
+        !options->itrace.last_branches)
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "-F: brstack and brstacksym need last branches, as in --itrace=i1000il");
+    const struct td_sink_type *type = td_sink_type_at(index);
+    return run(session, td_sink_create(type->choose ? type->choose(options) : type, options), fd);
 }
 
 td_error *tracedec_session_read(struct tracedec_session *session, tracedec_batch_fn *fn, void *arg)

@@ -1,5 +1,5 @@
 /* --branches: a line for each record, as perf script prints it. */
-#include "sinks/disassembly.h"
+#include "sinks/call_lines.h"
 #include "sinks/sink.h"
 
 enum {
@@ -13,6 +13,12 @@ struct branches {
     struct td_layout layout;
     struct td_disassembler *disassembler;
 };
+
+/* Indenting needs each thread's stack. */
+static const struct td_sink_type *choose(const struct td_options *options)
+{
+    return options->fields.added & TD_FIELD_CALLINDENT ? &td_sink_itrace : &td_sink_branches;
+}
 
 static td_error *begin_input(struct td_sink *sink)
 {
@@ -33,14 +39,7 @@ static void describe(const struct td_sink *sink, const struct td_edge *edge, str
 {
     const struct td_layout *layout = &((const struct branches *)sink)->layout;
     td_layout_flags(layout, edge, text);
-    td_layout_place(layout, edge->from_view, edge->from, false, text);
-    td_layout_place(layout, edge->to_view, edge->to, true, text);
-    if (edge->size && (layout->fields & (TD_FIELD_INSN | TD_FIELD_INSNLEN | TD_FIELD_DISASM))) {
-        struct td_instruction insn = {edge->from_view, edge->from, edge->isa};
-        td_instruction_read(&insn);
-        td_layout_instruction(layout, ((const struct branches *)sink)->disassembler, &insn, text);
-    }
-    td_layout_srcline(layout, edge->from_view, edge->from, text);
+    td_layout_branch(layout, ((const struct branches *)sink)->disassembler, edge, text);
     td_layout_end(layout, text);
 }
 
@@ -96,6 +95,7 @@ const struct td_sink_type td_sink_branches = {
     .option = {"branches", NULL, TD_OUTPUTS, "print each branch, as perf script does (the default)",
                0},
     .size = sizeof(struct branches),
+    .choose = choose,
     .begin_input = begin_input,
     .describe = describe,
     .render = render,

@@ -1,6 +1,4 @@
 /* --insn-trace: a line for each instruction that completed, as perf script prints it. */
-#include <inttypes.h>
-
 #include "sinks/disassembly.h"
 #include "sinks/sink.h"
 
@@ -90,43 +88,6 @@ static void put_exception(const struct td_layout *usual, const struct td_batch *
     td_layout_end(&layout, out);
 }
 
-static void put_gap(const struct td_layout *layout, const struct td_batch *batch,
-                    struct td_buffer *out)
-{
-    /* The numbers that perf gives its errors in Intel PT. The first is for an endless loop. */
-    static const u8 codes[] = {
-        10,
-        [TRACEDEC_GAP_OVERFLOW] = 7,
-        [TRACEDEC_GAP_LOST_DATA] = 8,
-        [TRACEDEC_GAP_NO_IMAGE] = 5,
-        [TRACEDEC_GAP_IMAGE_MISMATCH] = 6,
-        [TRACEDEC_GAP_BAD_PACKET] = 3,
-        [TRACEDEC_GAP_NO_SYNC] = 9,
-        [TRACEDEC_GAP_UNSUPPORTED] = 9,
-    };
-    const struct td_context *context = &batch->context;
-    const struct td_gap *gap = &batch->gap;
-    const char *reason = gap->reason ? td_gap_reason_name(gap->reason) : "the code spins";
-    if (layout->json) {
-        td_layout_start(layout, context, 0, out);
-        td_printf(out,
-                  "\"%s\":\"%s\",\"address\":\"0x%" PRIx64 "\",\"buffer\":%" PRIu32
-                  ",\"offset\":%" PRIu64 ",\"detail\":",
-                  gap->reason ? "gap" : "note", reason, gap->address, context->chunk, gap->offset);
-        td_put_json(out, gap->detail);
-        td_layout_end(layout, out);
-        return;
-    }
-    td_printf(out,
-              " instruction trace error type 1 time %" PRIu64 ".%09" PRIu64
-              " cpu %d pid %d tid %d ip 0x%" PRIx64 " code %u: %s",
-              context->time / 1000000000, context->time % 1000000000, context->cpu, context->pid,
-              context->tid, gap->address, codes[gap->reason], reason);
-    if (gap->detail)
-        td_printf(out, " (%s)", gap->detail);
-    td_printf(out, " at offset 0x%" PRIx64 " of buffer %" PRIu32 "\n", gap->offset, context->chunk);
-}
-
 static void render(const struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
 {
     const struct td_layout *layout = &((const struct instructions *)sink)->layout;
@@ -139,7 +100,7 @@ static void render(const struct td_sink *sink, const struct td_batch *batch, str
     if (batch->type == TD_BATCH_EXCEPTION)
         put_exception(layout, batch, out);
     else if (batch->type == TD_BATCH_GAP || batch->type == TD_BATCH_SPIN)
-        put_gap(layout, batch, out);
+        td_layout_gap(layout, batch, out);
 }
 
 const struct td_sink_type td_sink_instructions = {

@@ -3,6 +3,9 @@
 static const struct td_sink_type *const types[] = {
     &td_sink_branches,
     &td_sink_instructions,
+    &td_sink_call_trace,
+    &td_sink_call_ret_trace,
+    &td_sink_itrace,
     &td_sink_packets,
     &td_sink_last,
     &td_sink_summary,

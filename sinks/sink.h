@@ -21,7 +21,12 @@ struct td_sink_type {
     bool always_has_result; /* even if nothing could be decoded */
     bool tracks_stacks;     /* so it needs the batches that filters hide, too */
     bool renders_all;       /* render() gets every batch, gaps too */
+    u32 most_records;       /* that consume() takes at once, if they make much text; or 0 */
 
+    /* Reads the value of its option, which may be NULL, as soon as that is set. */
+    td_error *(*configure)(struct td_options *options, const char *value);
+    /* The sink that does the job with these options, which may be another. */
+    const struct td_sink_type *(*choose)(const struct td_options *options);
     /* Checks the options, before any input is opened. */
     td_error *(*init)(struct td_sink *sink);
     td_error *(*begin_input)(struct td_sink *sink);
@@ -44,6 +49,9 @@ struct td_sink_type {
 
 extern const struct td_sink_type td_sink_branches;
 extern const struct td_sink_type td_sink_instructions;
+extern const struct td_sink_type td_sink_call_trace;
+extern const struct td_sink_type td_sink_call_ret_trace;
+extern const struct td_sink_type td_sink_itrace;
 extern const struct td_sink_type td_sink_packets;
 extern const struct td_sink_type td_sink_last;
 extern const struct td_sink_type td_sink_summary;

@@ -24,6 +24,29 @@ static bool enables_next(struct ahead ahead)
     return false;
 }
 
+/* With `waits`, the next FUP gives the event's address. */
+static void on_event(struct td_pt *pt, struct td_flow *flow, u8 type, u64 payload, bool waits)
+{
+    pt->event = waits ? 1 + type : 0;
+    pt->event_payload = waits ? payload : 0;
+    if (!waits)
+        td_flow_event(flow, type, payload, 0, pt->clock.now);
+}
+
+static void place_event(struct td_pt *pt, struct td_flow *flow, u64 address)
+{
+    if (pt->event)
+        td_flow_event(flow, pt->event - 1, pt->event_payload, address, pt->clock.now);
+    pt->event_payload = pt->event = 0;
+}
+
+static void report_ratio(struct td_pt *pt, struct td_flow *flow, u64 address)
+{
+    if (pt->clock.core_ratio && pt->clock.core_ratio != pt->reported_ratio)
+        td_flow_event(flow, TD_EVENT_CBR, pt->clock.core_ratio, address, pt->clock.now);
+    pt->reported_ratio = pt->clock.core_ratio;
+}
+
 static void on_psb_fup(struct td_pt *pt, struct td_flow *flow, u64 address, struct ahead ahead)
 {
     if (enables_next(ahead))
@@ -37,14 +60,17 @@ static void on_fup(struct td_pt *pt, struct td_flow *flow, u64 address)
 {
     u8 role = pt->fup;
     pt->fup = TD_PT_FUP_ASYNC;
-    if (!pt->enabled)
+    if (!pt->enabled) {
+        place_event(pt, flow, address);
         return;
+    }
     if (td_pt_reach(pt, flow, address)) {
         if (role == TD_PT_FUP_ASYNC)
             td_pt_note_spin(pt, flow);
     } else {
         td_pt_start(pt, flow, address);
     }
+    place_event(pt, flow, address);
 
     if (role == TD_PT_FUP_EVENT || role == TD_PT_FUP_RESUME) {
         pt->mode = (pt->mode & TD_MODE_ISA) | (pt->next_mode & TD_MODE_IN_TRANSACTION);
@@ -77,6 +103,7 @@ static void on_tnt(struct td_pt *pt, struct td_flow *flow, u64 bits)
 
 static void on_overflow(struct td_pt *pt, struct td_flow *flow)
 {
+    place_event(pt, flow, 0);
     td_flow_gap(flow, TRACEDEC_GAP_OVERFLOW, NULL, pt->flow.run.end);
     if (pt->following != TD_PT_TABLE_FOLLOWS)
         pt->follower->overflow(pt);
@@ -88,7 +115,7 @@ static void on_overflow(struct td_pt *pt, struct td_flow *flow)
     pt->fup = TD_PT_FUP_RESUME;
 }
 
-static void on_mode(struct td_pt *pt, const struct td_pt_packet *packet)
+static void on_mode(struct td_pt *pt, struct td_flow *flow, const struct td_pt_packet *packet)
 {
     static const u8 isas[] = {TD_ISA_X86_16, TD_ISA_X86_64, TD_ISA_X86_32, TD_ISA_X86_64};
     if (packet->type == TD_PT_MODE_EXEC)
@@ -96,9 +123,12 @@ static void on_mode(struct td_pt *pt, const struct td_pt_packet *packet)
     else
         pt->next_mode =
             (pt->next_mode & TD_MODE_ISA) | (packet->payload & 1 ? TD_MODE_IN_TRANSACTION : 0);
-    if (pt->enabled && !pt->in_psb && pt->fup != TD_PT_FUP_RESUME)
-        pt->fup = packet->type == TD_PT_MODE_TSX && (packet->payload & 2) ? TD_PT_FUP_ABORT
-                                                                          : TD_PT_FUP_EVENT;
+    if (!pt->enabled || pt->in_psb || pt->fup == TD_PT_FUP_RESUME)
+        return;
+    if (packet->type == TD_PT_MODE_TSX)
+        on_event(pt, flow, TD_EVENT_TRANSACTION, packet->payload & 3, true);
+    pt->fup =
+        packet->type == TD_PT_MODE_TSX && (packet->payload & 2) ? TD_PT_FUP_ABORT : TD_PT_FUP_EVENT;
 }
 
 static void on_address(struct td_pt *pt, struct td_flow *flow, const struct td_pt_packet *packet)
@@ -141,6 +171,8 @@ static void handle(struct td_pt *pt, struct td_flow *flow, const struct td_pt_pa
             pt->follower->sync(pt, pt->flow.position - packet->size);
             pt->following = TD_PT_FOLLOWER_SYNCED;
         }
+        place_event(pt, flow, 0);
+        pt->psb_position = pt->flow.position - packet->size;
         pt->in_psb = true;
         pt->enabled = false;
         pt->fup = TD_PT_FUP_ASYNC;
@@ -154,6 +186,12 @@ static void handle(struct td_pt *pt, struct td_flow *flow, const struct td_pt_pa
         pt->stack.depth = 0; /* a return is compressed only if its call came after the PSB */
         td_flow_time(flow, pt->clock.now);
         td_flow_synced(flow);
+        td_flow_event(flow, TD_EVENT_PSB, pt->psb_position, pt->flow.run.end, pt->clock.now);
+        report_ratio(pt, flow, pt->flow.run.end);
+        break;
+    case TD_PT_CBR:
+        if (!pt->in_psb)
+            report_ratio(pt, flow, 0);
         break;
     case TD_PT_OVF:
         on_overflow(pt, flow);
@@ -163,12 +201,15 @@ static void handle(struct td_pt *pt, struct td_flow *flow, const struct td_pt_pa
         pt->enabled = false;
         break;
     case TD_PT_MODE_EXEC ... TD_PT_MODE_TSX:
-        on_mode(pt, packet);
+        on_mode(pt, flow, packet);
         break;
     case TD_PT_PIP:
         pt->next_guest = (packet->payload & 1) && !flow->unit->pt.images_are_guests;
         break;
     case TD_PT_PTW ... TD_PT_TRIG:
+        if (packet->type <= TD_PT_PWRX) /* the two lists have these in the same order */
+            on_event(pt, flow, TD_EVENT_PTWRITE + packet->type - TD_PT_PTW, packet->payload,
+                     packet->has_ip);
         if (packet->has_ip)
             pt->fup = TD_PT_FUP_EVENT;
         else if (packet->type <= TD_PT_PWRX)

@@ -39,6 +39,10 @@ struct td_pt {
     struct td_pt_history history;
     struct td_pt_clock clock;
     u64 bits; /* TNT bits not yet used, as in a packet's payload; or 0 */
+    u64 psb_position;
+    u64 event_payload; /* these two are of an event that waits for its FUP, or 0 */
+    u8 event;          /* 1 + enum td_event_type */
+    u8 reported_ratio;
     bool in_step;
     bool in_psb;
     bool enabled;
