@@ -225,7 +225,14 @@ static td_error *add_unit(struct snapshot *self, const struct device *source, u3
         if (core && core->core >= 0) {
             unit.cpu = unit.core = core->core;
             unit.arm.profile = td_profile_of(core->type);
+            continue;
         }
+        td_error *error = td_capture_note(
+            self->capture, 0, 0,
+            "%s:%u: no device of class core is named %s; %s is taken to trace an A-profile core",
+            self->trace.path, entry->line, entry->key, source->name);
+        if (error)
+            return error;
     }
     unit.clock = self->clock;
     bool stamps = unit.protocol != TD_PROTOCOL_OTHER;
@@ -340,7 +347,7 @@ static td_error *read_buffer(struct snapshot *self, const char *section, u32 num
 static td_error *read_trace(struct snapshot *self)
 {
     const char *metadata = td_ini_get(&self->top, "trace", "metadata");
-    if (!metadata)
+    if (!metadata || !*metadata)
         return td_fail(TRACEDEC_ERROR_INPUT, "%s: has no metadata under [trace] to name its trace",
                        self->top.path);
     td_error *error = td_ini_read(&self->trace, path_of(self, metadata));

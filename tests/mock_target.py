@@ -87,8 +87,9 @@ def answer(device, request):
         if data:
             device.write(address, int.from_bytes(bytes.fromhex(data), "little"))
             return "OK"
-        return b"".join(int(device.read(at)).to_bytes(4, "little")
-                        for at in range(address, address + size, 4))[:size].hex()
+        words = b"".join(int(device.read(at)).to_bytes(4, "little")
+                         for at in range(address & -4, address + size, 4))
+        return words[address % 4:][:size].hex()
     return {"?": "S05", "g": "00" * 168, "D": "OK", "qAttached": "1"}.get(request, "")
 
 

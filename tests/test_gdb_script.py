@@ -8,23 +8,29 @@ import pytest
 from builder.mtb import Core, firmware
 from command import ROOT, TIMEOUT, run
 from dumps import framed, of_core, walk
-from mock_target import REGISTERS
+from mock_target import MTB_BUFFER, REGISTERS
 
 pytestmark = pytest.mark.skipif(not shutil.which("gdb-multiarch"),
                                 reason="gdb-multiarch is not installed")
 
 
-def save(folder, device, trace, size, elf):
-    """The last line that the script prints."""
+def gdb(folder, device, trace, size, command):
     (folder / "written").write_bytes(trace)
     target = f"{sys.executable} {ROOT}/tests/mock_target.py {device} {folder}/written {size}"
     result = subprocess.run(
         ["gdb-multiarch", "-nx", "-batch", "-x", ROOT / "share/save-trace.gdb",
          "-ex", "set architecture arm", "-ex", f"target remote | {target}",
-         "-ex", f"tracedec-{device[-3:]} {REGISTERS:#x} {folder}/saved {elf}"],
+         "-ex", command],
         capture_output=True, text=True, timeout=TIMEOUT)
     assert result.returncode == 0, result.stderr
-    return [line for line in result.stdout.splitlines() if not line.startswith("[Inferior")][-1]
+    return result.stdout
+
+
+def save(folder, device, trace, size, elf):
+    """The last line that the script prints."""
+    command = f"tracedec-{device[-3:]} {REGISTERS:#x} {folder}/saved {elf}"
+    output = gdb(folder, device, trace, size, command)
+    return [line for line in output.splitlines() if not line.startswith("[Inferior")][-1]
 
 
 @pytest.mark.parametrize("size", [512, 1024])
@@ -51,3 +57,11 @@ def test_the_printed_command_decodes_what_the_buffer_held(tmp_path, record, devi
 def test_an_empty_buffer_is_said_to_be(tmp_path, device):
     assert "is empty" in save(tmp_path, device, b"", 512, "firmware.elf")
     assert not (tmp_path / "saved").exists()
+
+
+@pytest.mark.parametrize("form", ["1024xb", "512xh", "256xw", "128xg"])
+def test_what_gdb_itself_prints_is_read(tmp_path, record, form):
+    dump = walk(record)
+    trace = framed(dump.data)[:1024]
+    text = gdb(tmp_path, "mtb", trace, 1024, f"x/{form} {MTB_BUFFER:#x}")
+    assert dump.branches(text.encode()) == dump.branches(trace) != []

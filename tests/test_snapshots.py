@@ -148,3 +148,9 @@ def test_the_stm32_capture_has_the_instructions_that_opencsd_counts(corpus, prog
     found = totals("-i", corpus / "raw/etmv3-stm32/swo.bin", *options, "--elf",
                    programs / "trace_example.elf")
     assert found["instructions"] == 1200
+
+
+def test_a_source_whose_core_is_missing_is_reported(corpus, tmp_path):
+    for path in (corpus / "snapshots/trace_cov_a15").iterdir():
+        (tmp_path / path.name).write_bytes(path.read_bytes().replace(b"class=core", b"class=cpu"))
+    assert "no device of class core is named Cortex-A15_0" in run("-i", tmp_path).stderr

@@ -38,6 +38,7 @@ PRINTERS = {
        for width in (1, 2, 4, 8)},
     "gdb in colour": lambda data: listing(data, "\033[34m{address:#x}\033[m:     {words}", 4, 16,
                                           "0x", "      "),
+    "from a web page": lambda data: listing(data, "{address:08x}: {words}", 4).replace(" ", "\xa0"),
     "openocd mdw": lambda data: "> mdw 0x20000000 1024\n" + listing(
         data, "{address:#010x}: {words} ", 4, 32),
     "openocd mdb": lambda data: listing(data, "{address:#010x}: {words} ", 1, 32),

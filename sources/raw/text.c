@@ -41,7 +41,8 @@ bool td_raw_is_text(const u8 *head, size_t size)
     size_t plain = 0;
     for (size_t at = is_utf16 ? 2 + (*head == 0xfe) : 0; at < size; at += 1 + is_utf16) {
         u8 byte = head[at];
-        if (byte >= 0x80 || (byte < ' ' && !isspace(byte) && byte != '\033' && byte != '\b'))
+        if ((byte >= 0x80 && byte != 0xc2 && byte != 0xa0) ||
+            (byte < ' ' && !isspace(byte) && byte != '\033' && byte != '\b'))
             odd++;
         else
             plain++;
@@ -224,14 +225,17 @@ static td_error *add_row(struct listing *listing, const struct row *row)
     return bytes->failed ? td_no_memory() : NULL;
 }
 
-/* gdb colours its addresses, and a terminal's log keeps that. */
-static void remove_colours(char *text)
+/* A terminal's log keeps gdb's colours, and a copy from a web page has no-break spaces. */
+static void make_plain(char *text)
 {
     char *out = text;
     for (const char *at = text; *at;) {
         if (at[0] == '\033' && at[1] == '[') {
             at += 2 + strspn(at + 2, "0123456789;?");
             at += isalpha((u8)*at) != 0;
+        } else if (strncmp(at, "\302\240", 2) == 0) {
+            *out++ = ' ';
+            at += 2;
         } else {
             *out++ = *at++;
         }
@@ -241,7 +245,7 @@ static void remove_colours(char *text)
 
 static td_error *read_listing(struct listing *listing, char *text)
 {
-    remove_colours(text);
+    make_plain(text);
     bool in_order = is_in_order(text);
     td_error *error = NULL;
     for (char *line; !error && (line = strsep(&text, "\n"));) {
