@@ -155,6 +155,17 @@ enum td_cause {
     TD_CAUSE_M = 0x100, /* plus the M profile's exception number: 3 is HardFault, 16 is IRQ 0 */
 };
 
+/*
+ * On the M profile, an exception that is chained to the one before has no return address of its
+ * own. The return goes to an EXC_RETURN value, and the exception comes from there.
+ */
+#define TD_TAIL_CHAIN 0xfffffffe
+
+static inline bool td_is_tail_chain(u64 address)
+{
+    return address >> 8 == TD_TAIL_CHAIN >> 8;
+}
+
 /* perf's name for an edge's kind, "tr end  call" for instance. */
 const char *td_edge_name(const struct td_edge *edge);
 const char *td_gap_reason_name(enum tracedec_gap_reason reason);

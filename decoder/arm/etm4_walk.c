@@ -1,8 +1,5 @@
 #include "decoder/arm/etm4_walk.h"
 
-/* On the M profile, the return address of an exception that is chained to the one before. */
-static const u64 tail_chain = 0xfffffffe;
-
 static void go_to(struct td_etm4_walk *walk, u64 address, bool is_thumb)
 {
     walk->address = address | is_thumb;
@@ -169,7 +166,7 @@ static void exception(struct td_flow *flow, struct td_etm4_walk *walk,
                       const struct td_etm4_packet *element)
 {
     u64 until = element_address(walk, element);
-    bool chained = flow->unit->arm.profile == TD_PROFILE_M && until == tail_chain;
+    bool chained = flow->unit->arm.profile == TD_PROFILE_M && td_is_tail_chain(until);
     if (element->shares_address || chained)
         forget_address(walk);
     else if (walk->wants_target)

@@ -26,7 +26,7 @@ static const unsigned mode = TD_ISA_T32;
 /* EXC_RETURN, which stands between the two records of an exception return. */
 static bool is_exception_return(u64 address)
 {
-    return address >> 8 == 0xffffff;
+    return td_is_tail_chain(address);
 }
 
 /* FNC_RETURN, which does the same for a return from non-secure code. */

@@ -156,6 +156,9 @@ static u64 current_address(const struct opencsd *self)
 static void on_exception(struct opencsd *self, const ocsd_generic_trace_elem *exception)
 {
     u64 address = exception->excep_ret_addr ? exception->en_addr : current_address(self);
+    if (!exception->excep_ret_addr && address == TD_TAIL_CHAIN &&
+        self->flow->unit->arm.profile != TD_PROFILE_M)
+        td_flow_leave(self->flow, 0); /* the branch before it has no target */
 
     td_arm_exception(self->flow, td_arm_cause(self->flow->unit, exception->exception_number),
                      address, self->mode);
@@ -268,6 +271,8 @@ static void on_etmv3_packet(const void *arg, const ocsd_datapath_op_t op,
     (void)index, (void)size, (void)bytes;
     struct opencsd *self = (struct opencsd *)arg;
     const ocsd_etmv3_pkt *packet = parsed;
+    if (op == OCSD_OP_DATA && packet->type == ETM3_PKT_P_HDR)
+        self->addresses[0] = TD_TAIL_CHAIN; /* unless an address follows */
     if (op == OCSD_OP_DATA &&
         (packet->type == ETM3_PKT_BRANCH_ADDRESS || packet->type == ETM3_PKT_I_SYNC ||
          packet->type == ETM3_PKT_I_SYNC_CYCLE)) {
@@ -407,7 +412,8 @@ static void notice_packet(struct opencsd *self, const struct td_etm4_packet *pac
     } else if (packet->has_address) {
         /* It would walk on and on towards an exception that returns behind the current address. */
         self->misled =
-            self->owes_address && (self->misled || packet->value < current_address(self));
+            self->owes_address && (self->misled || packet->value < current_address(self) ||
+                                   td_is_tail_chain(packet->value));
         self->addresses[1] = packet->value;
     } else if (packet->type == TD_ETM4_ATOMS) {
         self->addresses[1] = 0;
