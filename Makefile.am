@@ -142,6 +142,8 @@ libcore_la_SOURCES = \
 	sinks/branches.c \
 	sinks/call_lines.c \
 	sinks/call_lines.h \
+	sinks/call_tree.c \
+	sinks/call_tree.h \
 	sinks/callback.c \
 	sinks/capstone.c \
 	sinks/capstone.h \
@@ -152,9 +154,14 @@ libcore_la_SOURCES = \
 	sinks/instructions.c \
 	sinks/history.c \
 	sinks/history.h \
+	sinks/folded.c \
+	sinks/labels.c \
+	sinks/labels.h \
 	sinks/last.c \
 	sinks/layout.c \
 	sinks/layout.h \
+	sinks/pace.c \
+	sinks/pace.h \
 	sinks/packets.c \
 	sinks/places.c \
 	sinks/places.h \
@@ -165,6 +172,7 @@ libcore_la_SOURCES = \
 	sinks/sink.c \
 	sinks/sink.h \
 	sinks/summary.c \
+	sinks/weigh.c \
 	sources/perf/chunks.c \
 	sources/perf/header.c \
 	sources/perf/jitdump.c \

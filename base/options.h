@@ -178,6 +178,7 @@ struct td_options {
     bool inlines;
     bool ns;
     bool json;
+    bool weighs_time;
 
     struct td_filters filters;
 

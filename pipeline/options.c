@@ -87,6 +87,15 @@ static td_error *set_engine(const struct option *option, void *member, const cha
     return NULL;
 }
 
+static td_error *set_weight(const struct option *option, void *member, const char *value)
+{
+    bool time = strcmp(value, "time") == 0;
+    if (!time && strcmp(value, "instructions") != 0)
+        return bad_value(option, value, "give instructions or time");
+    *(bool *)member = time;
+    return NULL;
+}
+
 static td_error *set_fields(const struct option *option, void *member, const char *value)
 {
     (void)option;
@@ -173,6 +182,8 @@ static const struct option all[] = {
     {{"no-demangle", NULL, layout, "print C++ and Rust names as the linker has them", 0},
      set_flag, MEMBER(no_demangle)},
     {{"json", NULL, layout, "print one JSON object a line", 0}, set_flag, MEMBER(json)},
+    {{"weight", "WHAT", layout, "weigh stacks by instructions (the default) or time", 0},
+     set_weight, MEMBER(weighs_time)},
 
     {{"cpu", "LIST", filters, "only these CPUs, as in 0,2-3", 'C'},
      add_numbers, MEMBER(filters.cpus)},

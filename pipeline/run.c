@@ -169,8 +169,8 @@ static td_error *hand_to_sink(struct run *run, const struct td_batch *batch, str
     for (u32 left = batch->count;; slice.records += slice.count) {
         slice.count = td_min(left, sink->type->most_records ?: left);
         td_error *error = sink->type->consume(sink, &slice, setup->text);
-        if (!error && (setup->text->size >= TD_WRITE_SIZE || setup->text->failed))
-            error = td_write_text(setup->fd, setup->text);
+        if (!error)
+            error = sink->drain(sink, setup->text);
         left -= slice.count;
         if (error || !left)
             return error;

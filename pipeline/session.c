@@ -67,6 +67,11 @@ static td_error *run_input(const char *path, const struct td_run_setup *setup)
     return error;
 }
 
+static td_error *drain(const struct td_sink *sink, struct td_buffer *out)
+{
+    return out->size >= TD_WRITE_SIZE || out->failed ? td_write_text(sink->fd, out) : NULL;
+}
+
 /* Takes over the sink, which is NULL if there was no memory for it. */
 static td_error *run(struct tracedec_session *session, struct td_sink *sink, int fd)
 {
@@ -78,6 +83,8 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
     session->outcome = TRACEDEC_OUTCOME_NOTHING;
     if (!sink)
         return td_no_memory();
+    sink->fd = fd;
+    sink->drain = drain;
 
     td_error *error = sink->type->init ? sink->type->init(sink) : NULL;
     for (size_t i = 0; i < td_max(inputs->count, 1) && !error; i++)

@@ -8,6 +8,7 @@ static const struct td_sink_type *const types[] = {
     &td_sink_itrace,
     &td_sink_packets,
     &td_sink_last,
+    &td_sink_folded,
     &td_sink_summary,
 };
 

@@ -10,6 +10,9 @@ struct td_sink {
     const struct td_sink_type *type;
     const struct td_options *options;
     struct td_capture *capture; /* the input at hand; only end_input() may add notes to it */
+    int fd;                     /* of the output */
+    /* Writes `out` and empties it if it has grown large, for a function that writes much. */
+    td_error *(*drain)(const struct td_sink *sink, struct td_buffer *out);
 };
 
 #define TD_OUTPUTS "Output (one of)"
@@ -54,6 +57,7 @@ extern const struct td_sink_type td_sink_call_ret_trace;
 extern const struct td_sink_type td_sink_itrace;
 extern const struct td_sink_type td_sink_packets;
 extern const struct td_sink_type td_sink_last;
+extern const struct td_sink_type td_sink_folded;
 extern const struct td_sink_type td_sink_summary;
 
 /* The outputs that an option can choose; NULL past the last. The first is the default. */

@@ -134,6 +134,12 @@ def test_real_capture_has_its_instructions_and_no_mismatch(case, name):
     assert losses(found).get("overflow", 0) == (name in ("pt-mruby", "pt-qemu"))
 
 
+@pytest.mark.parametrize("name", [*SMALL, *BIG, *REAL, *SIMPLEPERF])
+def test_folded_weights_add_up_to_the_instructions(case, name):
+    lines = output(*case(name), "--folded").splitlines()
+    assert sum(int(line.rsplit(" ", 1)[1]) for line in lines) == totals(*case(name))["instructions"]
+
+
 @pytest.mark.parametrize("name, lines", [("pt-control-flow", 245), ("pt-loopy", 20)])
 def test_perf_record_capture_equals_perf_in_every_field(case, perf, name, lines):
     expected = perf(*case(name), "--ns", "-F", "+flags,+addr")

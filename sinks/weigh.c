@@ -1,0 +1,276 @@
+/* --folded and --flamegraph: adds each run of the branch stream to its stack in a call tree. */
+#include "sinks/call_tree.h"
+#include "sinks/pace.h"
+
+enum {
+    /* Each one deepens the tree, and a trace that is full of gaps would never run out of them. */
+    MAX_CALLERS_ACROSS_GAPS = 8,
+};
+
+/* The nodes for the stack up to and with one of its frames. */
+struct level {
+    td_node node;
+    td_node inferred; /* the same with every frame inferred, once a gap has needed it */
+    td_node gap;      /* for the outermost gap up to here, if there is one */
+};
+
+struct thread {
+    TD_VECTOR(struct level) levels;
+    td_node root;  /* a loose one: a caller may yet be found for all of it */
+    td_label name; /* what -F puts in front, or 0 */
+    const char *comm;
+    u32 callers, callers_across_gaps;
+    bool had_gap;  /* since the last caller was found */
+    bool has_left; /* a record ended its trace, which a gap alone does not */
+};
+
+struct weigher {
+    struct td_sink sink;
+    struct td_call_tree tree;
+    struct td_stacks stacks;
+    struct td_pacer pacer;
+    struct td_buffer name;
+};
+
+static td_error *init(struct td_sink *sink)
+{
+    struct weigher *self = (struct weigher *)sink;
+    self->tree.labels.for_folding = sink->type == &td_sink_folded && !sink->options->json;
+    if (sink->type != &td_sink_folded && sink->options->json)
+        return td_fail(TRACEDEC_ERROR_USAGE, "--flamegraph has no JSON form; try --folded --json");
+    return td_call_tree_init(&self->tree) ? NULL : td_no_memory();
+}
+
+/* Nothing more will be learnt about the callers of what the thread has done. */
+static void settle(struct weigher *self, struct thread *thread)
+{
+    struct td_call_tree *tree = &self->tree;
+    if (thread->root)
+        td_call_tree_settle(tree, thread->root,
+                            thread->name ? td_call_tree_child(tree, TD_ROOT, thread->name)
+                                         : TD_ROOT);
+    thread->root = td_call_tree_loose_root(tree);
+    thread->levels.count = thread->callers = 0;
+    thread->had_gap = false;
+}
+
+static void name_thread(struct weigher *self, struct thread *thread,
+                        const struct td_context *context)
+{
+    u32 fields = td_fields_apply(&self->sink.options->fields, 0);
+    if (thread->root && (!(fields & TD_FIELD_COMM) || thread->comm == context->comm))
+        return;
+    struct td_buffer *text = &self->name;
+    text->size = 0;
+    if (fields & TD_FIELD_COMM)
+        td_put(text, context->comm && *context->comm ? context->comm : "[unknown]");
+    if (fields & TD_FIELD_PID)
+        td_printf(text, "%s%d", text->size ? "-" : "", context->pid);
+    if (fields & TD_FIELD_TID)
+        td_printf(text, "%s%d", fields & TD_FIELD_PID ? "/" : text->size ? "-" : "", context->tid);
+    td_label name = text->size && td_buffer_string(text)
+                        ? td_label_named(&self->tree.labels, text->data, TD_LABEL_THREAD)
+                        : 0;
+    self->tree.failed |= text->failed;
+    if (!thread->root || name != thread->name)
+        settle(self, thread);
+    thread->name = name;
+    thread->comm = context->comm;
+}
+
+static void take_changes(struct weigher *self, struct td_stack *stack)
+{
+    struct thread *thread = stack->user;
+    struct td_labels *labels = &self->tree.labels;
+    if ((stack->changes & TD_STACK_REPLACED) || thread->callers == TD_MAX_DEPTH ||
+        (thread->had_gap && thread->callers_across_gaps == MAX_CALLERS_ACROSS_GAPS)) {
+        settle(self, thread);
+    } else {
+        td_label caller = td_label_inferred(labels, td_label_at(labels, stack->view, stack->pc));
+        thread->root = td_call_tree_adopt(&self->tree, thread->root, caller);
+        thread->callers++;
+        thread->callers_across_gaps += thread->had_gap;
+        thread->had_gap = false;
+        thread->levels.count = 0;
+    }
+    stack->changes = 0;
+}
+
+/* The [gap] on top of the frames up to `last`, all of them inferred. */
+static td_node gap_node(struct td_call_tree *tree, const struct td_stack *stack, size_t last)
+{
+    const struct thread *thread = stack->user;
+    struct level *levels = thread->levels.items;
+    size_t i = last;
+    while (i && !levels[i - 1].inferred)
+        i--;
+    for (; i <= last; i++) {
+        const struct td_frame *frame = &stack->frames.items[i];
+        td_label label = td_label_at(&tree->labels, frame->view, frame->site);
+        levels[i].inferred = td_call_tree_child(tree, i ? levels[i - 1].inferred : thread->root,
+                                                td_label_inferred(&tree->labels, label));
+    }
+    return td_call_tree_child(tree, levels[last].inferred, tree->gap);
+}
+
+/* The node for the frames that wait on a stack. One [gap] stands for all between several gaps. */
+static td_node callers_node(struct td_call_tree *tree, struct td_stack *stack)
+{
+    struct thread *thread = stack->user;
+    size_t count = stack->frames.count;
+    thread->levels.count = td_min(thread->levels.count, stack->kept);
+    if (!td_reserve(&thread->levels, count - thread->levels.count)) {
+        tree->failed = true;
+        return TD_ROOT;
+    }
+    struct level *levels = thread->levels.items;
+    for (size_t i = thread->levels.count; i < count; i++) {
+        const struct td_frame *frame = &stack->frames.items[i];
+        levels[i] = (struct level){.gap = i ? levels[i - 1].gap : TD_NO_NODE};
+        if (frame->type != TD_FRAME_GAP)
+            levels[i].node =
+                td_call_tree_child(tree, i ? levels[i - 1].node : thread->root,
+                                   td_label_at(&tree->labels, frame->view, frame->site));
+        else
+            levels[i].node = levels[i].gap = levels[i].gap ?: gap_node(tree, stack, i);
+    }
+    thread->levels.count = stack->kept = count;
+    return count ? levels[count - 1].node : thread->root;
+}
+
+/* A gap has no weight, but shows as a frame on the stack at which it began. */
+static void mark_gap(struct td_call_tree *tree, struct td_stack *stack, bool was_outside)
+{
+    td_node node = callers_node(tree, stack);
+    if (stack->pc && (!was_outside || !stack->frames.count))
+        node = td_call_tree_child(tree, node, td_label_at(&tree->labels, stack->view, stack->pc));
+    if (tree->nodes.items[node].label != tree->gap)
+        node = td_call_tree_child(tree, node, tree->gap);
+    tree->nodes.items[node].gaps += tree->nodes.items[node].gaps < UINT32_MAX;
+}
+
+/* `span` is NULL if the weights are instructions. */
+static td_error *follow(void *arg, const struct td_batch *batch, struct td_span *span)
+{
+    struct weigher *self = arg;
+    struct td_call_tree *tree = &self->tree;
+    struct td_stack *stack = td_stacks_begin(&self->stacks, batch);
+    if (!stack)
+        return td_no_memory();
+    struct thread *thread = stack->user;
+    name_thread(self, thread, &batch->context);
+    if (batch->type == TD_BATCH_GAP) {
+        thread->had_gap |= batch->gap.reason != TRACEDEC_GAP_NO_IMAGE;
+        if (!batch->hidden)
+            mark_gap(tree, stack, thread->has_left);
+    }
+    td_label function = 0; /* that `node` is for; 0 once the frames have changed */
+    td_node node = TD_ROOT;
+    for (u32 i = 0; i < batch->count; i++) {
+        const struct td_edge *edge = batch->records[i];
+        if (td_stack_enter(stack, edge)) {
+            function = 0;
+            if (stack->changes)
+                take_changes(self, stack);
+        }
+        u64 weight = edge->instructions;
+        if (span) {
+            u64 before = td_span_now(span);
+            span->done += weight;
+            weight = td_span_now(span) - before;
+        }
+        if (weight && !batch->hidden) {
+            td_label label = td_label_at(&tree->labels, edge->from_view, edge->start);
+            if (label != function)
+                node = td_call_tree_child(tree, callers_node(tree, stack), function = label);
+            td_call_tree_add(tree, node, weight);
+        }
+        td_stack_step(stack, edge);
+        if (td_unlikely(stack->changes)) {
+            take_changes(self, stack);
+            function = 0;
+        } else if (stack->kept != thread->levels.count || stack->kept != stack->frames.count) {
+            function = 0;
+        }
+    }
+    if (batch->count)
+        thread->has_left = stack->is_outside;
+    return stack->failed || td_call_tree_failed(tree) ? td_no_memory() : NULL;
+}
+
+static td_error *begin_input(struct td_sink *sink)
+{
+    struct weigher *self = (struct weigher *)sink;
+    if (sink->options->weighs_time && !td_has_clock(sink->capture))
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "%s: the trace has no clock, so --weight=time cannot apply; record with "
+                       "timestamps, or weigh by instructions",
+                       sink->capture->name);
+    td_stacks_init(&self->stacks, sink->capture, sizeof(struct thread));
+    self->pacer = (struct td_pacer){.fn = follow, .arg = self};
+    return td_labels_begin_input(&self->tree.labels, sink->capture) ? NULL : td_no_memory();
+}
+
+static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+{
+    (void)out;
+    struct weigher *self = (struct weigher *)sink;
+    return sink->options->weighs_time ? td_pacer_add(&self->pacer, batch)
+                                      : follow(self, batch, NULL);
+}
+
+static void forget_input(struct weigher *self)
+{
+    td_each (stack, &self->stacks.threads)
+        free(((struct thread *)(*stack)->user)->levels.items);
+    td_stacks_deinit(&self->stacks);
+    td_pacer_deinit(&self->pacer);
+}
+
+static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
+{
+    (void)out;
+    struct weigher *self = (struct weigher *)sink;
+    td_error *error = td_pacer_flush(&self->pacer);
+    td_each (stack, &self->stacks.threads)
+        settle(self, (*stack)->user);
+    if (!error && sink->options->weighs_time)
+        error = td_stacks_note(&self->stacks, sink->capture);
+    if (!error && self->tree.overflowed)
+        error = td_capture_note(sink->capture, 0, 0,
+                                "there are over %d distinct stacks, so the later ones end in "
+                                "[more]; narrow the trace with --time or --within",
+                                TD_MAX_NODES);
+    forget_input(self);
+    return error;
+}
+
+static td_error *finish(struct td_sink *sink, const struct td_report *report, struct td_buffer *out)
+{
+    struct weigher *self = (struct weigher *)sink;
+    if (sink->options->max_stack)
+        td_call_tree_cut(&self->tree, sink->options->max_stack);
+    if (td_call_tree_failed(&self->tree))
+        return td_no_memory();
+    if (!report->any_decoded)
+        return NULL;
+    return td_put_folded(sink, &self->tree, out);
+}
+
+static void deinit(struct td_sink *sink)
+{
+    struct weigher *self = (struct weigher *)sink;
+    forget_input(self);
+    td_call_tree_deinit(&self->tree);
+    td_buffer_deinit(&self->name);
+}
+
+#define WEIGHER                                                                                    \
+    .size = sizeof(struct weigher), .tracks_stacks = true, .init = init,                           \
+    .begin_input = begin_input, .consume = consume, .end_input = end_input, .finish = finish,      \
+    .deinit = deinit
+
+const struct td_sink_type td_sink_folded = {
+    .option = {"folded", NULL, TD_OUTPUTS, "each call stack with its weight, for flame graphs", 0},
+    WEIGHER,
+};
