@@ -9,6 +9,7 @@ import pytest
 
 from builder import ISAS, Program, Scenario, kernel, stub_kernel
 from builder.elf import elf_file
+from builder.perfdata import RELEASE
 from builder.program import KERNEL_BASES
 from command import branches, check, losses, run, summary, tracedec
 from compiled import build, tool
@@ -89,7 +90,8 @@ def test_a_vmlinux_is_moved_to_where_the_kernel_ran(record, protocol):
     assert places(capture)[core[".key"]] == ("syscall_entry", "[kernel.kallsyms]")
 
 
-@pytest.mark.parametrize("place", ["symfs/boot/vmlinux", f"../.debug/.build-id/21/{ID.hex()[2:]}"])
+@pytest.mark.parametrize("place", ["symfs/boot/vmlinux", f"symfs/boot/vmlinux-{RELEASE}",
+                                   f"../.debug/.build-id/21/{ID.hex()[2:]}"])
 def test_a_vmlinux_is_found_in_the_usual_places(record, protocol, place):
     capture, _, _ = traced(record, protocol)
     wanted = branches(capture)

@@ -7,6 +7,7 @@
 enum {
     FILE_HEADER_SIZE = 104,
     PIPE_HEADER_SIZE = 16,
+    FEATURE_TRACING_DATA = 1,
     FEATURE_BUILD_ID = 2,
     FEATURE_RELEASE = 4,
     FEATURE_ARCH = 6,
@@ -242,11 +243,11 @@ static td_error *read_features(struct td_perf *perf, const struct td_file *file,
         struct td_cursor cursor;
         error = load(file, (struct section){at, 16}, &memory, &cursor);
         at += 16;
-        bool wanted = feature == FEATURE_BUILD_ID || feature == FEATURE_ARCH ||
-                      feature == FEATURE_CPUID || feature == FEATURE_EVENT_DESC;
-        if (!error && !cursor.failed && wanted)
+        if (!error && feature == FEATURE_TRACING_DATA) /* large, and of no use here */
+            continue;
+        if (!error && !cursor.failed)
             error = load(file, take_section(&cursor), &memory, &cursor);
-        if (!error && wanted && !read_feature(perf, feature, cursor))
+        if (!error && !cursor.failed && !read_feature(perf, feature, cursor))
             error = td_no_memory();
         whole &= !cursor.failed;
     }

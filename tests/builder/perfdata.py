@@ -3,13 +3,14 @@ import struct
 
 AUX_TRUNCATED, AUX_OVERWRITE, AUX_UNFORMATTED = 0x1, 0x2, 0x100
 PMU_TYPE = 8
+RELEASE = "6.1.0-built"
 
 _MMAP, _COMM, _EXIT, _FORK, _MMAP2, _AUX, _ITRACE_START = 1, 3, 4, 7, 10, 11, 12
 _SWITCH, _SWITCH_CPU_WIDE, _KSYMBOL, _TEXT_POKE, _AUX_OUTPUT_HW_ID = 14, 15, 17, 20, 21
 _ATTR, _BUILD_ID, _FINISHED_ROUND, _AUXTRACE_INFO, _AUXTRACE = 64, 67, 68, 70, 71
 _TIME_CONV, _FEATURE = 79, 80
 _FEATURE_BUILD_ID, _FEATURE_ARCH, _FEATURE_NRCPUS, _FEATURE_CPUID = 2, 6, 7, 9
-_FEATURE_AUXTRACE = 18
+_FEATURE_RELEASE, _FEATURE_AUXTRACE = 4, 18
 _KERNEL, _USER = 1, 2
 _TRACE_EVENT_ID, _SIDEBAND_EVENT_ID = 1, 2
 _ATTR_SIZE, _HEADER_SIZE = 128, 104
@@ -124,6 +125,7 @@ class PerfData:
         self.data += _record(_FINISHED_ROUND, b"")
 
     def describe_machine(self, arch, cpu_count, cpuid):
+        self.features[_FEATURE_RELEASE] = _string(RELEASE)
         self.features[_FEATURE_ARCH] = _string(arch)
         self.features[_FEATURE_NRCPUS] = struct.pack("<II", cpu_count, cpu_count)
         if cpuid:
