@@ -1,7 +1,7 @@
 """One path gives one answer, in whatever form it was recorded."""
 import pytest
 
-from builder import ISAS, Scenario, scale
+from builder import ISAS, Program, Scenario, scale
 from builder.simple import ALL, ARM, LOOP, PACKETS, begin, laps
 from builder.systems import lap, worker
 from builder.walks import random_scenario
@@ -56,6 +56,25 @@ def test_overlapping_snapshots_are_decoded_once(record, protocol, engine, per_cp
     capture = record(scenario, protocol, per_cpu=per_cpu, sync_period=100,
                      ring_bytes=size // 32 * 16, snapshots=(0.2, 0.4, 0.6, 0.6, 0.8, 1))
     check(capture, engine=engine)
+
+
+def test_overlapping_bts_snapshots_are_decoded_once_as_the_ring_wraps(record):
+    scenario = walk("bts")
+    size = len(*record(scenario, "bts").streams.values())
+    check(record(scenario, "bts", ring_bytes=size // 72 * 24, snapshots=(0.2, 0.4, 0.6, 0.8, 1)))
+
+
+@pytest.mark.parametrize("protocol", ["pt", "bts"])
+def test_aux_records_of_overwritten_trace_do_not_date_a_snapshot(record, protocol):
+    scenario, thread = begin(protocol, LOOP)
+    for count in range(20):
+        laps(thread, 20 + count)
+        scenario.flush()
+    thread.exec(Program("x86-64", "main: add; call leaf; test: jcc main; leaf: ret", path="/next"))
+    laps(thread, 2000)
+    for ring_bytes in range(480, 600, 24):
+        capture = record(scenario, protocol, sync_period=100, ring_bytes=ring_bytes)
+        assert set(tracedec(capture, "-F", "comm").stdout.split()) == {"next"}
 
 
 @pytest.mark.parametrize("protocol", ALL)

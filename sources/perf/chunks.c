@@ -153,7 +153,10 @@ static bool cut_block(struct cutter *cutter, const struct td_perf_block *block, 
                       u32 flags)
 {
     u64 end = block->start + block->size;
-    size_t index = block->is_sample ? cutter->aux_count : first_aux_from(cutter, start);
+    /* Intel's drivers give only a ring's head, which names other trace on each turn. */
+    u64 ring_size = cutter->is_arm ? 0 : cutter->perf->ring_size;
+    bool turned = ring_size && (block->start || block->size >= ring_size);
+    size_t index = block->is_sample || turned ? cutter->aux_count : first_aux_from(cutter, start);
     for (; index < cutter->aux_count && cutter->aux[index].start <= end; index++) {
         struct td_perf_aux *aux = &cutter->aux[index];
         u64 aux_end = aux->start + aux->size;

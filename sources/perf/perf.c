@@ -19,6 +19,8 @@ static bool keep_aux(struct td_perf *perf, struct td_cursor *body,
     aux.size = td_take64(body);
     aux.flags = td_take64(body);
     if (aux.flags & AUX_OVERWRITE) { /* the offset marks its end */
+        if (aux.size > aux.start)
+            perf->ring_size = aux.size;
         aux.size = td_min(aux.size, aux.start);
         aux.start -= aux.size;
     }

@@ -125,6 +125,7 @@ struct td_perf {
     struct td_cursor info; /* the body of the AUXTRACE_INFO record */
     u64 info_offset;
     bool snapshot;
+    u64 ring_size; /* of an AUX record that tells of more trace than lies before its end, or 0 */
     bool sees_switches; /* it is PT with a clock, and runs through the kernel from thread to thread
                          */
     TD_VECTOR(struct td_perf_aux) aux;

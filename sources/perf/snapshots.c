@@ -52,6 +52,9 @@ td_error *td_perf_overlap(const struct td_perf_block *before, const struct td_pe
 {
     *repeated = *padding = 0;
     u64 into = after->start - before->start;
+    /* Offsets go round with the ring, and a snapshot of one that wrapped holds all of it. */
+    if (protocol == TD_PROTOCOL_BTS && after->start < before->start)
+        into += after->size;
     bool by_offset = into < before->size && before->size - into > MAX_PADDING;
     bool adjacent = !by_offset && into <= before->size;
     if (adjacent || (!by_offset && protocol != TD_PROTOCOL_PT) || before->size > MAX_COMPARED ||

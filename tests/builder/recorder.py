@@ -131,6 +131,10 @@ class Recorder:
                 self.file.aux(self._owner(buffer, time), buffer.offset + len(buffer.data),
                               len(data),
                               self._format_flag() | perfdata.AUX_TRUNCATED * buffer.truncated)
+            elif not options.coresight:  # Intel's drivers give the ring's head and its size
+                self.file.aux(self._owner(buffer, time),
+                              (len(buffer.data) + len(data)) % options.ring_bytes,
+                              options.ring_bytes, perfdata.AUX_OVERWRITE)
             buffer.data += data
             if len(buffer.data) >= 1 << 20:
                 self._write(buffer, time)
