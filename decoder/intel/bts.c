@@ -4,13 +4,24 @@
  */
 #include "decoder/intel/bts.h"
 
-#include "decoder/engine.h"
+#include <elf.h>
 
-static const unsigned mode = TD_ISA_X86_64;
+#include "decoder/engine.h"
 
 static bool in_kernel(const struct td_flow *flow, u64 address)
 {
     return address >= flow->machine->kernel_start;
+}
+
+/* No record gives the mode, so the file that holds the code must. */
+static unsigned mode_at(struct td_flow *flow, u64 address)
+{
+    u64 position;
+    struct td_image *image = address <= UINT32_MAX
+                                 ? td_view_image(td_flow_view(flow, address), address, &position)
+                                 : NULL;
+    bool narrow = image && td_image_found(image) && image->elf && image->elf->machine == EM_386;
+    return narrow ? TD_ISA_X86_32 : TD_ISA_X86_64;
 }
 
 /* The kernel drops the records of what was not to be traced, so a system call may have none. */
@@ -32,6 +43,7 @@ static bool takes(const struct td_flow *flow, const struct td_insn *insn, u64 fr
 static void run_to(struct td_flow *flow, u64 from, u64 to)
 {
     const struct td_flow_state *state = flow->state;
+    unsigned mode = state->run.mode;
     while (state->phase == TD_FLOW_RUNNING && state->run.end != from) {
         u64 address = state->run.end;
         const struct td_block *block = td_flow_block(flow, address, mode);
@@ -50,9 +62,35 @@ static void run_to(struct td_flow *flow, u64 from, u64 to)
     }
 }
 
+/*
+ * Where only one side of the kernel's boundary is traced, the branch into that side has a record,
+ * and the one out of it has none. The run ends where the flow comes back, if its code leads there.
+ */
+static void end_run_at(struct td_flow *flow, u64 to)
+{
+    const struct td_run *run = &flow->state->run;
+    struct td_stretch all = {.end = run->end};
+    for (bool goes_on = true; goes_on && all.end < to;) {
+        struct td_stretch code = td_scan(td_flow_view(flow, all.end), all.end, to, run->mode);
+        goes_on = code.insn.type == TD_INSN_PLAIN ||
+                  (code.insn.type <= TD_INSN_INDIRECT && may_fall_through(&code.insn));
+        code.count += all.count;
+        if (goes_on)
+            all = code;
+    }
+    if (all.end == to)
+        td_flow_range(flow, &all);
+    td_flow_drop(flow);
+}
+
 static void on_record(struct td_flow *flow, u64 from, u64 to)
 {
+    if (flow->state->phase == TD_FLOW_RUNNING &&
+        in_kernel(flow, flow->state->run.end) != in_kernel(flow, from))
+        end_run_at(flow, to);
     run_to(flow, from, to);
+    unsigned mode =
+        flow->state->phase == TD_FLOW_RUNNING ? flow->state->run.mode : mode_at(flow, from);
     u64 address = flow->state->phase == TD_FLOW_RUNNING ? flow->state->run.end : from;
     const struct td_stretch *code = &td_flow_block(flow, address, mode)->code;
     const struct td_insn *insn = &code->insn;
@@ -73,7 +111,7 @@ static void on_record(struct td_flow *flow, u64 from, u64 to)
         }
         td_flow_exception(flow, TRACEDEC_KIND_UNKNOWN, 0, from, 0);
     }
-    td_flow_enter(flow, to, mode);
+    td_flow_enter(flow, to, mode_at(flow, to));
 }
 
 static bool decode(struct td_flow *flow, const struct td_span *span)

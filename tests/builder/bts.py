@@ -11,7 +11,8 @@ class BtsEncoder(Encoder):
         return event.taken or event.kind is Kind.EXCEPTION
 
     def on_step(self, event):
-        if self.proves(event):
+        hidden = {"user": True, "kernel": False}.get(self.options.bts_side)
+        if self.proves(event) and event.target.kernel is not hidden:
             predicted = self.rng.getrandbits(1) << 4
             self.out += struct.pack("<3Q", event.place.address, event.target.address, predicted)
 

@@ -46,6 +46,7 @@ class Options:
     mtc: bool = False
     cyc: bool = False  # needs mtc
     event_trace: bool = False  # CFE and EVD packets
+    bts_side: Optional[str] = None  # "user" or "kernel": only the branches that go there
 
     def __post_init__(self):
         self.per_cpu |= self.cpu_wide
