@@ -281,7 +281,8 @@ td_error *td_raw_read_text(struct td_capture *capture, struct td_file **file)
     struct listing listing = {.name = capture->name};
     td_error *error = td_file_read_text(*file, MAX_TEXT_SIZE, &text);
     for (size_t i = 0; !error && i < text.size; i++) /* a serial line's log has stray zeros */
-        text.data[i] = text.data[i] ? text.data[i] : ' ';
+        if (!text.data[i])
+            text.data[i] = ' ';
     if (!error)
         error = read_listing(&listing, text.data);
     td_buffer_deinit(&text);
