@@ -1,4 +1,6 @@
 """One path gives one answer, in whatever form it was recorded."""
+import struct
+
 import pytest
 
 from builder import ISAS, Program, Scenario, scale
@@ -171,3 +173,13 @@ def test_a_block_of_more_than_2_gib(record):
         file.write(whole[middle:])
     result = run("-i", capture.perf_data, "--symfs", capture.symfs, "-F", BRANCH_FIELDS)
     assert (result.stderr, [line.branch for line in parse(result.stdout)]) == ("", capture.branches)
+
+
+def test_trace_that_simpleperf_compressed_is_refused_with_its_cure(record):
+    capture = record(walk("etm4"), "etm4", pipe=True)
+    whole = capture.perf_data.read_bytes()
+    records = whole[16:]
+    stored = bytes.fromhex("28b52ffd0058") + (len(records) << 3 | 1).to_bytes(3, "little") + records
+    capture.perf_data.write_bytes(whole[:16] + struct.pack("<IHH", 81, 0, 8 + len(stored)) + stored)
+    message = tracedec(capture, status=2).stderr
+    assert "without -z" in message

@@ -47,7 +47,7 @@ static bool keep_block(struct td_perf *perf, struct td_perf_record *record)
     td_take32(body);
     block.origin.tid = (i32)td_take32(body);
     block.origin.cpu = (i32)td_take32(body);
-    body->failed |= record->packed || block.start + block.size < block.start;
+    body->failed |= block.start + block.size < block.start;
     return body->failed || !block.size || td_push(&perf->blocks, block);
 }
 

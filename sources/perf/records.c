@@ -78,6 +78,11 @@ static td_error *handle_unpacked(struct reader *reader, u64 offset)
         if (size > reader->unpacked_size - done)
             break;
         struct td_perf_record record = record_at(reader, reader->unpacked + done, offset);
+        if (record.type == TD_PERF_AUXTRACE) /* perf never does this, but simpleperf does */
+            return td_fail(TRACEDEC_ERROR_INPUT,
+                           "%s: the trace at offset 0x%" PRIx64 " is itself compressed, which "
+                           "tracedec cannot read; record without -z",
+                           reader->file->name, offset);
         record.packed = true;
         error = reader->handle(reader->perf, &record);
         done += size;
