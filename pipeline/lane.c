@@ -50,7 +50,8 @@ static bool decode(const struct td_piece *piece, struct td_flow_state *state, st
 {
     struct td_flow flow = flow_for(piece, state, part);
     if (begins && piece->cut.lost_before)
-        td_flow_gap(&flow, TRACEDEC_GAP_LOST_DATA, "the buffer was overwritten", 0);
+        td_flow_gap(&flow, TRACEDEC_GAP_LOST_DATA,
+                    "a part of the buffer was overwritten or dropped", 0);
     bool finished = piece->lane->engine->decode(&flow, &piece->cut.span);
     if (finished && piece->cut.span.last) {
         if (flow.chunk->flags & TD_CHUNK_LOST_AFTER)

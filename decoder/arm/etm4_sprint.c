@@ -94,6 +94,12 @@ void td_etm4_sprint(struct td_flow *flow, struct td_etm4_walk *walk,
 {
     const u8 *start = td_span_at(span, flow->state->position);
     u32 first = td_etm4_atoms[*start];
+    if (flow->state->in_gap && !walk->has_address && !walk->wants_target && !walk->interrupted) {
+        /* Until an address comes, atoms only make the gap longer. */
+        for (; flow->state->position < span->end && td_etm4_atoms[*start]; start++)
+            flow->state->position++;
+        return;
+    }
     if (!first || !walk->has_address || !walk->has_context || walk->stack_closed)
         return;
     u64 address = walk->address & ~(u64)1;

@@ -98,8 +98,17 @@ static bool is_steady(const struct td_pt *pt)
            pt->fup == TD_PT_FUP_ASYNC && !pt->history.item_size && !pt->clock.after_cyc;
 }
 
+static bool is_lost(const struct td_pt *pt)
+{
+    return pt->flow.in_gap && pt->flow.phase == TD_FLOW_OFF && pt->in_step && !pt->stack.depth &&
+           !pt->history.item_size && !pt->clock.after_cyc;
+}
+
 void td_pt_sprint(struct td_pt *pt, struct td_flow *flow, const struct td_span *span)
 {
+    if (is_lost(pt)) /* until an address comes, bits only make the gap longer */
+        while (pt->flow.position < span->end && is_short_tnt(*td_span_at(span, pt->flow.position)))
+            pt->flow.position++;
     if (!is_steady(pt) || pt->flow.position >= span->end)
         return;
     const u8 *start = td_span_at(span, pt->flow.position);
