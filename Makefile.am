@@ -59,10 +59,16 @@ libcore_la_SOURCES = \
 	decoder/arm/older_list.c \
 	decoder/arm/opencsd.c \
 	decoder/arm/opencsd.h \
+	decoder/arm/opencsd_elements.c \
+	decoder/arm/opencsd_elements.h \
 	decoder/engine.c \
 	decoder/engine.h \
 	decoder/flow.c \
 	decoder/flow.h \
+	decoder/flow_gaps.c \
+	decoder/flow_output.c \
+	decoder/flow_parts.h \
+	decoder/flow_threads.c \
 	decoder/insn.c \
 	decoder/insn.h \
 	decoder/intel/bts.c \

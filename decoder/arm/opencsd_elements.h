@@ -1,0 +1,44 @@
+/* What the parts of the OpenCSD engine share. Include it only where HAVE_OPENCSD is defined. */
+#ifndef TD_OPENCSD_ELEMENTS_H
+#define TD_OPENCSD_ELEMENTS_H
+
+#include <opencsd/c_api/opencsd_c_api.h>
+
+#include "decoder/arm/arm_flow.h"
+
+enum {
+    TD_OPENCSD_SLICE = 64, /* bytes of ETMv3 or PTM that are given at a time */
+};
+
+struct td_opencsd {
+    struct td_flow_state state;
+    struct td_flow *flow; /* during a call */
+    dcd_tree_handle_t tree;
+    bool in_step, started;
+    bool misled;       /* its address came from code that is wrong or missing */
+    bool owes_address; /* the next address packet is an exception's, or a Q element's */
+    bool in_order;     /* the parser, not OpenCSD, gives time and context, which it would delay */
+    bool will_pop;     /* its return stack, unless an address comes first */
+    unsigned stack_depth;
+    struct td_etm4_history history;
+    struct td_etm4_context context;
+    u64 block_address; /* of a block that ranges have begun and not finished, or 0 */
+    u64 addresses[2];  /* [1]: the one before an exception; [0]: ETMv3's latest */
+    unsigned mode;
+};
+
+/* opencsd_elements.c */
+
+uint32_t td_opencsd_read_code(const void *arg, const ocsd_vaddr_t address,
+                              const ocsd_mem_space_acc_t space, const uint32_t wanted,
+                              uint8_t *out);
+unsigned td_opencsd_mode_of(const struct td_opencsd *self, ocsd_isa isa);
+u64 td_opencsd_current_address(const struct td_opencsd *self);
+ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, const ocsd_trc_index_t index,
+                                           const uint8_t id,
+                                           const ocsd_generic_trace_elem *element);
+void td_opencsd_on_etmv3_packet(const void *arg, const ocsd_datapath_op_t op,
+                                const ocsd_trc_index_t index, const void *parsed,
+                                const uint32_t size, const uint8_t *bytes);
+
+#endif

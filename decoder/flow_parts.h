@@ -1,0 +1,31 @@
+/* What the parts of branch synthesis share. Engines use flow.h alone. */
+#ifndef TD_FLOW_PARTS_H
+#define TD_FLOW_PARTS_H
+
+#include "decoder/flow.h"
+
+static inline bool td_flow_is_coresight(const struct td_flow *flow)
+{
+    return flow->unit->protocol >= TD_PROTOCOL_ETMV3;
+}
+
+/* flow_threads.c */
+
+/* Asks the sideband who runs, where the trace does not say. No switch falls inside user code. */
+void td_flow_settle(struct td_flow *flow, u64 address);
+/* The kernel is changing stacks: the CPU's next thread runs from here on. */
+void td_flow_change_thread(struct td_flow *flow);
+const struct td_view *td_flow_view_of(struct td_flow *flow, const struct td_who *who, u64 address);
+struct td_context td_flow_context(struct td_flow *flow, const struct td_who *who);
+
+/* flow_output.c */
+
+/* A new batch, or the last one if it can take more ordinary branches. NULL if memory ran out. */
+struct td_batch *td_flow_open_batch(struct td_flow *flow, enum td_batch_type type,
+                                    const struct td_who *who);
+
+/* flow_gaps.c */
+
+void td_flow_end_gap(struct td_flow *flow);
+
+#endif

@@ -1,0 +1,118 @@
+/* The time, the thread and the address space of a flow. */
+#include "decoder/flow_parts.h"
+
+static bool has_clock(const struct td_flow *flow)
+{
+    return flow->unit->clock.valid && flow->state->ticks;
+}
+
+static u64 sideband_time(const struct td_flow *flow)
+{
+    return has_clock(flow) ? td_clock_time(&flow->unit->clock, flow->state->ticks)
+                           : flow->chunk->stamp;
+}
+
+static i32 cpu_of(const struct td_flow *flow)
+{
+    return flow->chunk->flags & TD_CHUNK_FRAMED ? flow->unit->cpu : flow->chunk->cpu;
+}
+
+static const struct td_thread *thread_of(struct td_flow *flow, i32 tid)
+{
+    u64 time = sideband_time(flow);
+    if (tid != flow->tid || time < flow->period.from || time >= flow->period.until) {
+        flow->tid = tid;
+        flow->period = (struct td_period){0, UINT64_MAX};
+        flow->thread = td_machine_thread_at(flow->machine, tid, time, &flow->period);
+    }
+    return &flow->thread;
+}
+
+const struct td_view *td_flow_view_of(struct td_flow *flow, const struct td_who *who, u64 address)
+{
+    if (flow->unit->views)
+        return flow->unit->views[4 * who->level + who->security];
+    const struct td_thread *thread = thread_of(flow, who->tid);
+    if (who->guest)
+        return NULL;
+    return address >= flow->machine->kernel_start ? thread->kernel : thread->user;
+}
+
+void td_flow_settle(struct td_flow *flow, u64 address)
+{
+    struct td_flow_state *state = flow->state;
+    struct td_who *who = &state->next_who;
+    if (flow->unit->protocol < TD_PROTOCOL_ETMV4)
+        who->level = address >= flow->machine->kernel_start;
+    if (who->named)
+        return;
+    const struct td_chunk *chunk = flow->chunk;
+
+    bool starting = state->phase == TD_FLOW_OFF || (state->who.level && !who->level);
+    if ((chunk->flags & TD_CHUNK_OF_THREAD) ||
+        (!has_clock(flow) && chunk->tid >= 0 && chunk->cpu == cpu_of(flow))) {
+        who->tid = chunk->tid;
+    } else if (starting || (state->time_moved && who->level && !flow->machine->switch_address)) {
+        struct td_period period = {0, UINT64_MAX};
+        i32 tid =
+            td_machine_running(flow->machine, cpu_of(flow), sideband_time(flow), starting, &period);
+        if (tid >= 0 || starting)
+            who->tid = tid >= 0 ? tid : chunk->tid;
+    }
+    state->time_moved = false;
+}
+
+void td_flow_time(struct td_flow *flow, u64 ticks)
+{
+    struct td_flow_state *state = flow->state;
+    if (ticks == state->ticks)
+        return;
+    if (td_flow_is_coresight(flow) && state->phase == TD_FLOW_BRANCHED && !state->branch.ticks)
+        state->branch.ticks = state->ticks;
+    state->time_moved = !state->next_who.named;
+    state->ticks = ticks;
+    /* PT dates a record by the packet that decides it, and the time decides its thread. */
+    if (!td_flow_is_coresight(flow) && state->phase != TD_FLOW_OFF && state->who.level) {
+        td_flow_settle(flow, state->run.start);
+        state->who.tid = state->next_who.tid;
+    }
+}
+
+const struct td_view *td_flow_view(struct td_flow *flow, u64 address)
+{
+    td_flow_settle(flow, address);
+    return td_flow_view_of(flow, &flow->state->next_who, address);
+}
+
+struct td_block *td_flow_block(struct td_flow *flow, u64 address, unsigned mode)
+{
+    struct td_run run = flow->state->run;
+    if (flow->state->phase != TD_FLOW_RUNNING || run.end != address)
+        run = (struct td_run){.start = address, .end = address};
+    run.mode = mode;
+    return td_table_block(flow->table, td_flow_view(flow, address), &run);
+}
+
+struct td_context td_flow_context(struct td_flow *flow, const struct td_who *who)
+{
+    const struct td_flow_state *state = flow->state;
+    const struct td_thread *thread = thread_of(flow, who->tid);
+    return (struct td_context){
+        .ticks = state->ticks,
+        .time = has_clock(flow) ? sideband_time(flow) : flow->chunk->time,
+        .comm = thread->comm,
+        .pid = thread->pid,
+        .tid = who->tid,
+        .cpu = cpu_of(flow),
+        .chunk = flow->chunk_index,
+        .level = who->level,
+        .security = who->security,
+    };
+}
+
+void td_flow_change_thread(struct td_flow *flow)
+{
+    struct td_flow_state *state = flow->state;
+    state->next_who.tid =
+        td_machine_successor(flow->machine, cpu_of(flow), sideband_time(flow), state->who.tid);
+}
