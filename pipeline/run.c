@@ -38,6 +38,7 @@ struct run {
     struct cursor *cursors;
     struct cursor **heap;
     size_t heap_size;
+    bool has_hidden, has_shown; /* any record */
     u64 done;
     u64 time;
 };
@@ -159,6 +160,8 @@ static td_error *hand_to_sink(struct run *run, const struct td_batch *batch, str
 {
     const struct td_run_setup *setup = run->setup;
     struct td_sink *sink = setup->sink;
+    run->has_hidden |= batch->count && batch->hidden;
+    run->has_shown |= batch->count && !batch->hidden;
     if (batch->hidden && !sink->type->tracks_stacks)
         return NULL;
     if (sink->type->render)
@@ -295,6 +298,9 @@ td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup)
         error = decode(&run);
     if (!error)
         error = warn_of_reused_addresses(capture);
+    if (!error && run.has_hidden && !run.has_shown)
+        error = td_capture_note(capture, 0, 0,
+                                "no branch passes the filters; see what there is without them");
     td_filter_deinit(&run.filter);
     td_plan_deinit(&run.plan);
     return !error && capture->machine.images.out_of_memory ? td_no_memory() : error;

@@ -61,6 +61,8 @@ static const char *cure_for(const struct td_capture *capture, const struct td_ga
     case TRACEDEC_GAP_LOST_DATA:
         return "record with a larger trace buffer (perf record -m ,SIZE), or trace less";
     case TRACEDEC_GAP_NO_IMAGE:
+        if (!gap->image && gap->address >= capture->machine.kernel_start)
+            return "that is code of the kernel's own making, so record with --kcore";
         return td_image_cure(gap->image);
     case TRACEDEC_GAP_IMAGE_MISMATCH:
         if (gap->image && gap->image->in_kcore)

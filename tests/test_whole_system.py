@@ -146,3 +146,8 @@ def test_a_pt_thread_changes_at_switch_to_not_at_the_record(record, engine):
         tid = true.tid if true.target == running.address("__switch_to") else tid
     assert expected != capture.branches
     assert readable(branches(capture, engine=engine)) == readable(expected)
+
+
+def test_filters_that_leave_nothing_say_so(record):
+    result = tracedec(record(busy_machine("x86-64", False), "pt", per_cpu=True), "--comms", "none")
+    assert result.stdout == "" and "no branch passes the filters" in result.stderr
