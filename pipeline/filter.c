@@ -124,6 +124,10 @@ bool td_filter_split(struct td_filter *filter, struct td_batch *rest, struct td_
     bool shown = shows(filter, &rest->context);
     *first = *rest;
     first->hidden = !shown || (rest->count && hides(filter, stack, rest->records[0]));
+    if (rest->type == TD_BATCH_EVENT) {
+        u8 marks = td_filter_marks(filter, rest->event.view, rest->event.address);
+        first->hidden |= hides(filter, stack, &(struct td_edge){.marks = marks});
+    }
     for (first->count = 0; rest->count; first->count++, rest->count--, rest->records++) {
         if (shown && hides(filter, stack, *rest->records) != first->hidden)
             break;

@@ -120,7 +120,7 @@ void td_call_lines_put(struct td_call_lines *lines, const struct td_buffer *star
     memcpy(&header, edge->text, sizeof(header));
     const char *text = edge->text + sizeof(header);
     size_t size = edge->text_size - sizeof(header);
-    size_t depth = (size_t)td_max((i64)frames + header.depth_change, 0);
+    size_t depth = (size_t)td_max((i64)frames + header.depth_change, returns(edge));
     bool indents = lines->layout.fields & TD_FIELD_CALLINDENT;
     td_put_bytes(out, start->data, start->size);
     if (!indents || lines->layout.json) {

@@ -61,7 +61,7 @@ static void put_characters(u64 payload, struct td_buffer *out)
     td_printf(out, "%s ", payload ? "" : text);
 }
 
-/* The bus clock is the TSC's over the nominal ratio. What the capture does not say is 0. */
+/* The bus clock is the TSC's over the nominal ratio. In text, an unknown one is 0. */
 static void put_frequency(bool json, const struct td_unit *unit, u64 ratio, struct td_buffer *out)
 {
     const struct td_clock *clock = &unit->clock;
@@ -71,10 +71,9 @@ static void put_frequency(bool json, const struct td_unit *unit, u64 ratio, stru
     u64 tsc = hertz < 1e12 ? (u64)hertz : 0;
     u64 nominal = unit->pt.nominal_ratio ?: (tsc + 50000000) / 100000000;
     u64 megahertz = nominal ? (ratio * (tsc / nominal / 1000) + 500) / 1000 : 0;
-    td_printf(out,
-              json ? "\"cbr\":%" PRIu64 ",\"mhz\":%" PRIu64 ","
-                   : "cbr: %2" PRIu64 " freq: %4" PRIu64 " MHz ",
-              ratio, megahertz);
+    td_printf(out, json ? "\"cbr\":%" PRIu64 "," : "cbr: %2" PRIu64 " ", ratio);
+    if (megahertz || !json)
+        td_printf(out, json ? "\"mhz\":%" PRIu64 "," : "freq: %4" PRIu64 " MHz ", megahertz);
     if (nominal)
         td_printf(out, json ? "\"percent\":%" PRIu64 "," : "(%3" PRIu64 "%%) ",
                   (1000 * ratio / nominal + 5) / 10);

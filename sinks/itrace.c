@@ -175,7 +175,7 @@ static bool begins_period(struct itrace *self, struct counter *counter,
     return true;
 }
 
-/* Samples the instructions of a run. Those that `sample` does not name yet are filled in. */
+/* Samples the instructions of a run, before its branch changes the stack. */
 static void sample_run(struct itrace *self, struct counter *counter, struct td_sample *sample,
                        const struct td_edge *edge, struct td_buffer *out)
 {

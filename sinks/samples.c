@@ -29,6 +29,7 @@ static void put_frame(const struct td_layout *layout, const struct td_capture *c
         bool in_file = place.image && place.image->kind == TD_IMAGE_FILE && !capture->is_bare;
         struct td_layout shown = *layout;
         shown.fields &= inlined ? ~(u32)TD_FIELD_DSO : UINT32_MAX;
+        shown.fields |= TD_FIELD_SYM; /* perf names the functions of a chain whatever -F says */
         td_put_char(out, '\t');
         td_layout_named(&shown, &place, in_file ? place.position : link->address, false, out);
     }
