@@ -39,17 +39,19 @@ def _inputs(folder: Path) -> Command:
     return ["-i", folder / "perf.data", "--symfs", folder / "symfs"]
 
 
-def against_perf(case: str, times_as_fast: float) -> Row:
+def against_perf(case: str, times_as_fast: float, view: Optional[str] = None) -> Row:
+    """Times --branches, or with a `view` that output against perf's --call-ret-trace."""
     def commands(_: Path) -> tuple[Command, Command]:
         if not (CORPUS / case).is_dir():
             raise Unavailable("no corpus; set TRACEDEC_CORPUS")
         if not shutil.which("perf"):
             raise Unavailable("perf is not installed")
         inputs = _inputs(CORPUS / case)
-        return ([TRACEDEC, *inputs, "--branches"],
-                ["perf", "script", "-f", *inputs, "--itrace=b", "-F", "+flags,+addr"])
+        perfs = ["--call-ret-trace"] if view else ["--itrace=b", "-F", "+flags,+addr"]
+        return ([TRACEDEC, *inputs, f"--{view or 'branches'}"],
+                ["perf", "script", "-f", *inputs, *perfs])
 
-    return Row(Path(case).name, commands, (
+    return Row(Path(case).name + (f"-{view}" if view else ""), commands, (
         Target("times as fast as perf", lambda ours, perf: perf.seconds / ours.seconds,
                at_least=times_as_fast),
         Target("MiB", lambda ours, _: ours.mebibytes, at_most=64)))
@@ -84,6 +86,7 @@ ROWS = [
     against_perf("made/etm-big", 60),
     against_perf("made/etm-smp-big", 60),
     against_perf("made/pt-big", 60),
+    against_perf("made/pt-big", 20, "call-ret-trace"),
     against_perf("captures/etm-cc1", 30),
     against_perf("captures/pt-qemu", 30),
     tenfold("etm4", "trace", "--repeat", 500, memory_growth=1.2),

@@ -21,7 +21,7 @@ def judge(target: Target, subject: Cost, baseline: Cost) -> tuple[str, bool]:
 
 
 def run_row(row: Row, runs: int) -> bool:
-    print(f"{row.name:18}", end="", flush=True)
+    print(f"{row.name:22}", end="", flush=True)
     try:
         with tempfile.TemporaryDirectory() as folder:
             subject, baseline = in_turn(row.commands(Path(folder)), runs, Path(folder))
@@ -47,7 +47,7 @@ def main() -> int:
             parser.error(f"no row is named {pattern}; --help lists them")
     if not shutil.which("time"):
         parser.error("GNU time is needed; run ./bootstrap install time")
-    print(f"{'':18}{'measured':>21} {'compared with':>21}")
+    print(f"{'':22}{'measured':>21} {'compared with':>21}")
     return not all([run_row(row, args.runs) for row in ROWS
                     if any(fnmatch(row.name, pattern) for pattern in args.rows or ["*"])])
 

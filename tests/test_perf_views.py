@@ -123,6 +123,18 @@ def test_a_gap_is_an_error_line_and_ends_the_last_branches(record, protocol):
     assert [branch["ip"] for branch in after["brstack"]] == ["0x0"]
 
 
+@pytest.mark.parametrize("protocol", PACKETS)
+def test_frames_from_before_a_gap_are_marked(record, protocol):
+    scenario, thread = begin(protocol, "main: call f; udf; f: jcc g; udf; g: nop; nop; syscall",
+                             kernel=False)
+    thread.take().to("f").overflow().move("g")
+    capture = record(thread.start().syscall().scenario, protocol)
+    chain = objects(capture, "--itrace=i1ig")[-1]["callchain"]
+    assert [frame.get("inferred", False) for frame in chain] == [False] + (len(chain) - 1) * [True]
+    assert chain[-1]["sym"] == "main"
+    assert tracedec(capture, "--itrace=i1ig").stdout.endswith(" (inferred)\n\n")
+
+
 def test_a_period_of_time_has_one_sample(record):
     scenario, thread = begin("pt", LOOP, kernel=False)
     for _ in range(30):
