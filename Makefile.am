@@ -160,6 +160,9 @@ libcore_la_SOURCES = \
 	sinks/instructions.c \
 	sinks/history.c \
 	sinks/history.h \
+	sinks/flame.c \
+	sinks/flame_page.c \
+	sinks/flame_page.h \
 	sinks/folded.c \
 	sinks/labels.c \
 	sinks/labels.h \
@@ -178,6 +181,10 @@ libcore_la_SOURCES = \
 	sinks/sink.c \
 	sinks/sink.h \
 	sinks/summary.c \
+	sinks/timeline.c \
+	sinks/track_formats.c \
+	sinks/tracks.c \
+	sinks/tracks.h \
 	sinks/weigh.c \
 	sources/perf/chunks.c \
 	sources/perf/header.c \
@@ -234,7 +241,7 @@ dist_man_MANS = man/tracedec.1
 dist_pkgdata_DATA = share/save-trace.gdb
 
 EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE bootstrap docs libtracedec.map setup.cfg \
-	testdata tests/builder tests/unit/unit.h
+	testdata tests/builder tests/timeline.proto tests/unit/unit.h
 
 # Above, "bench" would run that target, and "tests" would pack the build folder's tests/ too.
 dist-hook:

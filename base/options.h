@@ -179,6 +179,7 @@ struct td_options {
     bool ns;
     bool json;
     bool weighs_time;
+    u64 min_duration; /* in nanoseconds */
 
     struct td_filters filters;
 

@@ -87,6 +87,7 @@ ROWS = [
     against_perf("made/etm-smp-big", 60),
     against_perf("made/pt-big", 60),
     against_perf("made/pt-big", 20, "call-ret-trace"),
+    against_perf("made/pt-big", 30, "folded"),
     against_perf("captures/etm-cc1", 30),
     against_perf("captures/pt-qemu", 30),
     tenfold("etm4", "trace", "--repeat", 500, memory_growth=1.2),

@@ -96,6 +96,20 @@ static td_error *set_weight(const struct option *option, void *member, const cha
     return NULL;
 }
 
+static td_error *set_duration(const struct option *option, void *member, const char *value)
+{
+    static const char *const units[] = {"ns", "us", "ms", "s"};
+    char *end;
+    u64 count = strtoull(value, &end, 10);
+    u64 scale = 1;
+    for (size_t i = 0; i < td_count_of(units) && *value >= '0' && *value <= '9'; i++, scale *= 1000)
+        if ((!*end || strcmp(end, units[i]) == 0) && count < UINT64_MAX / scale) {
+            *(u64 *)member = count * scale;
+            return NULL;
+        }
+    return bad_value(option, value, "give a whole number of ns, us, ms or s, as in 10us");
+}
+
 static td_error *set_fields(const struct option *option, void *member, const char *value)
 {
     (void)option;
@@ -201,6 +215,8 @@ static const struct option all[] = {
      add_names, MEMBER(filters.outside)},
     {{"time", "START,STOP", filters, "only this time, in seconds, or as 10%-20%", 0},
      add_times, MEMBER(filters)},
+    {{"min-duration", "TIME", filters, "a timeline's shortest call, as in 10us", 0},
+     set_duration, MEMBER(min_duration)},
 
     {{"jobs", "N", decoding, "use N threads; one for each processor by default", 'j'},
      set_jobs, MEMBER(jobs)},

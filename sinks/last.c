@@ -102,16 +102,6 @@ static const struct td_frame *open_exception(const struct td_stack *stack)
     return NULL;
 }
 
-static void put_exception_name(struct td_buffer *out, const struct td_frame *frame)
-{
-    if (frame->kind == TRACEDEC_KIND_SYSCALL)
-        td_put(out, "system call");
-    else if (frame->cause || frame->kind == TRACEDEC_KIND_INT)
-        td_put_cause(out, frame->cause);
-    else
-        td_put(out, "interrupt or fault");
-}
-
 /* The report as text. */
 
 static void put_moment(const struct last *self, const struct td_moment *moment, size_t indent,
@@ -183,7 +173,7 @@ static void put_stack(const struct td_stack *stack, struct td_buffer *out)
             td_put(out, "      -- gap --\n");
         } else if (td_frame_is_exception(frame)) {
             td_put(out, "      -- ");
-            put_exception_name(out, frame);
+            td_put_exception(out, frame->kind, frame->cause);
             td_put(out, frame->type == TD_FRAME_SIGNAL ? ", then a signal --\n" : " --\n");
         } else if (frame->type == TD_FRAME_UNTRACED) {
             td_put(out, "      -- code that was not traced --\n");
@@ -212,7 +202,7 @@ static void put_text(const struct last *self, const struct actor *actor, struct 
     const struct td_frame *exception = open_exception(actor->stack);
     if (exception) {
         td_put(out, "The trace ends in an exception: ");
-        put_exception_name(out, exception);
+        td_put_exception(out, exception->kind, exception->cause);
         td_put(out, " at ");
         td_put_place(out, exception->view, exception->site);
         td_put_char(out, '\n');
@@ -251,7 +241,7 @@ static void put_frame_json(const struct td_frame *frame, bool inferred, struct t
     td_put_place_json(out, frame->view, frame->site);
     if (td_frame_is_exception(frame)) {
         td_put(out, ",\"cause\":\"");
-        put_exception_name(out, frame);
+        td_put_exception(out, frame->kind, frame->cause);
         td_put_char(out, '"');
     }
     td_put(out, inferred ? ",\"inferred\":true}" : "}");

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/stream.h"
 #include "image/lines.h"
 
 enum {
@@ -111,4 +112,14 @@ void td_put_place_json(struct td_buffer *out, const struct td_view *view, u64 ad
         td_printf(out, ",\"line\":%u}", source.frames[i].line);
     }
     td_put_char(out, ']');
+}
+
+void td_put_exception(struct td_buffer *out, u8 kind, u16 cause)
+{
+    if (kind == TRACEDEC_KIND_SYSCALL)
+        td_put(out, "system call");
+    else if (cause || kind == TRACEDEC_KIND_INT)
+        td_put_cause(out, cause);
+    else
+        td_put(out, "interrupt or fault");
 }

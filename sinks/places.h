@@ -12,4 +12,7 @@ void td_put_stack_frame(struct td_buffer *out, const struct td_view *view, u64 a
 /* The same as the members of a JSON object. */
 void td_put_place_json(struct td_buffer *out, const struct td_view *view, u64 address);
 
+/* "system call" or "data fault", for instance. */
+void td_put_exception(struct td_buffer *out, u8 kind, u16 cause);
+
 #endif

@@ -9,6 +9,8 @@ static const struct td_sink_type *const types[] = {
     &td_sink_packets,
     &td_sink_last,
     &td_sink_folded,
+    &td_sink_flame_graph,
+    &td_sink_timeline,
     &td_sink_summary,
 };
 

@@ -58,6 +58,8 @@ extern const struct td_sink_type td_sink_itrace;
 extern const struct td_sink_type td_sink_packets;
 extern const struct td_sink_type td_sink_last;
 extern const struct td_sink_type td_sink_folded;
+extern const struct td_sink_type td_sink_flame_graph;
+extern const struct td_sink_type td_sink_timeline;
 extern const struct td_sink_type td_sink_summary;
 
 /* The outputs that an option can choose; NULL past the last. The first is the default. */

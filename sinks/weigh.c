@@ -20,8 +20,7 @@ struct thread {
     td_label name; /* what -F puts in front, or 0 */
     const char *comm;
     u32 callers, callers_across_gaps;
-    bool had_gap;  /* since the last caller was found */
-    bool has_left; /* a record ended its trace, which a gap alone does not */
+    bool had_gap; /* since the last caller was found */
 };
 
 struct weigher {
@@ -139,10 +138,10 @@ static td_node callers_node(struct td_call_tree *tree, struct td_stack *stack)
 }
 
 /* A gap has no weight, but shows as a frame on the stack at which it began. */
-static void mark_gap(struct td_call_tree *tree, struct td_stack *stack, bool was_outside)
+static void mark_gap(struct td_call_tree *tree, struct td_stack *stack)
 {
     td_node node = callers_node(tree, stack);
-    if (stack->pc && (!was_outside || !stack->frames.count))
+    if (stack->pc)
         node = td_call_tree_child(tree, node, td_label_at(&tree->labels, stack->view, stack->pc));
     if (tree->nodes.items[node].label != tree->gap)
         node = td_call_tree_child(tree, node, tree->gap);
@@ -162,7 +161,7 @@ static td_error *follow(void *arg, const struct td_batch *batch, struct td_span 
     if (batch->type == TD_BATCH_GAP) {
         thread->had_gap |= batch->gap.reason != TRACEDEC_GAP_NO_IMAGE;
         if (!batch->hidden)
-            mark_gap(tree, stack, thread->has_left);
+            mark_gap(tree, stack);
     }
     td_label function = 0; /* that `node` is for; 0 once the frames have changed */
     td_node node = TD_ROOT;
@@ -193,8 +192,6 @@ static td_error *follow(void *arg, const struct td_batch *batch, struct td_span 
             function = 0;
         }
     }
-    if (batch->count)
-        thread->has_left = stack->is_outside;
     return stack->failed || td_call_tree_failed(tree) ? td_no_memory() : NULL;
 }
 
@@ -254,7 +251,10 @@ static td_error *finish(struct td_sink *sink, const struct td_report *report, st
         return td_no_memory();
     if (!report->any_decoded)
         return NULL;
-    return td_put_folded(sink, &self->tree, out);
+    if (sink->type == &td_sink_folded)
+        return td_put_folded(sink, &self->tree, out);
+    return td_put_flame_graph(sink, &self->tree, sink->options->weighs_time ? "ns" : "instructions",
+                              report->gaps, out);
 }
 
 static void deinit(struct td_sink *sink)
@@ -272,5 +272,10 @@ static void deinit(struct td_sink *sink)
 
 const struct td_sink_type td_sink_folded = {
     .option = {"folded", NULL, TD_OUTPUTS, "each call stack with its weight, for flame graphs", 0},
+    WEIGHER,
+};
+
+const struct td_sink_type td_sink_flame_graph = {
+    .option = {"flamegraph", NULL, TD_OUTPUTS, "those stacks as an SVG with zoom and search", 0},
     WEIGHER,
 };
