@@ -3,9 +3,8 @@
 #include "sinks/sink.h"
 
 enum {
-    PIECE = 32,
-    SHORT_PREFIX = 2 * PIECE,
-    SHORT_TEXT = 5 * PIECE,
+    SHORT_PREFIX = 2 * TD_PIECE,
+    SHORT_TEXT = 5 * TD_PIECE,
 };
 
 struct branches {
@@ -43,20 +42,6 @@ static void describe(const struct td_sink *sink, const struct td_edge *edge, str
     td_layout_end(layout, text);
 }
 
-/*
- * Copies `size` bytes, and more: at least `least`, in whole pieces. A copy of a fixed size is a few
- * vector moves and no branch, where memcpy() would mispredict on every other line.
- */
-TD_INLINE void copy_pieces(char *to, const char *from, size_t size, size_t least)
-{
-    typedef char piece __attribute__((vector_size(PIECE), aligned(1), may_alias));
-#pragma GCC unroll 8
-    for (size_t at = 0; at < least; at += PIECE)
-        *(piece *)(to + at) = *(const piece *)(from + at);
-    for (size_t at = least; td_unlikely(at < size); at += PIECE)
-        *(piece *)(to + at) = *(const piece *)(from + at);
-}
-
 TD_VECTORIZED
 static void put_lines(struct td_buffer *out, const struct td_buffer *prefix,
                       const struct td_edge *const *records, size_t count)
@@ -71,8 +56,8 @@ static void put_lines(struct td_buffer *out, const struct td_buffer *prefix,
         const char *limit = out->data + out->capacity - most;
         for (; records < end && (*records)->text_size < limit - at; records++) {
             size_t size = (*records)->text_size;
-            copy_pieces(at, start, start_size, SHORT_PREFIX);
-            copy_pieces(at + start_size, (*records)->text, size, SHORT_TEXT);
+            td_copy_pieces(at, start, start_size, SHORT_PREFIX);
+            td_copy_pieces(at + start_size, (*records)->text, size, SHORT_TEXT);
             at += start_size + size;
         }
         out->size = (size_t)(at - out->data);

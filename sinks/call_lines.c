@@ -2,6 +2,7 @@
 
 enum {
     INDENT = 4,
+    USUAL_SIZE = 2 * TD_PIECE, /* of a line's start, and of what follows it up to the indent */
     COLUMN_STEP = 32,
     COLUMN_SLACK = 52, /* the column narrows only for a name that leaves more than this free */
 };
@@ -120,10 +121,11 @@ void td_call_lines_put(struct td_call_lines *lines, const struct td_buffer *star
     memcpy(&header, edge->text, sizeof(header));
     const char *text = edge->text + sizeof(header);
     size_t size = edge->text_size - sizeof(header);
-    size_t depth = (size_t)td_max((i64)frames + header.depth_change, returns(edge));
+    i64 changed = (i64)frames + header.depth_change;
+    size_t depth = changed > 0 ? (size_t)changed : returns(edge);
     bool indents = lines->layout.fields & TD_FIELD_CALLINDENT;
-    td_put_bytes(out, start->data, start->size);
     if (!indents || lines->layout.json) {
+        td_put_bytes(out, start->data, start->size);
         td_put_bytes(out, text, size);
         if (indents) {
             td_put(out, "\"depth\":");
@@ -138,12 +140,19 @@ void td_call_lines_put(struct td_call_lines *lines, const struct td_buffer *star
     if (width > lines->column || (width && width + COLUMN_SLACK < lines->column))
         lines->column = (width + INDENT + COLUMN_STEP - 1) / COLUMN_STEP * COLUMN_STEP;
     size_t rest = size - header.head_size - header.name_size;
-    char *at = td_buffer_reserve(out, header.head_size + lines->column + rest);
+    size_t column = lines->column, start_size = start->size;
+    char *at = td_buffer_reserve(out, start_size + header.head_size + column + rest + USUAL_SIZE);
     if (!at)
         return;
-    at = mempcpy(at, text, header.head_size);
-    memset(at, ' ', lines->column);
-    memcpy(at + indent, text + header.head_size, header.name_size);
-    at = mempcpy(at + lines->column, text + size - rest, rest);
-    out->size = (size_t)(at - out->data);
+    /* Each copy may run on into the place of the next. */
+    td_copy_pieces(at, start->data, start_size, USUAL_SIZE);
+    at += start_size;
+    td_copy_pieces(at, text, header.head_size, USUAL_SIZE);
+    at += header.head_size;
+    for (size_t done = 0; done < column; done += TD_PIECE)
+        memset(at + done, ' ', TD_PIECE);
+    td_copy_pieces(at + indent, text + header.head_size, header.name_size, TD_PIECE);
+    memset(at + width, ' ', TD_PIECE);
+    td_copy_pieces(at + column, text + size - rest, rest, TD_PIECE);
+    out->size = (size_t)(at + column + rest - out->data);
 }

@@ -4,6 +4,24 @@
 
 #include "sinks/disassembly.h"
 
+enum {
+    TD_PIECE = 32,
+};
+
+/*
+ * Copies `size` bytes, and more: at least `least`, in whole pieces. A copy of a fixed size is a few
+ * vector moves and no branch, where memcpy() would mispredict on every other line.
+ */
+TD_INLINE void td_copy_pieces(char *to, const char *from, size_t size, size_t least)
+{
+    typedef char piece __attribute__((vector_size(TD_PIECE), aligned(1), may_alias));
+#pragma GCC unroll 8
+    for (size_t at = 0; at < least; at += TD_PIECE)
+        *(piece *)(to + at) = *(const piece *)(from + at);
+    for (size_t at = least; td_unlikely(at < size); at += TD_PIECE)
+        *(piece *)(to + at) = *(const piece *)(from + at);
+}
+
 struct td_call_lines {
     struct td_layout layout;
     u32 letters;        /* enum td_letter */
@@ -18,7 +36,10 @@ void td_layout_branch(const struct td_layout *layout, struct td_disassembler *di
 /* Makes an edge's text, which stays empty if the letters do not choose it. */
 void td_call_lines_describe(const struct td_call_lines *lines, struct td_disassembler *disassembler,
                             const struct td_edge *edge, struct td_buffer *text);
-/* `start` is from td_layout_start(), and `frames` is how many the stack has after the branch. */
+/*
+ * `start` is from td_layout_start(), with room for two pieces after it. `frames` is how many the
+ * stack has after the branch.
+ */
 void td_call_lines_put(struct td_call_lines *lines, const struct td_buffer *start,
                        const struct td_edge *edge, size_t frames, struct td_buffer *out);
 

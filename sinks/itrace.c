@@ -232,6 +232,7 @@ static const struct td_buffer *start_of_line(struct itrace *self, const struct t
         self->start.size = 0;
         self->start_context = *context;
         td_layout_start(&self->branches.layout, context, 1, &self->start);
+        td_buffer_reserve(&self->start, (size_t)2 * TD_PIECE);
     }
     return &self->start;
 }
@@ -269,6 +270,8 @@ static td_error *consume(struct td_sink *sink, const struct td_batch *batch, str
         if (!edge->text_size || !shows(self, batch))
             continue;
         start = start ?: start_of_line(self, &batch->context);
+        if (start->failed)
+            break;
         td_call_lines_put(&self->branches, start, edge, stack->frames.count, out);
     }
     return stack->failed || self->start.failed ? td_no_memory() : NULL;
