@@ -140,7 +140,8 @@ void td_call_lines_put(struct td_call_lines *lines, const struct td_buffer *star
     if (width > lines->column || (width && width + COLUMN_SLACK < lines->column))
         lines->column = (width + INDENT + COLUMN_STEP - 1) / COLUMN_STEP * COLUMN_STEP;
     size_t rest = size - header.head_size - header.name_size;
-    size_t column = lines->column, start_size = start->size;
+    size_t column = lines->column;
+    size_t start_size = start->size;
     char *at = td_buffer_reserve(out, start_size + header.head_size + column + rest + USUAL_SIZE);
     if (!at)
         return;

@@ -98,11 +98,11 @@ static void choose_layouts(struct itrace *self)
         width = self->branches.layout.event_width;
     if (itrace->letters & TD_LETTER_INSTRUCTIONS)
         width = self->instructions.event_width;
-    for (u8 type = 0; type < TD_EVENT_TYPES; type++)
+    for (unsigned type = 0; type < TD_EVENT_TYPES; type++)
         if (itrace->letters & td_event_letter(type))
             width = td_max(width, (unsigned)strlen(td_event_name(type)));
     self->branches.layout.event_width = self->instructions.event_width = width;
-    for (u8 type = 0; type < TD_EVENT_TYPES; type++) {
+    for (unsigned type = 0; type < TD_EVENT_TYPES; type++) {
         struct td_layout *layout = &self->events[type];
         *layout =
             layout_for(sink, td_event_name(type), of_sample | TD_FIELD_SYNTH, TD_FIELD_PERIOD);
