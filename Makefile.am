@@ -214,6 +214,10 @@ libcore_la_SOURCES = \
 	sources/snapshot.c \
 	sources/source.c \
 	sources/source.h \
+	stack/detours.c \
+	stack/detours.h \
+	stack/frames.c \
+	stack/frames.h \
 	stack/parked.c \
 	stack/parked.h \
 	stack/stack.h \
@@ -241,7 +245,7 @@ dist_man_MANS = man/tracedec.1
 dist_pkgdata_DATA = share/save-trace.gdb
 
 EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE bootstrap docs libtracedec.map setup.cfg \
-	testdata tests/builder tests/timeline.proto tests/unit/unit.h
+	testdata tests/builder tests/programs tests/timeline.proto tests/unit/unit.h
 
 # Above, "bench" would run that target, and "tests" would pack the build folder's tests/ too.
 dist-hook:
@@ -259,7 +263,7 @@ TESTS = \
 	tests/unit/frames \
 	tests/unit/image
 endif
-check_PROGRAMS = $(TESTS) tests/print_frames
+check_PROGRAMS = $(TESTS) tests/print_frames tests/print_stacks
 LDADD = libcore.la $(CMOCKA_LIBS)
 tests_unit_api_LDADD = libtracedec.la $(CMOCKA_LIBS)
 AM_TESTS_ENVIRONMENT = export srcdir=$(srcdir);
@@ -267,7 +271,7 @@ AM_TESTS_ENVIRONMENT = export srcdir=$(srcdir);
 CLEANFILES = pytest.xml
 run_python = TRACEDEC=$(abs_builddir)/tracedec PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
 
-check-local: all tests/print_frames
+check-local: all tests/print_frames tests/print_stacks
 	cd $(srcdir) && $(run_python) -m pytest -q -rfEs --junitxml=$(abs_builddir)/pytest.xml \
 		$$($(PYTHON) -c 'import xdist; print("-n auto")' 2>/dev/null) $(PYTEST_FLAGS)
 

@@ -1,5 +1,7 @@
 #include "stack/parked.h"
 
+#include "stack/frames.h"
+
 enum {
     MAX_PARKED = 256,
     /* A switch is noticed at the first return that differs, at most this far into the stack. */
@@ -67,14 +69,15 @@ static void resume(struct td_stack *stack, struct td_parked *parked, size_t inde
 {
     td_frames before = stack->frames;
     stack->frames = (td_frames){0};
-    stack->failed |= !append(&before, &parked->frames, index + 1, parked->frames.count) ||
-                     !append(&stack->frames, &parked->frames, 0, index);
+    td_stack_begin_anew(stack);
+    stack->failed |= !append(&before, &parked->frames, index + 1, parked->frames.count);
+    for (size_t i = 0; i < index; i++)
+        td_stack_push(stack, parked->frames.items[i]);
+    td_stack_doubt(stack);
     if (!--parked->copies)
         remove_parked(stack, parked);
     before.count = td_min(before.count, TD_MAX_DEPTH);
     keep(stack, before);
-    stack->kept = 0;
-    stack->changes = TD_STACK_REPLACED;
 }
 
 bool td_resume_parked(struct td_stack *stack, u64 address, bool from_exception)

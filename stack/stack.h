@@ -29,6 +29,10 @@ struct td_frame {
     u16 cause; /* enum td_cause */
     u8 type;   /* enum td_frame_type */
     u8 kind;   /* of the branch: a call, an exception, or a jump that left the trace */
+
+    /* Private. */
+    u16 floor;             /* 1 + the index of the innermost TD_FRAME_EXCEPTION up to here, or 0 */
+    bool handler_returned; /* of a signal: sigreturn is next */
 };
 
 static inline bool td_frame_is_exception(const struct td_frame *frame)
@@ -68,9 +72,20 @@ struct td_stack {
 
     /* Private. */
     struct td_stacks *all;
+    size_t inferred; /* may exceed the depth, until the next push */
+    u64 left_for;
     u8 left_by;
     bool lost;
     TD_VECTOR(struct td_parked) parked; /* the latest last */
+};
+
+/* What a function of the C or C++ runtime does to the stack, as its name says. */
+enum td_role {
+    TD_ROLE_NONE,
+    TD_ROLE_SWITCHES,
+    TD_ROLE_LONGJMP,
+    TD_ROLE_THROWS,
+    TD_ROLE_RETHROWS,
 };
 
 /* The function at an address. */
@@ -79,6 +94,14 @@ struct td_function {
     u64 address;
     u64 id; /* 0 if it has no symbol. A function's cold part has the same. */
     bool is_entry;
+    u8 role; /* enum td_role */
+};
+
+/* The latest call from some site. */
+struct td_past_call {
+    u64 return_address;
+    u32 depth;
+    u32 fingerprint;
 };
 
 struct td_stacks {
@@ -91,6 +114,7 @@ struct td_stacks {
     struct td_map by_thread;
     struct td_arena arena;
     struct td_function recent[1024];
+    struct td_past_call calls[4096];
 };
 
 void td_stacks_init(struct td_stacks *stacks, const struct td_capture *capture, size_t user_size);
@@ -124,8 +148,11 @@ static inline void td_stack_step(struct td_stack *stack, const struct td_edge *e
     stack->view = edge->to_view;
 }
 
-/* How many of the outermost frames are inferred: a gap lies between them and the current one. */
-size_t td_stack_inferred(const struct td_stack *stack);
+/* How many of the outermost frames are inferred: they were kept across a gap, or by a guess. */
+static inline size_t td_stack_inferred(const struct td_stack *stack)
+{
+    return td_min(stack->inferred, stack->frames.count);
+}
 
 struct td_function td_stacks_function(struct td_stacks *stacks, const struct td_view *view,
                                       u64 address);

@@ -58,12 +58,26 @@ struct td_stack *td_stacks_begin(struct td_stacks *stacks, const struct td_batch
     return stack->failed ? NULL : stack;
 }
 
-size_t td_stack_inferred(const struct td_stack *stack)
+static enum td_role role_of(const char *symbol)
 {
-    size_t count = stack->frames.count;
-    while (count && stack->frames.items[count - 1].type != TD_FRAME_GAP)
-        count--;
-    return count;
+    static const struct {
+        const char *name;
+        enum td_role role;
+    } roles[] = {
+        {"longjmp", TD_ROLE_LONGJMP},
+        {"longjmp_chk", TD_ROLE_LONGJMP},
+        {"setcontext", TD_ROLE_SWITCHES},
+        {"swapcontext", TD_ROLE_SWITCHES},
+        {"Unwind_RaiseException", TD_ROLE_THROWS},
+        {"Unwind_ForcedUnwind", TD_ROLE_THROWS},
+        {"Unwind_Resume", TD_ROLE_RETHROWS},
+    };
+    symbol += strspn(symbol, "_");
+    size_t size = strcspn(symbol, "@");
+    for (size_t i = 0; i < td_count_of(roles); i++)
+        if (strncmp(symbol, roles[i].name, size) == 0 && !roles[i].name[size])
+            return roles[i].role;
+    return TD_ROLE_NONE;
 }
 
 struct td_function td_stacks_function(struct td_stacks *stacks, const struct td_view *view,
@@ -82,6 +96,7 @@ struct td_function td_stacks_function(struct td_stacks *stacks, const struct td_
             size -= 8;
         function->id = td_mix(td_hash_bytes(place.symbol, size), place.image->index) | 1;
         function->is_entry = !place.offset && !cold;
+        function->role = (u8)role_of(place.symbol);
     }
     return *function;
 }

@@ -249,4 +249,4 @@ def test_views_of_real_captures_equal_perfs(corpus, programs, needs_perf, tmp_pa
 def test_call_chains_equal_perfs(corpus, needs_perf, tmp_path, case):
     folder = corpus / "captures" / case
     ours, perfs = both(folder, folder / "symfs", tmp_path, "--itrace=i1000ig", "-F", "ip")
-    assert ours == perfs != []
+    assert [line.removesuffix(" (inferred)") for line in ours] == perfs != []

@@ -1,0 +1,161 @@
+#include "stack/frames.h"
+
+#include "stack/parked.h"
+
+enum {
+    /* A system call that is restarted, or an instruction that is emulated, moves the return. */
+    RETURN_SLACK = 8,
+    MAX_FUNCTION_SIZE = 16 << 10, /* assumed where there are no symbols */
+    MAX_CYCLE = 32,               /* the longest recursion that is noticed, in frames */
+};
+
+_Static_assert(TD_MAX_DEPTH <= UINT16_MAX, "a frame's floor has 16 bits");
+
+void td_stack_begin_anew(struct td_stack *stack)
+{
+    td_stack_cut(stack, 0);
+    stack->truncated = false;
+    stack->changes = TD_STACK_REPLACED;
+}
+
+static void drop_outer_half(struct td_stack *stack)
+{
+    const size_t half = TD_MAX_DEPTH / 2;
+    struct td_frame *frames = stack->frames.items;
+    for (size_t i = 0; i < half; i++) {
+        frames[i] = frames[half + i];
+        frames[i].floor -= (u16)td_min(frames[i].floor, half);
+    }
+    td_stack_begin_anew(stack);
+    stack->frames.count = half;
+    stack->inferred -= td_min(stack->inferred, half);
+    stack->truncated = true;
+}
+
+void td_stack_push(struct td_stack *stack, struct td_frame frame)
+{
+    stack->inferred = td_stack_inferred(stack);
+    if (stack->frames.count == TD_MAX_DEPTH)
+        drop_outer_half(stack);
+    frame.floor =
+        (u16)(frame.type == TD_FRAME_EXCEPTION ? stack->frames.count + 1 : td_stack_floor(stack));
+    stack->failed |= !td_push(&stack->frames, frame);
+}
+
+static struct td_past_call *past_call(const struct td_stack *stack, u64 return_address)
+{
+    struct td_stacks *all = stack->all;
+    return &all->calls[(td_mix(0, return_address) >> 40) % td_count_of(all->calls)];
+}
+
+/* Tells whether the function that runs at a depth is still the one that did. */
+static u32 fingerprint(const struct td_stack *stack, size_t depth)
+{
+    u64 caller = depth ? stack->frames.items[depth - 1].return_address : 0;
+    return (u32)caller ^ (u32)stack->context.tid << 12;
+}
+
+void td_stack_push_edge(struct td_stack *stack, const struct td_edge *edge, enum td_frame_type type)
+{
+    u64 return_address = edge->from + edge->size;
+    size_t depth = stack->frames.count;
+    if (edge->kind == TRACEDEC_KIND_CALL)
+        *past_call(stack, return_address) =
+            (struct td_past_call){return_address, (u32)depth, fingerprint(stack, depth)};
+    td_stack_push(stack, (struct td_frame){edge->from, return_address, edge->to, edge->from_view,
+                                           edge->cause, (u8)type, edge->kind});
+}
+
+void td_stack_retype_top(struct td_stack *stack, enum td_frame_type type)
+{
+    struct td_frame frame = *td_stack_top(stack);
+    frame.type = (u8)type;
+    frame.handler_returned = false;
+    td_stack_pop(stack);
+    td_stack_push(stack, frame);
+}
+
+bool td_frame_resumes_at(const struct td_frame *frame, u64 address)
+{
+    if (td_frame_is_exception(frame))
+        return address - frame->return_address + RETURN_SLACK <= (u64)2 * RETURN_SLACK;
+    return frame->kind == TRACEDEC_KIND_CALL && address == frame->return_address;
+}
+
+bool td_stack_has_called_before(const struct td_stack *stack, u64 address)
+{
+    return past_call(stack, address)->return_address == address;
+}
+
+bool td_unwind_to_address(struct td_stack *stack, size_t floor, u64 address, bool parks)
+{
+    for (size_t i = stack->frames.count; i-- > floor;) {
+        if (!td_frame_resumes_at(&stack->frames.items[i], address))
+            continue;
+        if (parks && i + 1 < stack->frames.count)
+            td_park(stack, i + 1);
+        td_stack_cut(stack, i);
+        return true;
+    }
+    return false;
+}
+
+static bool is_in(struct td_stack *stack, size_t index, const struct td_function *function)
+{
+    const struct td_frame *frame = &stack->frames.items[index];
+    return td_stacks_function(stack->all, frame->view, frame->site).id == function->id;
+}
+
+/* In a recursion, the trace does not say which of the function's activations was meant. */
+static void land(struct td_stack *stack, size_t depth, const struct td_function *function)
+{
+    td_stack_cut(stack, depth);
+    for (size_t i = depth; function->id && i-- > depth - td_min(depth, MAX_CYCLE);) {
+        if (is_in(stack, i, function)) {
+            td_stack_doubt(stack);
+            return;
+        }
+    }
+}
+
+bool td_unwind_to_earlier_call(struct td_stack *stack, size_t floor, const struct td_function *to)
+{
+    const struct td_past_call *call = past_call(stack, to->address);
+    if (call->return_address != to->address || call->depth < floor ||
+        call->depth >= stack->frames.count ||
+        call->fingerprint != fingerprint(stack, call->depth) || !is_in(stack, call->depth, to))
+        return false;
+    land(stack, call->depth, to);
+    return true;
+}
+
+bool td_unwind_to_function(struct td_stack *stack, size_t floor, const struct td_function *to)
+{
+    for (size_t i = stack->frames.count; to->id && i-- > floor;) {
+        const struct td_frame *frame = &stack->frames.items[i];
+        /* An activation that passes a C++ exception on is not where that lands. */
+        if (is_in(stack, i, to) &&
+            td_stacks_function(stack->all, frame->view, frame->callee).role != TD_ROLE_RETHROWS) {
+            land(stack, i, to);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool td_unwind_to_nearest_entry(struct td_stack *stack, size_t floor, u64 address)
+{
+    u64 nearest = MAX_FUNCTION_SIZE;
+    size_t depth = 0;
+    for (size_t i = stack->frames.count; i-- > floor;) {
+        if (address - stack->frames.items[i].callee < nearest) {
+            nearest = address - stack->frames.items[i].callee;
+            depth = i + 1;
+        }
+    }
+    if (!depth || depth == stack->frames.count)
+        return false;
+    td_stack_cut(stack, depth);
+    td_stack_doubt(stack);
+    return true;
+}
