@@ -12,9 +12,7 @@ struct item {
     bool through;
 };
 
-struct items {
-    TD_VECTOR(struct item) list; /* the next to write is the last */
-};
+typedef TD_VECTOR(struct item) item_list; /* the next to write is the last */
 
 static u8 byte_at(const struct item *item, size_t index)
 {
@@ -32,21 +30,21 @@ static int backwards(const void *first, const void *second)
     return order ? order : byte_at(a, shared) - byte_at(b, shared);
 }
 
-static bool add_children(struct items *items, const struct td_call_tree *tree, td_node parent,
+static bool add_children(item_list *items, const struct td_call_tree *tree, td_node parent,
                          size_t prefix)
 {
     const struct td_call *calls = tree->nodes.items;
-    size_t first = items->list.count;
+    size_t first = items->count;
     for (td_node node = calls[parent].child; node; node = calls[node].sibling) {
         struct item item = {td_label_entry(&tree->labels, calls[node].label), prefix, node, false};
-        if ((calls[node].weight || calls[node].gaps) && !td_push(&items->list, item))
+        if ((calls[node].weight || calls[node].gaps) && !td_push(items, item))
             return false;
         item.through = true;
-        if (calls[node].child && !td_push(&items->list, item))
+        if (calls[node].child && !td_push(items, item))
             return false;
     }
-    if (items->list.count > first + 1)
-        qsort(items->list.items + first, items->list.count - first, sizeof(struct item), backwards);
+    if (items->count > first + 1)
+        qsort(items->items + first, items->count - first, sizeof(struct item), backwards);
     return true;
 }
 
@@ -54,13 +52,13 @@ td_error *td_put_folded(struct td_sink *sink, const struct td_call_tree *tree,
                         struct td_buffer *out)
 {
     bool json = sink->options->json;
-    struct items items = {0};
+    item_list items = {0};
     struct td_buffer line = {0};
     td_error *error = NULL;
     td_put(&line, json ? "{\"stack\":[" : "");
     bool ok = add_children(&items, tree, TD_ROOT, line.size);
-    while (ok && !error && items.list.count) {
-        struct item item = items.list.items[--items.list.count];
+    while (ok && !error && items.count) {
+        struct item item = items.items[--items.count];
         line.size = item.prefix;
         (json ? td_put_json : td_put)(&line, item.name->text);
         if (item.through) {
@@ -68,14 +66,16 @@ td_error *td_put_folded(struct td_sink *sink, const struct td_call_tree *tree,
             ok = !line.failed && add_children(&items, tree, item.node, line.size);
             continue;
         }
-        td_put_bytes(out, line.data, line.size);
+        const char *text = td_buffer_string(&line);
+        if (!(ok = text))
+            break;
+        td_put_bytes(out, text, line.size);
         td_put(out, json ? "],\"weight\":" : " ");
         td_put_decimal(out, tree->nodes.items[item.node].weight, 0, ' ');
         td_put(out, json ? "}\n" : "\n");
-        ok = !line.failed;
-        error = ok ? sink->drain(sink, out) : NULL;
+        error = sink->drain(sink, out);
     }
-    free(items.list.items);
+    free(items.items);
     td_buffer_deinit(&line);
     return ok ? error : td_no_memory();
 }

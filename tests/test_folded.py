@@ -124,6 +124,19 @@ def test_a_gap_every_few_branches_adds_no_stacks(record):
     assert stacks(20) == stacks(400)
 
 
+def test_coroutines_that_swap_add_no_stacks(record):
+    def stacks(count):
+        scenario, thread = begin("pt", """
+            a: call swap; .a: jmp a
+            b: call swap; .b: jmp b
+            swap: nop; ret""", kernel=False)
+        thread.take().take("b")
+        for _ in range(count):
+            thread.take().take(".a").take().take().take(".b").take()
+        return set(folded(record(thread.interrupt().scenario, "pt", return_compression=False)))
+    assert stacks(20) == stacks(500) >= {"a;swap", "b;swap"}
+
+
 @pytest.mark.parametrize("protocol", ["etm4", "pt"])
 def test_weights_add_up_on_a_random_walk(record, protocol):
     rng, scenario = random.Random(1), Scenario()
