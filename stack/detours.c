@@ -80,14 +80,16 @@ static void after_exception(struct td_stack *stack, const struct td_function *to
 {
     const struct td_frame *frame = td_stack_top(stack);
     bool goes_back = to->address == frame->return_address || to->address == frame->site;
-    if (!goes_back && td_stack_is_bare(stack))
+    if (!goes_back && td_stack_is_bare(stack)) {
         switch_task(stack, to);
-    else if (goes_back || (!to->is_entry && td_frame_resumes_at(frame, to->address)) ||
-             td_stack_in_kernel(stack, frame->site)) /* a fix-up, whatever its address */
-        td_stack_pop(stack);
-    else if (to->is_entry || !to->id)
+        return;
+    }
+    /* In the kernel it is a fix-up, whatever its address. */
+    goes_back = goes_back || (!to->is_entry && td_frame_resumes_at(frame, to->address)) ||
+                td_stack_in_kernel(stack, frame->site);
+    if (!goes_back && (to->is_entry || !to->id))
         td_stack_retype_top(stack, TD_FRAME_SIGNAL);
-    else if (!td_unwind_to_function(stack, 0, to)) /* a handler or a debugger has set the address */
+    else if (goes_back || !td_unwind_to_function(stack, 0, to)) /* a handler may set any address */
         td_stack_pop(stack);
 }
 

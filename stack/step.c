@@ -30,7 +30,8 @@ static void begin_coroutine(struct td_stack *stack)
 /* A branch has left its function for the middle of another. False if no frame accounts for that. */
 static bool go_far(struct td_stack *stack, const struct td_edge *edge, const struct td_function *to)
 {
-    size_t floor = floor_of(stack), count = stack->frames.count;
+    size_t floor = floor_of(stack);
+    size_t count = stack->frames.count;
     u8 role = td_stacks_function(stack->all, edge->from_view, edge->from).role;
     /* A landing pad may follow a call that never returns, so its address proves nothing. */
     bool throws = role == TD_ROLE_THROWS || role == TD_ROLE_RETHROWS;
