@@ -209,7 +209,8 @@ void td_flow_event(struct td_flow *flow, u8 type, u64 payload, u64 address, u64 
 {
     if (!(flow->machine->images.options->itrace.letters & td_event_letter(type)))
         return;
-    struct td_flow_state *state = flow->state, before;
+    struct td_flow_state *state = flow->state;
+    struct td_flow_state before;
     memcpy(&before, state, sizeof(before));
     state->ticks = ticks;
     if (state->phase == TD_FLOW_OFF) {

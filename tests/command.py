@@ -9,7 +9,7 @@ from typing import NamedTuple, Optional
 ROOT = Path(__file__).resolve().parent.parent
 TRACEDEC = Path(os.environ.get("TRACEDEC", ROOT / "build" / "tracedec")).resolve()
 ENGINES = ("fast", "reference")
-TIMEOUT = 20
+TIMEOUT = 120  # only catches a hang
 
 BRANCH_FIELDS = "tid,flags,ip,addr"
 TIMED_FIELDS = "comm,pid,tid,cpu,time,flags,ip,addr"

@@ -10,8 +10,8 @@ enum {
     ZERO_ROW = 16, /* OpenCSD would walk through any number of zeros */
 };
 
-uint32_t td_opencsd_read_code(const void *arg, const ocsd_vaddr_t address,
-                              const ocsd_mem_space_acc_t space, const uint32_t wanted, uint8_t *out)
+uint32_t td_opencsd_read_code(const void *arg, ocsd_vaddr_t address, ocsd_mem_space_acc_t space,
+                              uint32_t wanted, uint8_t *out)
 {
     (void)space;
     const struct td_opencsd *self = arg;
@@ -195,8 +195,8 @@ static void count_return_stack(struct td_opencsd *self, const ocsd_generic_trace
     self->will_pop = taken && element->last_i_type == OCSD_INSTR_BR_INDIRECT;
 }
 
-ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, const ocsd_trc_index_t index,
-                                           const uint8_t id, const ocsd_generic_trace_elem *element)
+ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, ocsd_trc_index_t index, uint8_t id,
+                                           const ocsd_generic_trace_elem *element)
 {
     (void)id;
     struct td_opencsd *self = (struct td_opencsd *)arg;
@@ -237,9 +237,8 @@ ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, const ocsd_trc_index
 }
 
 /* ETMv3's exception has no return address: after an indirect branch it is the packet's before. */
-void td_opencsd_on_etmv3_packet(const void *arg, const ocsd_datapath_op_t op,
-                                const ocsd_trc_index_t index, const void *parsed,
-                                const uint32_t size, const uint8_t *bytes)
+void td_opencsd_on_etmv3_packet(const void *arg, ocsd_datapath_op_t op, ocsd_trc_index_t index,
+                                const void *parsed, uint32_t size, const uint8_t *bytes)
 {
     (void)index, (void)size, (void)bytes;
     struct td_opencsd *self = (struct td_opencsd *)arg;

@@ -29,16 +29,13 @@ struct td_opencsd {
 
 /* opencsd_elements.c */
 
-uint32_t td_opencsd_read_code(const void *arg, const ocsd_vaddr_t address,
-                              const ocsd_mem_space_acc_t space, const uint32_t wanted,
-                              uint8_t *out);
+uint32_t td_opencsd_read_code(const void *arg, ocsd_vaddr_t address, ocsd_mem_space_acc_t space,
+                              uint32_t wanted, uint8_t *out);
 unsigned td_opencsd_mode_of(const struct td_opencsd *self, ocsd_isa isa);
 u64 td_opencsd_current_address(const struct td_opencsd *self);
-ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, const ocsd_trc_index_t index,
-                                           const uint8_t id,
+ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, ocsd_trc_index_t index, uint8_t id,
                                            const ocsd_generic_trace_elem *element);
-void td_opencsd_on_etmv3_packet(const void *arg, const ocsd_datapath_op_t op,
-                                const ocsd_trc_index_t index, const void *parsed,
-                                const uint32_t size, const uint8_t *bytes);
+void td_opencsd_on_etmv3_packet(const void *arg, ocsd_datapath_op_t op, ocsd_trc_index_t index,
+                                const void *parsed, uint32_t size, const uint8_t *bytes);
 
 #endif
