@@ -42,7 +42,7 @@ static void attach(struct td_call_tree *tree, td_node node, td_node parent)
 
 static bool grow_buckets(struct td_call_tree *tree)
 {
-    size_t count = td_max(2 * tree->bucket_count, 1024);
+    size_t count = td_max(2 * tree->bucket_count, 1 << 14);
     td_node *buckets = calloc(count, sizeof(*buckets));
     if (!buckets)
         return false;

@@ -148,6 +148,43 @@ static void mark_gap(struct td_call_tree *tree, struct td_stack *stack)
     tree->nodes.items[node].gaps += tree->nodes.items[node].gaps < UINT32_MAX;
 }
 
+/* The node for the function that runs, kept from one record to the next. */
+struct top {
+    td_label function; /* 0 if `node` is out of date */
+    td_node node;
+};
+
+/* A plain call makes the top into a level, and a return does the reverse; neither needs a search.
+ */
+static inline struct top top_after_step(struct td_call_tree *tree, struct td_stack *stack,
+                                        struct top top)
+{
+    struct thread *thread = stack->user;
+    struct level *levels = thread->levels.items;
+    size_t known = thread->levels.count;
+    size_t depth = stack->frames.count;
+    if (!top.function || stack->kept != td_min(known, depth))
+        return (struct top){0};
+    if (depth == known)
+        return top;
+    if (depth + 1 == known) {
+        if (levels[depth].node == levels[depth].gap)
+            return (struct top){0};
+        thread->levels.count = depth;
+        return (struct top){tree->nodes.items[levels[depth].node].label, levels[depth].node};
+    }
+    if (depth == known + 1 && depth <= thread->levels.capacity) {
+        const struct td_frame *frame = td_last(&stack->frames);
+        if (frame->type == TD_FRAME_CALL &&
+            td_label_at(&tree->labels, frame->view, frame->site) == top.function) {
+            levels[known] =
+                (struct level){.node = top.node, .gap = known ? levels[known - 1].gap : TD_NO_NODE};
+            thread->levels.count = stack->kept = depth;
+        }
+    }
+    return (struct top){0};
+}
+
 /* `span` is NULL if the weights are instructions. */
 static td_error *follow(void *arg, const struct td_batch *batch, struct td_span *span)
 {
@@ -163,12 +200,11 @@ static td_error *follow(void *arg, const struct td_batch *batch, struct td_span 
         if (!batch->hidden)
             mark_gap(tree, stack);
     }
-    td_label function = 0; /* that `node` is for; 0 once the frames have changed */
-    td_node node = TD_ROOT;
+    struct top top = {0};
     for (u32 i = 0; i < batch->count; i++) {
         const struct td_edge *edge = batch->records[i];
         if (td_stack_enter(stack, edge)) {
-            function = 0;
+            top.function = 0;
             if (stack->changes)
                 take_changes(self, stack);
         }
@@ -180,16 +216,17 @@ static td_error *follow(void *arg, const struct td_batch *batch, struct td_span 
         }
         if (weight && !batch->hidden) {
             td_label label = td_label_at(&tree->labels, edge->from_view, edge->start);
-            if (label != function)
-                node = td_call_tree_child(tree, callers_node(tree, stack), function = label);
-            td_call_tree_add(tree, node, weight);
+            if (label != top.function)
+                top =
+                    (struct top){label, td_call_tree_child(tree, callers_node(tree, stack), label)};
+            td_call_tree_add(tree, top.node, weight);
         }
         td_stack_step(stack, edge);
         if (td_unlikely(stack->changes)) {
             take_changes(self, stack);
-            function = 0;
-        } else if (stack->kept != thread->levels.count || stack->kept != stack->frames.count) {
-            function = 0;
+            top.function = 0;
+        } else {
+            top = top_after_step(tree, stack, top);
         }
     }
     return stack->failed || td_call_tree_failed(tree) ? td_no_memory() : NULL;

@@ -32,7 +32,7 @@ static void drop_outer_half(struct td_stack *stack)
     stack->truncated = true;
 }
 
-void td_stack_push(struct td_stack *stack, struct td_frame frame)
+TD_INLINE void push(struct td_stack *stack, struct td_frame frame)
 {
     stack->inferred = td_stack_inferred(stack);
     if (stack->frames.count == TD_MAX_DEPTH)
@@ -40,6 +40,11 @@ void td_stack_push(struct td_stack *stack, struct td_frame frame)
     frame.floor =
         (u16)(frame.type == TD_FRAME_EXCEPTION ? stack->frames.count + 1 : td_stack_floor(stack));
     stack->failed |= !td_push(&stack->frames, frame);
+}
+
+void td_stack_push(struct td_stack *stack, struct td_frame frame)
+{
+    push(stack, frame);
 }
 
 static struct td_past_call *past_call(const struct td_stack *stack, u64 return_address)
@@ -62,8 +67,8 @@ void td_stack_push_edge(struct td_stack *stack, const struct td_edge *edge, enum
     if (edge->kind == TRACEDEC_KIND_CALL)
         *past_call(stack, return_address) =
             (struct td_past_call){return_address, (u32)depth, fingerprint(stack, depth)};
-    td_stack_push(stack, (struct td_frame){edge->from, return_address, edge->to, edge->from_view,
-                                           edge->cause, (u8)type, edge->kind});
+    push(stack, (struct td_frame){edge->from, return_address, edge->to, edge->from_view,
+                                  edge->cause, (u8)type, edge->kind});
 }
 
 void td_stack_retype_top(struct td_stack *stack, enum td_frame_type type)
