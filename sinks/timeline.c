@@ -117,6 +117,8 @@ static void show_inferred(struct timeline *self, struct row *row, const struct t
 {
     struct td_labels *labels = &self->file.labels;
     row->base = td_stack_inferred(stack);
+    while (row->base && stack->frames.items[row->base - 1].type != TD_FRAME_GAP)
+        row->base--;
     row->base_slice = 0;
     if (!row->base)
         return;

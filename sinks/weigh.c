@@ -12,6 +12,7 @@ struct level {
     td_node node;
     td_node inferred; /* the same with every frame inferred, once a gap has needed it */
     td_node gap;      /* for the outermost gap up to here, if there is one */
+    bool is_guess;    /* `node` shows the frame as inferred, and so do all the levels under it */
 };
 
 struct thread {
@@ -112,12 +113,21 @@ static td_node gap_node(struct td_call_tree *tree, const struct td_stack *stack,
     return td_call_tree_child(tree, levels[last].inferred, tree->gap);
 }
 
+/* Whether the stack has come to doubt frames that the levels still show as seen. */
+static inline bool has_new_doubt(const struct thread *thread, const struct td_stack *stack)
+{
+    size_t doubted = td_min(td_stack_inferred(stack), thread->levels.count);
+    return doubted && !thread->levels.items[doubted - 1].is_guess;
+}
+
 /* The node for the frames that wait on a stack. One [gap] stands for all between several gaps. */
 static td_node callers_node(struct td_call_tree *tree, struct td_stack *stack)
 {
     struct thread *thread = stack->user;
     size_t count = stack->frames.count;
     thread->levels.count = td_min(thread->levels.count, stack->kept);
+    while (has_new_doubt(thread, stack))
+        thread->levels.count--;
     if (!td_reserve(&thread->levels, count - thread->levels.count)) {
         tree->failed = true;
         return TD_ROOT;
@@ -125,13 +135,16 @@ static td_node callers_node(struct td_call_tree *tree, struct td_stack *stack)
     struct level *levels = thread->levels.items;
     for (size_t i = thread->levels.count; i < count; i++) {
         const struct td_frame *frame = &stack->frames.items[i];
-        levels[i] = (struct level){.gap = i ? levels[i - 1].gap : TD_NO_NODE};
-        if (frame->type != TD_FRAME_GAP)
-            levels[i].node =
-                td_call_tree_child(tree, i ? levels[i - 1].node : thread->root,
-                                   td_label_at(&tree->labels, frame->view, frame->site));
-        else
+        levels[i] = (struct level){.gap = i ? levels[i - 1].gap : TD_NO_NODE,
+                                   .is_guess = i < td_stack_inferred(stack)};
+        if (frame->type == TD_FRAME_GAP) {
             levels[i].node = levels[i].gap = levels[i].gap ?: gap_node(tree, stack, i);
+            continue;
+        }
+        td_label label = td_label_at(&tree->labels, frame->view, frame->site);
+        if (levels[i].is_guess)
+            label = td_label_inferred(&tree->labels, label);
+        levels[i].node = td_call_tree_child(tree, i ? levels[i - 1].node : thread->root, label);
     }
     thread->levels.count = stack->kept = count;
     return count ? levels[count - 1].node : thread->root;
@@ -163,7 +176,7 @@ static inline struct top top_after_step(struct td_call_tree *tree, struct td_sta
     struct level *levels = thread->levels.items;
     size_t known = thread->levels.count;
     size_t depth = stack->frames.count;
-    if (!top.function || stack->kept != td_min(known, depth))
+    if (!top.function || stack->kept != td_min(known, depth) || has_new_doubt(thread, stack))
         return (struct top){0};
     if (depth == known)
         return top;
@@ -175,7 +188,7 @@ static inline struct top top_after_step(struct td_call_tree *tree, struct td_sta
     }
     if (depth == known + 1 && depth <= thread->levels.capacity) {
         const struct td_frame *frame = td_last(&stack->frames);
-        if (frame->type == TD_FRAME_CALL &&
+        if (frame->type == TD_FRAME_CALL && td_stack_inferred(stack) < depth &&
             td_label_at(&tree->labels, frame->view, frame->site) == top.function) {
             levels[known] =
                 (struct level){.node = top.node, .gap = known ? levels[known - 1].gap : TD_NO_NODE};

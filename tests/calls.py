@@ -53,6 +53,17 @@ def gapped(protocol):
     return scenario
 
 
+def resumed(protocol):
+    """An overflow after which the trace resumes two calls deep, in a function that has a frame."""
+    scenario, thread = begin(protocol, """
+        main: call outer; syscall
+        outer: call inner; .back: nop; ret
+        inner: nop; jcc .on; .on: nop; .here: nop; jcc .call; .call: call leaf; ret
+        leaf: nop; .deep: jcc .end; .end: ret""", kernel=False)
+    thread.take().take().skip().overflow().unseen(lambda t: t.to(".here"))
+    return thread.skip().take().skip().take().take().take().syscall().scenario
+
+
 def recursion(depth):
     scenario, thread = begin("pt", """
         main: call down; syscall

@@ -9,7 +9,7 @@ from builder.options import ISAS
 from builder.scenario import Scenario
 from builder.simple import ALL, PACKETS, begin
 from builder.walks import random_program, wander
-from calls import GAPPED, NESTED_WEIGHTS, gapped, nested, recursion, tool, two_threads
+from calls import GAPPED, NESTED_WEIGHTS, gapped, nested, recursion, resumed, tool, two_threads
 from command import run, tracedec
 
 
@@ -55,6 +55,14 @@ def test_frames_under_a_gap_are_marked(record, protocol):
     stacks = folded(capture)
     assert {stack: weight for stack, weight in stacks.items() if "[gap]" in stack} == GAPPED
     assert sum(stacks.values()) == capture.instructions
+
+
+@pytest.mark.parametrize("protocol", ["etm4", "pt"])
+def test_frames_that_were_kept_by_a_guess_are_marked(record, protocol):
+    stacks = folded(record(resumed(protocol), protocol))
+    assert {"main;outer;inner", "main?;outer?;inner", "main?;outer?;inner;leaf",
+            "main?;outer"} <= set(stacks)
+    assert "main;outer;inner;leaf" not in stacks
 
 
 def test_names_stay_whole_and_lines_in_order(record):

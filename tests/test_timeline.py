@@ -75,6 +75,17 @@ def test_a_gap_is_an_instant_and_marks_the_frames_under_it(record, protocol):
     assert ("main?;outer?;[gap];inner", 3, 5) in slices and ("main", 0, 3) in slices
 
 
+@pytest.mark.parametrize("protocol", PACKETS)
+def test_a_return_out_of_a_gap_leaves_no_gap_slice(record, protocol):
+    scenario, thread = begin(protocol, """
+        main: call outer; udf
+        outer: nop; jcc .on; .on: call inner; nop; syscall
+        inner: nop; .here: nop; ret""", kernel=False)
+    thread.take().skip().overflow().unseen(lambda t: t.to(".here")).take().syscall()
+    slices, _ = timeline(record(scenario, protocol))
+    assert {stack for stack, start, _ in slices if start == 5} == {"main", "main;outer"}
+
+
 def timed_laps(record, waits, protocol="pt"):
     """A lap of five instructions for each wait. Also gives when the first began."""
     scenario, thread = begin(protocol, "main: nop; icall; jcc main; udf; leaf: add; ret", False)
