@@ -1,5 +1,6 @@
 """Damaged input never crashes or hangs, and gives the same output however it is cut in pieces."""
 import itertools
+import json
 import os
 import random
 
@@ -44,6 +45,20 @@ def test_damaged_trace_and_code_do_not_depend_on_the_pieces(record, protocol, se
             (serial.returncode, serial.stdout, serial.stderr)
         reference = run(*arguments, "--engine", "reference")
         assert reference.returncode in (0, 1, 2), reference.stderr
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("protocol", ["etm4", "pt", "bts"])
+def test_every_view_of_the_stacks_survives_damage(record, protocol, seed):
+    capture, arguments = built(record, protocol, seed)
+    damage(capture.perf_data, random.Random(seed), 12, capture.perf_data.stat().st_size // 2)
+    views = {view: run(*arguments, *view.split(), "--json") for view in (
+        "--summary", "--folded", "--timeline", "--call-ret-trace", "--itrace=i7igle", "--last 9")}
+    assert {result.returncode for result in views.values()} <= {0, 1, 2}
+    if views["--summary"].returncode == 0:
+        weights = [json.loads(line)["weight"] for line in views["--folded"].stdout.splitlines()]
+        assert sum(weights) == json.loads(views["--summary"].stdout)["instructions"]
+        assert json.loads(views["--timeline"].stdout)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
