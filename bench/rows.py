@@ -70,10 +70,10 @@ def _built(protocol: str, option: str, count: int, folder: Path) -> Command:
 
 
 def tenfold(protocol: str, what: str, option: str, count: int,
-            memory_growth: Optional[float] = None) -> Row:
+            memory_growth: Optional[float] = None, view: str = "branches") -> Row:
     def commands(folder: Path) -> tuple[Command, Command]:
-        return (_built(protocol, option, 10 * count, folder / "large"),
-                _built(protocol, option, count, folder / "small"))
+        return ([*_built(protocol, option, 10 * count, folder / "large"), f"--{view}"],
+                [*_built(protocol, option, count, folder / "small"), f"--{view}"])
 
     # The bounds are 10 and 1, with room for noise.
     return Row(f"{protocol}-{what}-x10", commands, (
@@ -92,6 +92,8 @@ ROWS = [
     against_perf("captures/pt-qemu", 30),
     tenfold("etm4", "trace", "--repeat", 500, memory_growth=1.2),
     tenfold("pt", "trace", "--repeat", 500, memory_growth=1.2),
+    tenfold("pt", "folded", "--repeat", 500, memory_growth=1.2, view="folded"),
+    tenfold("pt", "call-ret-trace", "--repeat", 500, memory_growth=1.2, view="call-ret-trace"),
     tenfold("etm4", "threads", "--threads", 500),
     tenfold("pt", "threads", "--threads", 500),
     tenfold("etm4", "mappings", "--mappings", 500),
