@@ -52,9 +52,9 @@ class Run:
     def __init__(self, folder, isa, source, *flags):
         self.isa, arch = isa, ARCHES[isa]
         gcc = f"{arch}-linux-gnu-gcc"
-        tool(gcc, "-fPIE", "-c", SOURCES / "checkpoint.c", cwd=folder)
+        tool(gcc, "-D_GNU_SOURCE", "-fPIE", "-c", SOURCES / "checkpoint.c", cwd=folder)
         tool(gcc if source.endswith(".c") else f"{arch}-linux-gnu-g++", "-O2", "-fPIE",
-             SOURCES / source, "checkpoint.o", *flags, "-o", "program", cwd=folder)
+             "-D_GNU_SOURCE", SOURCES / source, "checkpoint.o", *flags, "-o", "program", cwd=folder)
         qemu = f"qemu-{arch}", "-L", f"/usr/{arch}-linux-gnu"
         output = tool(*qemu, "./program", "print", cwd=folder)
         tool(*qemu, "-d", "in_asm,exec,nochain", "-D", "log", "./program", cwd=folder)

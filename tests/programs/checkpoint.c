@@ -1,5 +1,4 @@
 /* A program's own record of its stacks. Compile this file without optimisation. */
-#define _GNU_SOURCE
 #include "checkpoint.h"
 
 #include <link.h>
@@ -8,14 +7,14 @@
 
 static int prints;
 
-static int print_object(struct dl_phdr_info *object, size_t size, void *unused)
+static int print_object(struct dl_phdr_info *object, UNUSED size_t size, UNUSED void *arg)
 {
     printf("object %lx %s\n", (unsigned long)object->dlpi_addr, object->dlpi_name);
     return 0;
 }
 
 /* A frame that a signal interrupted has a star. */
-static _Unwind_Reason_Code print_frame(struct _Unwind_Context *context, void *unused)
+static _Unwind_Reason_Code print_frame(struct _Unwind_Context *context, UNUSED void *arg)
 {
     int interrupted;
     unsigned long address = _Unwind_GetIPInfo(context, &interrupted);
@@ -26,10 +25,6 @@ static _Unwind_Reason_Code print_frame(struct _Unwind_Context *context, void *un
 static void mark(void)
 {
 }
-
-#ifdef __x86_64__
-void checkpoint(void) __attribute__((force_align_arg_pointer)); /* qemu 7.2's handlers need it */
-#endif
 
 void checkpoint(void)
 {

@@ -1,5 +1,4 @@
 /* Handlers that return, nest, follow one another, move the return, and leave by siglongjmp. */
-#define _GNU_SOURCE
 #include <setjmp.h>
 #include <signal.h>
 #include <ucontext.h>
@@ -27,13 +26,13 @@ APART static void send(int number)
     STAY();
 }
 
-static void plain(int number)
+static void plain(UNUSED int number)
 {
     checkpoint();
     STAY();
 }
 
-static void nest(int number)
+static void nest(UNUSED int number)
 {
     send(SIGUSR1);
     checkpoint();
@@ -50,12 +49,12 @@ static void repeat(int number)
     STAY();
 }
 
-static void escape(int number)
+static void escape(UNUSED int number)
 {
     siglongjmp(target, 1);
 }
 
-static void skip(int number, siginfo_t *info, void *context)
+static void skip(UNUSED int number, UNUSED siginfo_t *info, void *context)
 {
     checkpoint();
     PC((ucontext_t *)context) += DISTANCE;

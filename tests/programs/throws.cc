@@ -11,7 +11,7 @@ struct Guard {
 
 APART static void fail(int depth)
 {
-    if (!depth)
+    if (depth == 0)
         throw depth;
     fail(depth - 1);
     STAY();
@@ -20,7 +20,7 @@ APART static void fail(int depth)
 APART static void guarded(int depth)
 {
     Guard guard;
-    if (!depth)
+    if (depth == 0)
         throw depth;
     guarded(depth - 1);
 }
@@ -28,7 +28,7 @@ APART static void guarded(int depth)
 APART static void pass_on(int depth)
 {
     try {
-        depth ? pass_on(depth - 1) : fail(0);
+        depth > 0 ? pass_on(depth - 1) : fail(0);
     } catch (int) {
         checkpoint();
         throw;
