@@ -18,6 +18,8 @@ libcore_la_SOURCES = \
 	base/arena.h \
 	base/buffer.c \
 	base/buffer.h \
+	base/call_stack.c \
+	base/call_stack.h \
 	base/common.h \
 	base/cursor.h \
 	base/error.c \
@@ -28,9 +30,9 @@ libcore_la_SOURCES = \
 	base/itrace.c \
 	base/map.c \
 	base/map.h \
-	base/options.h \
 	base/number.c \
 	base/number.h \
+	base/options.h \
 	base/packet.h \
 	base/stream.c \
 	base/stream.h \
@@ -112,6 +114,7 @@ libcore_la_SOURCES = \
 	image/placed.c \
 	image/placed.h \
 	image/plt.c \
+	image/sampled.h \
 	image/search.c \
 	image/search.h \
 	image/space.c \
@@ -156,14 +159,14 @@ libcore_la_SOURCES = \
 	sinks/disassembly.c \
 	sinks/disassembly.h \
 	sinks/events.c \
-	sinks/itrace.c \
-	sinks/instructions.c \
-	sinks/history.c \
-	sinks/history.h \
 	sinks/flame.c \
 	sinks/flame_page.c \
 	sinks/flame_page.h \
 	sinks/folded.c \
+	sinks/history.c \
+	sinks/history.h \
+	sinks/instructions.c \
+	sinks/itrace.c \
 	sinks/labels.c \
 	sinks/labels.h \
 	sinks/last.c \
@@ -186,6 +189,8 @@ libcore_la_SOURCES = \
 	sinks/tracks.c \
 	sinks/tracks.h \
 	sinks/weigh.c \
+	sources/ini.c \
+	sources/ini.h \
 	sources/perf/chunks.c \
 	sources/perf/header.c \
 	sources/perf/jitdump.c \
@@ -196,6 +201,8 @@ libcore_la_SOURCES = \
 	sources/perf/sideband.c \
 	sources/perf/snapshots.c \
 	sources/perf/units.c \
+	sources/port.c \
+	sources/port.h \
 	sources/raw/framing.c \
 	sources/raw/infer.c \
 	sources/raw/models.c \
@@ -205,10 +212,6 @@ libcore_la_SOURCES = \
 	sources/raw/streams.c \
 	sources/raw/text.c \
 	sources/raw/units.c \
-	sources/ini.c \
-	sources/ini.h \
-	sources/port.c \
-	sources/port.h \
 	sources/registers.c \
 	sources/registers.h \
 	sources/snapshot.c \
@@ -222,7 +225,9 @@ libcore_la_SOURCES = \
 	stack/parked.h \
 	stack/stack.h \
 	stack/stacks.c \
-	stack/step.c
+	stack/step.c \
+	stack/unwind/unwind.c \
+	stack/unwind/unwind.h
 
 lib_LTLIBRARIES = libtracedec.la
 libtracedec_la_SOURCES =

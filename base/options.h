@@ -174,7 +174,10 @@ struct td_options {
     const char *output_value; /* what its option was given, if it takes anything */
     struct td_fields fields;
     struct td_itrace itrace;
-    unsigned max_stack; /* 0: no limit */
+    unsigned max_stack; /* 0: no limit, like the next two */
+    unsigned max_kernel_stack;
+    unsigned max_user_stack;
+
     bool inlines;
     bool ns;
     bool json;

@@ -8,6 +8,8 @@ void td_capture_init(struct td_capture *capture, const struct td_options *option
 
 void td_capture_deinit(struct td_capture *capture)
 {
+    if (capture->sampler.destroy)
+        capture->sampler.destroy(capture->sampler.state);
     td_each (note, &capture->notes)
         free(note->text);
     td_each (file, &capture->files)

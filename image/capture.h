@@ -4,6 +4,7 @@
 
 #include "base/trace.h"
 #include "image/machine.h"
+#include "image/sampled.h"
 
 /* A problem with the input as a whole. With a reason, it counts as a gap. */
 struct td_note {
@@ -55,6 +56,8 @@ struct td_capture {
     TD_VECTOR(struct td_placed) placed;
     struct td_map spaces; /* made of `placed`, by their mappings */
     u64 samples;
+    struct td_sampler sampler;
+
     struct td_range times; /* of its first and last record, where they have one */
 
     /* What perf script would show by default. */

@@ -140,6 +140,14 @@ typedef int tracedec_batch_fn(void *arg, const struct tracedec_batch *batch);
 struct tracedec_error *tracedec_session_read(struct tracedec_session *session,
                                              tracedec_batch_fn *fn, void *arg);
 
+/* Sampled stacks. */
+
+enum tracedec_walk_end {
+    TRACEDEC_WALK_COMPLETED,    /* at the outermost frame */
+    TRACEDEC_WALK_ABORTED,      /* the stack is damaged, or not all there */
+    TRACEDEC_WALK_UNRECOGNIZED, /* at a frame that the unwinder does not know how to leave */
+};
+
 /* How the last run went. */
 
 /* The values are tracedec(1)'s exit statuses. */

@@ -2,6 +2,7 @@
 #ifndef TD_SINK_H
 #define TD_SINK_H
 
+#include "base/call_stack.h"
 #include "base/packet.h"
 #include "sinks/report.h"
 
@@ -43,6 +44,12 @@ struct td_sink_type {
     /* Or: takes every packet, in order, and nothing is decoded. */
     void (*put_packet)(const struct td_sink *sink, const struct td_packet *packet,
                        struct td_buffer *out);
+    /*
+     * Takes call stacks, in order of time: the input's samples. A sink without consume() also gets
+     * stacks that are rebuilt from trace this way.
+     */
+    td_error *(*put_stack)(struct td_sink *sink, const struct td_call_stack *stack,
+                           struct td_buffer *out);
     /* The last moment at which the capture may be used. Edges last only as long as their batch. */
     td_error *(*end_input)(struct td_sink *sink, struct td_buffer *out);
     td_error *(*finish)(struct td_sink *sink, const struct td_report *report,
