@@ -147,6 +147,8 @@ libcore_la_SOURCES = \
 	pipeline/returns.h \
 	pipeline/run.c \
 	pipeline/run.h \
+	pipeline/sampled.c \
+	pipeline/sampled.h \
 	pipeline/session.c \
 	sinks/branches.c \
 	sinks/call_lines.c \
@@ -156,6 +158,8 @@ libcore_la_SOURCES = \
 	sinks/callback.c \
 	sinks/capstone.c \
 	sinks/capstone.h \
+	sinks/chains.c \
+	sinks/chains.h \
 	sinks/disassembly.c \
 	sinks/disassembly.h \
 	sinks/events.c \
@@ -179,10 +183,12 @@ libcore_la_SOURCES = \
 	sinks/places.h \
 	sinks/report.c \
 	sinks/report.h \
+	sinks/sampler.c \
 	sinks/samples.c \
 	sinks/samples.h \
 	sinks/sink.c \
 	sinks/sink.h \
+	sinks/stacks.c \
 	sinks/summary.c \
 	sinks/timeline.c \
 	sinks/track_formats.c \
@@ -200,6 +206,7 @@ libcore_la_SOURCES = \
 	sources/perf/sample.c \
 	sources/perf/sideband.c \
 	sources/perf/snapshots.c \
+	sources/perf/stacks.c \
 	sources/perf/units.c \
 	sources/port.c \
 	sources/port.h \

@@ -8,7 +8,8 @@ enum td_link_flag {
     TD_LINK_EXACT = 1, /* the instruction itself, as for a PC; else the address is a return's */
     TD_LINK_THUMB = 2, /* the address has bit 0 cleared all the same */
     TD_LINK_INFERRED = 4,
-    TD_LINK_ASYNC = 8, /* of a Swift task that awaits; these come last */
+    TD_LINK_ASYNC = 8,  /* of a Swift task that awaits; these come last */
+    TD_LINK_GUEST = 16, /* in a virtual machine or a hypervisor, whose code is unknown */
 };
 
 /* One frame. Its address has no signature. */
@@ -22,6 +23,12 @@ struct td_chain_link {
 static inline u64 td_link_site(const struct td_chain_link *link)
 {
     return link->address - (link->address && !(link->flags & TD_LINK_EXACT));
+}
+
+/* The address as the stack had it, but for a signature. */
+static inline u64 td_link_word(const struct td_chain_link *link)
+{
+    return link->address | ((link->flags & (TD_LINK_THUMB | TD_LINK_EXACT)) == TD_LINK_THUMB);
 }
 
 enum td_chain_flag {
@@ -58,6 +65,7 @@ struct td_call_stack {
     struct td_context context;
     const char *event; /* its name, or NULL. It lives as long as the capture. */
     u64 period;        /* how many events it stands for, or 0 if that is unknown */
+    u64 duration;      /* how many nanoseconds it stands for, or 0 */
     struct td_chain kernel;
     struct td_chain user;
     enum tracedec_walk_end end;

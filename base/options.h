@@ -84,6 +84,20 @@ enum td_engine_choice {
     TD_ENGINE_REFERENCE,
 };
 
+enum td_stack_origin {
+    TD_STACKS_FROM_EITHER,
+    TD_STACKS_FROM_TRACE,
+    TD_STACKS_FROM_SAMPLES,
+};
+
+enum td_weight {
+    TD_WEIGHT_USUAL, /* instructions for trace, and else samples */
+    TD_WEIGHT_INSTRUCTIONS,
+    TD_WEIGHT_TIME,
+    TD_WEIGHT_SAMPLES,
+    TD_WEIGHT_PERIOD,
+};
+
 typedef TD_VECTOR(const char *) td_strings;
 
 /* Numbers or times, with both ends included. */
@@ -100,7 +114,7 @@ typedef TD_VECTOR(struct td_range) td_ranges;
 /* An empty list lets everything pass. */
 struct td_filters {
     td_ranges cpus, pids, tids, times, time_shares;
-    td_strings comms, dsos, symbols, within, outside;
+    td_strings comms, dsos, symbols, within, outside, events;
 };
 
 /* The code that an image is for. Bit N of a mask stands for exception level or security state N. */
@@ -177,11 +191,12 @@ struct td_options {
     unsigned max_stack; /* 0: no limit, like the next two */
     unsigned max_kernel_stack;
     unsigned max_user_stack;
-
+    enum td_stack_origin stacks_from;
+    unsigned stack_period; /* in instructions; 0: the usual */
     bool inlines;
     bool ns;
     bool json;
-    bool weighs_time;
+    enum td_weight weight;
     u64 min_duration; /* in nanoseconds */
 
     struct td_filters filters;

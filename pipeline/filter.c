@@ -21,7 +21,7 @@ td_error *td_filter_init(struct td_filter *filter, const struct td_capture *capt
     filter->active = by_time || filter->by_stack || lists->cpus.count || lists->pids.count ||
                      lists->tids.count || lists->comms.count || lists->dsos.count ||
                      lists->symbols.count;
-    if (by_time && capture->chunks.count && !capture->times.last)
+    if (by_time && (capture->chunks.count || capture->uses_samples) && !capture->times.last)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "%s: has no times, so --time cannot apply; record with timestamps",
                        capture->name);
@@ -114,6 +114,28 @@ static bool shows(const struct td_filter *filter, const struct td_context *conte
     return passes(&lists->cpus, context->cpu) && passes(&lists->pids, context->pid) &&
            passes(&lists->tids, context->tid) && is_named(&lists->comms, context->comm) &&
            is_in_time(filter, context->time);
+}
+
+/* "cycles" also names "cycles:u". */
+static bool is_of_event(const td_strings *names, const char *event)
+{
+    td_each (name, names)
+        if (event && td_has_prefix(event, *name) && strchr(":", event[strlen(*name)]))
+            return true;
+    return !names->count;
+}
+
+bool td_filter_shows_stack(const struct td_filter *filter, const struct td_call_stack *stack)
+{
+    if (!is_of_event(&filter->lists->events, stack->event) || !shows(filter, &stack->context))
+        return false;
+    size_t depth = td_call_stack_depth(stack);
+    u8 marks = depth ? 0 : td_filter_marks(filter, NULL, 0);
+    for (size_t i = 0; i < (filter->by_stack ? depth : td_min(depth, 1)); i++) {
+        const struct td_chain_link *link = td_call_stack_link(stack, i);
+        marks |= td_filter_marks(filter, link->view, td_link_site(link)) & (i ? ~UNWANTED : ~0);
+    }
+    return !(marks & (UNWANTED | IS_OUTSIDE)) && (!filter->by_stack || (marks & IS_WITHIN));
 }
 
 bool td_filter_split(struct td_filter *filter, struct td_batch *rest, struct td_batch *first)

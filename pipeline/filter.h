@@ -20,6 +20,7 @@ bool td_filter_shows_cpu(const struct td_filter *filter, i32 cpu);
 
 /* What the filters say of the file and the function at an address. Any thread may ask. */
 u8 td_filter_marks(const struct td_filter *filter, const struct td_view *view, u64 address);
+bool td_filter_shows_stack(const struct td_filter *filter, const struct td_call_stack *stack);
 /* Takes from `rest` the records that are shown or hidden like its first. False without memory. */
 bool td_filter_split(struct td_filter *filter, struct td_batch *rest, struct td_batch *first);
 

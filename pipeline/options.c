@@ -69,31 +69,29 @@ static td_error *set_jobs(const struct option *option, void *member, const char 
     return NULL;
 }
 
-static td_error *set_depth(const struct option *option, void *member, const char *value)
+static td_error *set_count(const struct option *option, void *member, const char *value)
 {
-    u64 depth;
-    if (!td_parse_number(value, strlen(value), &depth) || !depth || depth > UINT32_MAX)
-        return bad_value(option, value, "give a number of frames, at least 1");
-    *(unsigned *)member = (unsigned)depth;
+    u64 count;
+    if (!td_parse_number(value, strlen(value), &count) || !count || count > UINT32_MAX)
+        return bad_value(option, value, "give a whole number, at least 1");
+    *(unsigned *)member = (unsigned)count;
     return NULL;
 }
 
-static td_error *set_engine(const struct option *option, void *member, const char *value)
+/* Sets an enum whose values from 1 on are those that the option lists, as in "fast|reference". */
+static td_error *set_choice(const struct option *option, void *member, const char *value)
 {
-    bool fast = strcmp(value, "fast") == 0;
-    if (!fast && strcmp(value, "reference") != 0)
-        return bad_value(option, value, "give fast or reference");
-    *(enum td_engine_choice *)member = fast ? TD_ENGINE_FAST : TD_ENGINE_REFERENCE;
-    return NULL;
-}
-
-static td_error *set_weight(const struct option *option, void *member, const char *value)
-{
-    bool time = strcmp(value, "time") == 0;
-    if (!time && strcmp(value, "instructions") != 0)
-        return bad_value(option, value, "give instructions or time");
-    *(bool *)member = time;
-    return NULL;
+    unsigned number = 1;
+    for (const char *at = option->public.value; *at; number++) {
+        size_t size = strcspn(at, "|");
+        if (strlen(value) == size && strncmp(at, value, size) == 0) {
+            *(unsigned *)member = number;
+            return NULL;
+        }
+        at += size + (at[size] == '|');
+    }
+    return td_fail(TRACEDEC_ERROR_USAGE, "--%s %s: give one of %s", option->public.name, value,
+                   option->public.value);
 }
 
 static td_error *set_duration(const struct option *option, void *member, const char *value)
@@ -192,16 +190,20 @@ static const struct option all[] = {
     {{"inline", NULL, layout, "show inlined functions in call stacks", 0},
      set_flag, MEMBER(inlines)},
     {{"max-stack", "N", layout, "show only the innermost N frames of a call stack", 0},
-     set_depth, MEMBER(max_stack)},
+     set_count, MEMBER(max_stack)},
     {{"max-kernel-stack", "N", layout, "the same for the kernel's part of a sample", 0},
-     set_depth, MEMBER(max_kernel_stack)},
+     set_count, MEMBER(max_kernel_stack)},
     {{"max-user-stack", "N", layout, "and for the user's part", 0},
-     set_depth, MEMBER(max_user_stack)},
+     set_count, MEMBER(max_user_stack)},
     {{"no-demangle", NULL, layout, "print C++ and Rust names as the linker has them", 0},
      set_flag, MEMBER(no_demangle)},
     {{"json", NULL, layout, "print one JSON object a line", 0}, set_flag, MEMBER(json)},
-    {{"weight", "WHAT", layout, "weigh stacks by instructions (the default) or time", 0},
-     set_weight, MEMBER(weighs_time)},
+    {{"weight", "instructions|time|samples|period", layout, "what stacks are weighed by", 0},
+     set_choice, MEMBER(weight)},
+    {{"stacks-from", "trace|samples", layout, "where stacks come from, if an input has both", 0},
+     set_choice, MEMBER(stacks_from)},
+    {{"stack-period", "N", layout, "from trace, take a stack every N instructions (10000)", 0},
+     set_count, MEMBER(stack_period)},
 
     {{"cpu", "LIST", filters, "only these CPUs, as in 0,2-3", 'C'},
      add_numbers, MEMBER(filters.cpus)},
@@ -217,6 +219,8 @@ static const struct option all[] = {
      add_names, MEMBER(filters.within)},
     {{"outside", "FUNCTION", filters, "only while it is not", 0},
      add_names, MEMBER(filters.outside)},
+    {{"event", "LIST", filters, "only samples of these events", 0},
+     add_names, MEMBER(filters.events)},
     {{"time", "START,STOP", filters, "only this time, in seconds, or as 10%-20%", 0},
      add_times, MEMBER(filters)},
     {{"min-duration", "TIME", filters, "a timeline's shortest call, as in 10us", 0},
@@ -224,7 +228,8 @@ static const struct option all[] = {
 
     {{"jobs", "N", decoding, "use N threads; one for each processor by default", 'j'},
      set_jobs, MEMBER(jobs)},
-    {{"engine", "ENGINE", decoding, "fast or reference", 0}, set_engine, MEMBER(engine)},
+    {{"engine", "fast|reference", decoding, "force one of the two engines", 0},
+     set_choice, MEMBER(engine)},
     {{"strict", NULL, decoding, "exit with status 3 if there is any gap", 0},
      set_flag, MEMBER(strict)},
     {{"force", NULL, decoding, "does nothing; perf script has it", 'f'}, ignore, 0},
@@ -275,10 +280,10 @@ td_error *td_options_set(struct td_options *options, const char *name, const cha
 void td_options_deinit(struct td_options *options)
 {
     struct td_filters *lists = &options->filters;
-    void *vectors[] = {lists->cpus.items,   lists->pids.items,        lists->tids.items,
-                       lists->times.items,  lists->time_shares.items, lists->comms.items,
-                       lists->dsos.items,   lists->symbols.items,     lists->within.items,
-                       lists->outside.items};
+    void *vectors[] = {lists->cpus.items,    lists->pids.items,        lists->tids.items,
+                       lists->times.items,   lists->time_shares.items, lists->comms.items,
+                       lists->dsos.items,    lists->symbols.items,     lists->within.items,
+                       lists->outside.items, lists->events.items};
     for (size_t i = 0; i < td_count_of(vectors); i++)
         free(vectors[i]);
     free(options->inputs.items);

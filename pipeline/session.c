@@ -4,6 +4,7 @@
 #include "pipeline/options.h"
 #include "pipeline/printer.h"
 #include "pipeline/run.h"
+#include "pipeline/sampled.h"
 #include "sources/source.h"
 
 struct tracedec_session {
@@ -45,6 +46,16 @@ void tracedec_session_watch(struct tracedec_session *session, tracedec_progress_
     session->progress_arg = arg;
 }
 
+static td_error *feed(struct td_capture *capture, const struct td_run_setup *setup)
+{
+    const struct td_sink_type *type = setup->sink->type;
+    if (capture->uses_samples)
+        return td_run_samples(capture, setup);
+    if (type->put_stack && !type->consume)
+        return td_run_rebuilt(capture, setup);
+    return (type->put_packet ? td_list_packets : td_run)(capture, setup);
+}
+
 static td_error *run_input(const char *path, const struct td_run_setup *setup)
 {
     struct td_sink *sink = setup->sink;
@@ -53,10 +64,11 @@ static td_error *run_input(const char *path, const struct td_run_setup *setup)
     capture.trial = td_trial;
     sink->capture = &capture;
     td_error *error = td_source_read(&capture, path);
+    capture.uses_samples = td_uses_samples(&capture, sink->type);
     if (!error && sink->type->begin_input)
         error = sink->type->begin_input(sink);
     if (!error)
-        error = (sink->type->put_packet ? td_list_packets : td_run)(&capture, setup);
+        error = feed(&capture, setup);
 
     if (!error && sink->type->end_input)
         error = sink->type->end_input(sink, setup->text);

@@ -24,6 +24,7 @@ struct itrace {
     struct td_layout events[TD_EVENT_TYPES];
     struct td_disassembler *disassembler;
     struct td_stacks stacks;
+    struct td_call_stack chain;
     struct td_map counters;
     struct td_buffer start; /* of a branch's line, in `start_context` */
     struct td_context start_context;
@@ -247,7 +248,7 @@ static td_error *consume(struct td_sink *sink, const struct td_batch *batch, str
     if (!stack || (samples && !counter))
         return td_no_memory();
     struct td_last_branches *last = stack->user;
-    struct td_sample sample = {sink->capture, batch, stack};
+    struct td_sample sample = {sink->capture, batch, stack, &self->chain};
     if (batch->type == TD_BATCH_EVENT)
         put_event(self, &sample, out);
     if (batch->type == TD_BATCH_GAP)
@@ -340,6 +341,7 @@ static void deinit(struct td_sink *sink)
 {
     struct itrace *self = (struct itrace *)sink;
     forget_input(self);
+    td_call_stack_deinit(&self->chain);
     td_buffer_deinit(&self->start);
     td_disassembler_destroy(self->disassembler);
 }

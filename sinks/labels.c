@@ -76,3 +76,24 @@ td_label td_label_look_up(struct td_labels *labels, const struct td_view *view, 
     td_put(&labels->text, *file == '[' ? "" : "]");
     return intern(labels, flags);
 }
+
+static bool lacks_root(const struct td_call_stack *stack)
+{
+    return td_call_stack_truncated(stack) || stack->end != TRACEDEC_WALK_COMPLETED ||
+           !td_call_stack_depth(stack);
+}
+
+size_t td_stack_labels(const struct td_call_stack *stack)
+{
+    return td_call_stack_depth(stack) + lacks_root(stack);
+}
+
+td_label td_stack_label(struct td_labels *labels, const struct td_call_stack *stack, size_t index)
+{
+    size_t at = td_stack_labels(stack) - 1 - index;
+    if (at == td_call_stack_depth(stack))
+        return td_label_named(labels, "[truncated]", TD_LABEL_MARK);
+    const struct td_chain_link *link = td_call_stack_link(stack, at);
+    td_label label = td_label_at(labels, link->view, td_link_site(link));
+    return link->flags & TD_LINK_INFERRED ? td_label_inferred(labels, label) : label;
+}

@@ -10,7 +10,7 @@ typedef u32 td_label;
 enum td_label_flag {
     TD_LABEL_KERNEL = 1,
     TD_LABEL_INFERRED = 2, /* its text ends in '?' */
-    TD_LABEL_MARK = 4,     /* no function: [gap] or [more] */
+    TD_LABEL_MARK = 4,     /* no function: [gap], [more] or [truncated] */
     TD_LABEL_THREAD = 8,
 };
 
@@ -64,6 +64,11 @@ static inline td_label td_label_at(struct td_labels *labels, const struct td_vie
             (struct td_labelled_address){view, address, td_label_look_up(labels, view, address)};
     return slot->label;
 }
+
+/* How many labels show a call stack. If it lacks its outer frames, the first is [truncated]. */
+size_t td_stack_labels(const struct td_call_stack *stack);
+/* Counts from the outermost. */
+td_label td_stack_label(struct td_labels *labels, const struct td_call_stack *stack, size_t index);
 
 static inline const struct td_label_entry *td_label_entry(const struct td_labels *labels,
                                                           td_label label)

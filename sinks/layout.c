@@ -124,9 +124,7 @@ void td_layout_start(const struct td_layout *layout, const struct td_context *co
         td_put_char(out, ' ');
     }
     if (fields & TD_FIELD_EVENT) {
-        size_t length = strlen(layout->event);
-        td_put_repeated(out, ' ', layout->event_width - length);
-        td_put_bytes(out, layout->event, length);
+        put_right(out, layout->event, layout->event_width);
         td_put(out, ": ");
     }
 }

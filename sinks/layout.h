@@ -11,7 +11,7 @@ struct td_layout {
     bool ns;
     bool json;
     bool has_chain; /* a call chain stands in place of the `ip` field */
-    char event[32];
+    char event[264];
     unsigned event_width;
 };
 

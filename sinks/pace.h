@@ -49,18 +49,4 @@ td_error *td_pacer_add(struct td_pacer *pacer, const struct td_batch *batch);
 td_error *td_pacer_flush(struct td_pacer *pacer);
 void td_pacer_deinit(struct td_pacer *pacer);
 
-/*
- * A run can follow a gap with no record for the start of the trace. This steps through one, so that
- * the frames are those of the run. False if there was no need.
- */
-static inline bool td_stack_enter(struct td_stack *stack, const struct td_edge *edge)
-{
-    if (td_likely(!stack->is_outside) || edge->kind == TRACEDEC_KIND_TRACE_START)
-        return false;
-    td_stack_step(stack, &(struct td_edge){.to_view = edge->from_view,
-                                           .to = edge->start,
-                                           .kind = TRACEDEC_KIND_TRACE_START});
-    return true;
-}
-
 #endif

@@ -211,10 +211,12 @@ bool td_report_end_input(struct td_report *report, const struct td_capture *capt
     struct td_note empty = {.text =
                                 "the trace has no instructions in it; check the event's filters, "
                                 "and that the program ran while it was on"};
-    if (!capture->chunks.count)
+    if (!capture->chunks.count && capture->sampler.each)
+        empty.text = "holds no hardware trace, only samples; see their call stacks with --stacks";
+    else if (!capture->chunks.count)
         empty.text = "holds no hardware trace; record some with perf record -e intel_pt//u, "
                      "-e cs_etm//u or -e intel_bts//u";
-    if (!report->decoded && !explained && !add_note(report, &empty))
+    if (!report->decoded && !explained && !capture->uses_samples && !add_note(report, &empty))
         return false;
 
     size_t count = report->losses.count - report->first_of_input;

@@ -1,83 +1,17 @@
 #include "sinks/samples.h"
 
-#include "image/lines.h"
-
-enum {
-    MAX_INLINED = 64,
-};
-
-/* An entry of a call chain. */
-struct link {
-    const struct td_view *view;
-    u64 address; /* as it is shown: the return address of a call */
-    u64 site;    /* the instruction that it stands for */
-    bool inferred;
-};
-
-/* With `inlined`, the line is that of a function which was inlined at the link's place. */
-static void put_frame(const struct td_layout *layout, const struct td_capture *capture,
-                      const struct link *link, const struct td_source_frame *source, bool inlined,
-                      struct td_buffer *out)
-{
-    struct td_place place = td_view_place(link->view, link->address);
-    if (inlined)
-        place.symbol = source->function;
-    if (layout->json) {
-        td_put_char(out, '{');
-        td_layout_named(layout, &place, link->address, false, out);
-    } else {
-        bool in_file = place.image && place.image->kind == TD_IMAGE_FILE && !capture->is_bare;
-        struct td_layout shown = *layout;
-        shown.fields &= inlined ? ~(u32)TD_FIELD_DSO : UINT32_MAX;
-        shown.fields |= TD_FIELD_SYM; /* perf names the functions of a chain whatever -F says */
-        td_put_char(out, '\t');
-        td_layout_named(&shown, &place, in_file ? place.position : link->address, false, out);
-    }
-    if (source)
-        td_layout_source(layout, source, out);
-    else
-        td_layout_srcline(layout, link->view, link->site, out);
-    if (inlined)
-        td_put(out, layout->json ? "\"inlined\":true," : " (inlined)");
-    if (link->inferred)
-        td_put(out, layout->json ? "\"inferred\":true," : " (inferred)");
-    if (layout->json)
-        td_layout_close(out, "},");
-    else
-        td_put_char(out, '\n');
-}
-
-static void put_link(const struct td_layout *layout, const struct td_capture *capture,
-                     const struct link *link, struct td_buffer *out)
-{
-    struct td_source_frame frames[MAX_INLINED];
-    u64 position;
-    struct td_image *image =
-        capture->options->inlines ? td_view_image(link->view, link->site, &position) : NULL;
-    size_t count = image ? td_image_frames(image, position, frames, MAX_INLINED) : 0;
-    for (size_t i = 0; i + 1 < count; i++)
-        put_frame(layout, capture, link, &frames[i], true, out);
-    put_frame(layout, capture, link, count ? &frames[count - 1] : NULL, false, out);
-}
+#include "sinks/chains.h"
 
 static void put_chain(const struct td_layout *layout, const struct td_sample *sample,
                       struct td_buffer *out)
 {
     const struct td_options *options = sample->capture->options;
-    const td_frames *frames = &sample->stack->frames;
     size_t most = td_min(options->itrace.chain, options->max_stack ?: UINT32_MAX);
-    size_t inferred = td_stack_inferred(sample->stack);
-    td_put(out, layout->json ? "\"callchain\":[" : "\n");
-    struct link link = {sample->insn.view, sample->insn.address, sample->insn.address, false};
-    put_link(layout, sample->capture, &link, out);
-    for (size_t i = frames->count; i-- && --most;) {
-        const struct td_frame *frame = &frames->items[i];
-        link = (struct link){frame->view, frame->return_address ?: frame->site, frame->site,
-                             i < inferred};
-        put_link(layout, sample->capture, &link, out);
-    }
-    if (layout->json)
-        td_layout_close(out, "],");
+    const struct td_instruction *insn = &sample->insn;
+    if (td_stack_take(sample->stack, insn->view, insn->address, most, sample->chain))
+        td_put_chain(layout, sample->capture, sample->chain, out);
+    else
+        out->failed = true;
 }
 
 static void put_branch_end(u32 fields, const struct td_view *view, u64 address,

@@ -40,6 +40,7 @@ struct td_sample {
     const struct td_capture *capture;
     const struct td_batch *batch;
     const struct td_stack *stack; /* its `user` is a struct td_last_branches */
+    struct td_call_stack *chain;  /* room for its call chain */
     const struct td_edge *branch; /* gives the flags and the `addr` field */
     struct td_instruction insn;   /* has no size for an event */
     u64 period;

@@ -67,6 +67,7 @@ extern const struct td_sink_type td_sink_last;
 extern const struct td_sink_type td_sink_folded;
 extern const struct td_sink_type td_sink_flame_graph;
 extern const struct td_sink_type td_sink_timeline;
+extern const struct td_sink_type td_sink_stacks;
 extern const struct td_sink_type td_sink_summary;
 
 /* The outputs that an option can choose; NULL past the last. The first is the default. */
@@ -75,6 +76,9 @@ const struct td_sink_type *td_sink_type_at(size_t index);
 /* NULL if memory ran out. */
 struct td_sink *td_sink_create(const struct td_sink_type *type, const struct td_options *options);
 void td_sink_destroy(struct td_sink *sink);
+
+/* A sink that takes call stacks from the branch stream of `inner`'s capture, and gives it those. */
+struct td_sink *td_sink_create_sampler(struct td_sink *inner);
 
 /* A sink that hands the stream to a function of the library's user. */
 struct td_sink *td_sink_create_callback(const struct td_options *options, tracedec_batch_fn *fn,

@@ -1,10 +1,14 @@
-/* --timeline: turns the stacks of the branch stream into slices on tracks. */
+/* --timeline: turns samples, or the stacks of the branch stream, into slices on tracks. */
 #include <unistd.h>
 
 #include "sinks/pace.h"
 #include "sinks/places.h"
 #include "sinks/sink.h"
 #include "sinks/tracks.h"
+
+enum {
+    USUAL_DURATION = 1000000, /* of a sample that does not say, in nanoseconds */
+};
 
 /* A thread, or a CPU where threads are not known. */
 struct row {
@@ -31,6 +35,7 @@ struct timeline {
     struct td_span count; /* the clock of a trace that has none */
     size_t inputs;
     bool has_clock;
+    const char *tick; /* what a nanosecond stands for without one */
 };
 
 static td_error *init(struct td_sink *sink)
@@ -217,10 +222,36 @@ static td_error *follow(void *arg, const struct td_batch *batch, struct td_span 
     return error || !stack->failed ? error : td_no_memory();
 }
 
+/* A sample lasts until its thread's next one, unless that is so late that the thread had stopped.
+ */
+static td_error *put_stack(struct td_sink *sink, const struct td_call_stack *stack,
+                           struct td_buffer *out)
+{
+    struct timeline *self = (struct timeline *)sink;
+    self->file.out = out;
+    struct row *row = row_of(self, &stack->context);
+    if (!row)
+        return td_no_memory();
+    name_row(self, row, &stack->context);
+    u64 duration = self->has_clock ? stack->duration ?: USUAL_DURATION : 1;
+    u64 now = self->has_clock ? stack->context.time : self->count.done++;
+    if (now > td_add_clamped(row->time, duration))
+        end_all(self, row);
+    row->time = td_max(now, row->track->time);
+    size_t count = td_stack_labels(stack);
+    for (size_t i = 0; i < count; i++)
+        show(self, row, i, td_stack_label(&self->file.labels, stack, i), NULL, 0);
+    td_timeline_end(&self->file, row->track, count, row->time);
+    row->time = td_add_clamped(row->time, duration);
+    return NULL;
+}
+
 static td_error *begin_input(struct td_sink *sink)
 {
     struct timeline *self = (struct timeline *)sink;
-    bool has_clock = td_has_clock(sink->capture);
+    bool samples = sink->capture->uses_samples;
+    bool has_clock = samples ? sink->capture->times.last : td_has_clock(sink->capture);
+    self->tick = samples ? "sample" : "instruction";
     if (self->inputs++ && has_clock != self->has_clock)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "%s: has %s clock, unlike the input before it; make a timeline of each",
@@ -257,8 +288,9 @@ static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
         error = td_stacks_note(&self->stacks, sink->capture);
     else if (!error && self->count.done)
         error = td_capture_note(sink->capture, 0, 0,
-                                "the trace has no clock, so the timeline counts instructions: "
-                                "one nanosecond stands for one; record with timestamps");
+                                "it has no clock, so the timeline counts %ss: "
+                                "one nanosecond stands for one; record with timestamps",
+                                self->tick);
     td_stacks_deinit(&self->stacks);
     td_pacer_deinit(&self->pacer);
     return error;
@@ -278,7 +310,8 @@ static td_error *finish(struct td_sink *sink, const struct td_report *report, st
         u64 time = 0;
         td_each (row, &self->rows)
             time = td_max(time, (*row)->time);
-        td_timeline_name(file, track, "No clock: 1 ns is 1 instruction");
+        td_printf(&self->text, "No clock: 1 ns is 1 %s", self->tick);
+        td_timeline_name(file, track, take_text(self));
         td_timeline_instant(file, track, td_label_named(&file->labels, "end", TD_LABEL_MARK), time);
     }
     td_timeline_finish(file);
@@ -306,6 +339,7 @@ const struct td_sink_type td_sink_timeline = {
     .init = init,
     .begin_input = begin_input,
     .consume = consume,
+    .put_stack = put_stack,
     .end_input = end_input,
     .finish = finish,
     .deinit = deinit,

@@ -1,4 +1,4 @@
-/* --folded and --flamegraph: adds each run of the branch stream to its stack in a call tree. */
+/* --folded and --flamegraph: adds each sample, or run of the branch stream, to a call tree. */
 #include "sinks/call_tree.h"
 #include "sinks/pace.h"
 
@@ -30,6 +30,9 @@ struct weigher {
     struct td_stacks stacks;
     struct td_pacer pacer;
     struct td_buffer name;
+    const char *unit;  /* of the weights */
+    const char *event; /* of the latest sample of this input */
+    bool mixes_events;
 };
 
 static td_error *init(struct td_sink *sink)
@@ -54,12 +57,10 @@ static void settle(struct weigher *self, struct thread *thread)
     thread->had_gap = false;
 }
 
-static void name_thread(struct weigher *self, struct thread *thread,
-                        const struct td_context *context)
+/* What -F puts in front of a thread's stacks, or 0. */
+static td_label thread_label(struct weigher *self, const struct td_context *context)
 {
     u32 fields = td_fields_apply(&self->sink.options->fields, 0);
-    if (thread->root && (!(fields & TD_FIELD_COMM) || thread->comm == context->comm))
-        return;
     struct td_buffer *text = &self->name;
     text->size = 0;
     if (fields & TD_FIELD_COMM)
@@ -72,6 +73,16 @@ static void name_thread(struct weigher *self, struct thread *thread,
                         ? td_label_named(&self->tree.labels, text->data, TD_LABEL_THREAD)
                         : 0;
     self->tree.failed |= text->failed;
+    return name;
+}
+
+static void name_thread(struct weigher *self, struct thread *thread,
+                        const struct td_context *context)
+{
+    u32 fields = td_fields_apply(&self->sink.options->fields, 0);
+    if (thread->root && (!(fields & TD_FIELD_COMM) || thread->comm == context->comm))
+        return;
+    td_label name = thread_label(self, context);
     if (!thread->root || name != thread->name)
         settle(self, thread);
     thread->name = name;
@@ -245,10 +256,63 @@ static td_error *follow(void *arg, const struct td_batch *batch, struct td_span 
     return stack->failed || td_call_tree_failed(tree) ? td_no_memory() : NULL;
 }
 
+static td_error *put_stack(struct td_sink *sink, const struct td_call_stack *stack,
+                           struct td_buffer *out)
+{
+    (void)out;
+    struct weigher *self = (struct weigher *)sink;
+    struct td_call_tree *tree = &self->tree;
+    enum td_weight weight = sink->options->weight;
+    u64 amount = weight == TD_WEIGHT_TIME     ? stack->duration
+                 : weight == TD_WEIGHT_PERIOD ? stack->period
+                                              : 1;
+    if (!amount)
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "%s: its samples do not say %s they stand for; weigh them by samples",
+                       sink->capture->name,
+                       weight == TD_WEIGHT_TIME ? "how much time" : "how many events");
+    self->mixes_events |= self->event && stack->event && self->event != stack->event;
+    self->event = stack->event ?: self->event;
+    td_label name = thread_label(self, &stack->context);
+    td_node node = name ? td_call_tree_child(tree, TD_ROOT, name) : TD_ROOT;
+    for (size_t i = 0, count = td_stack_labels(stack); i < count; i++)
+        node = td_call_tree_child(tree, node, td_stack_label(&tree->labels, stack, i));
+    td_call_tree_add(tree, node, amount);
+    return td_call_tree_failed(tree) ? td_no_memory() : NULL;
+}
+
+static bool weighs_time(const struct td_sink *sink)
+{
+    return sink->options->weight == TD_WEIGHT_TIME;
+}
+
+/* NULL if stacks from there cannot be weighed so. */
+static const char *unit_of(enum td_weight weight, bool samples)
+{
+    static const char *const units[] = {NULL, "instructions", "ns", "samples", "events"};
+    if (weight == TD_WEIGHT_USUAL)
+        weight = samples ? TD_WEIGHT_SAMPLES : TD_WEIGHT_INSTRUCTIONS;
+    return weight == TD_WEIGHT_TIME || samples == (weight != TD_WEIGHT_INSTRUCTIONS) ? units[weight]
+                                                                                     : NULL;
+}
+
 static td_error *begin_input(struct td_sink *sink)
 {
     struct weigher *self = (struct weigher *)sink;
-    if (sink->options->weighs_time && !td_has_clock(sink->capture))
+    bool samples = sink->capture->uses_samples;
+    const char *unit = unit_of(sink->options->weight, samples);
+    if (!unit)
+        return td_fail(TRACEDEC_ERROR_USAGE, "%s: its stacks come from %s", sink->capture->name,
+                       samples ? "samples, so --weight can be samples, period or time"
+                               : "trace, so --weight can be instructions or time");
+    if (self->unit && self->unit != unit)
+        return td_fail(
+            TRACEDEC_ERROR_USAGE,
+            "%s: is weighed in %s, and the input before it in %s; give --weight=time, or "
+            "make a graph of each",
+            sink->capture->name, unit, self->unit);
+    self->unit = unit;
+    if (weighs_time(sink) && !samples && !td_has_clock(sink->capture))
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "%s: the trace has no clock, so --weight=time cannot apply; record with "
                        "timestamps, or weigh by instructions",
@@ -262,8 +326,7 @@ static td_error *consume(struct td_sink *sink, const struct td_batch *batch, str
 {
     (void)out;
     struct weigher *self = (struct weigher *)sink;
-    return sink->options->weighs_time ? td_pacer_add(&self->pacer, batch)
-                                      : follow(self, batch, NULL);
+    return weighs_time(sink) ? td_pacer_add(&self->pacer, batch) : follow(self, batch, NULL);
 }
 
 static void forget_input(struct weigher *self)
@@ -281,13 +344,18 @@ static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
     td_error *error = td_pacer_flush(&self->pacer);
     td_each (stack, &self->stacks.threads)
         settle(self, (*stack)->user);
-    if (!error && sink->options->weighs_time)
+    if (!error && weighs_time(sink))
         error = td_stacks_note(&self->stacks, sink->capture);
     if (!error && self->tree.overflowed)
         error = td_capture_note(sink->capture, 0, 0,
                                 "there are over %d distinct stacks, so the later ones end in "
                                 "[more]; narrow the trace with --time or --within",
                                 TD_MAX_NODES);
+    if (!error && self->mixes_events)
+        error = td_capture_note(sink->capture, 0, 0,
+                                "samples of different events were added up; choose with --event");
+    self->mixes_events = false;
+    self->event = NULL;
     forget_input(self);
     return error;
 }
@@ -303,8 +371,7 @@ static td_error *finish(struct td_sink *sink, const struct td_report *report, st
         return NULL;
     if (sink->type == &td_sink_folded)
         return td_put_folded(sink, &self->tree, out);
-    return td_put_flame_graph(sink, &self->tree, sink->options->weighs_time ? "ns" : "instructions",
-                              report->gaps, out);
+    return td_put_flame_graph(sink, &self->tree, self->unit, report->gaps, out);
 }
 
 static void deinit(struct td_sink *sink)
@@ -317,8 +384,8 @@ static void deinit(struct td_sink *sink)
 
 #define WEIGHER                                                                                    \
     .size = sizeof(struct weigher), .tracks_stacks = true, .init = init,                           \
-    .begin_input = begin_input, .consume = consume, .end_input = end_input, .finish = finish,      \
-    .deinit = deinit
+    .begin_input = begin_input, .consume = consume, .put_stack = put_stack,                        \
+    .end_input = end_input, .finish = finish, .deinit = deinit
 
 const struct td_sink_type td_sink_folded = {
     .option = {"folded", NULL, TD_OUTPUTS, "each call stack with its weight, for flame graphs", 0},

@@ -7,7 +7,7 @@
 #ifndef TD_STACK_H
 #define TD_STACK_H
 
-#include "base/stream.h"
+#include "base/call_stack.h"
 #include "image/capture.h"
 
 /* A stack that outgrows this loses its outer half. */
@@ -148,11 +148,29 @@ static inline void td_stack_step(struct td_stack *stack, const struct td_edge *e
     stack->view = edge->to_view;
 }
 
+/*
+ * A run can follow a gap with no record for the start of the trace. This steps through one, so that
+ * the frames are those of the run. False if there was no need.
+ */
+static inline bool td_stack_enter(struct td_stack *stack, const struct td_edge *edge)
+{
+    if (td_likely(!stack->is_outside) || edge->kind == TRACEDEC_KIND_TRACE_START)
+        return false;
+    td_stack_step(stack, &(struct td_edge){.to_view = edge->from_view,
+                                           .to = edge->start,
+                                           .kind = TRACEDEC_KIND_TRACE_START});
+    return true;
+}
+
 /* How many of the outermost frames are inferred: they were kept across a gap, or by a guess. */
 static inline size_t td_stack_inferred(const struct td_stack *stack)
 {
     return td_min(stack->inferred, stack->frames.count);
 }
+
+/* The innermost `most` frames of a thread that is at `address`. False if memory ran out. */
+bool td_stack_take(const struct td_stack *stack, const struct td_view *view, u64 address,
+                   size_t most, struct td_call_stack *taken);
 
 struct td_function td_stacks_function(struct td_stacks *stacks, const struct td_view *view,
                                       u64 address);

@@ -58,6 +58,30 @@ struct td_stack *td_stacks_begin(struct td_stacks *stacks, const struct td_batch
     return stack->failed ? NULL : stack;
 }
 
+bool td_stack_take(const struct td_stack *stack, const struct td_view *view, u64 address,
+                   size_t most, struct td_call_stack *taken)
+{
+    td_call_stack_clear(taken);
+    taken->context = stack->context;
+    struct td_chain_link link = {address, view, TD_LINK_EXACT};
+    for (size_t i = stack->frames.count, inferred = td_stack_inferred(stack);; most--) {
+        bool in_kernel =
+            !taken->user.links.count && link.address >= stack->all->capture->machine.kernel_start;
+        struct td_chain *chain = in_kernel ? &taken->kernel : &taken->user;
+        chain->flags |= TD_CHAIN_VALID | (link.address >> 32 ? TD_CHAIN_64_BIT : 0);
+        if (most && !td_push(&chain->links, link))
+            return false;
+        if (!most || !i--) {
+            chain->flags |= !most || stack->truncated ? TD_CHAIN_TRUNCATED : 0;
+            return true;
+        }
+        const struct td_frame *frame = &stack->frames.items[i];
+        link = (struct td_chain_link){frame->return_address ?: frame->site, frame->view};
+        link.flags = (link.address == frame->site ? TD_LINK_EXACT : 0) |
+                     (i < inferred ? TD_LINK_INFERRED : 0);
+    }
+}
+
 static enum td_role role_of(const char *symbol)
 {
     static const struct {

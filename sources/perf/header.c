@@ -31,7 +31,7 @@ static bool add_event(struct td_perf *perf, struct td_cursor attr, struct td_cur
     event->type = td_take32(&attr);
     td_take32(&attr);
     event->config = td_take64(&attr);
-    td_take64(&attr);
+    event->period = td_take64(&attr);
     event->sample_type = td_take64(&attr);
     event->read_format = td_take64(&attr);
     event->flags = td_take64(&attr);
@@ -40,6 +40,8 @@ static bool add_event(struct td_perf *perf, struct td_cursor attr, struct td_cur
     event->user_registers = td_take64(&attr);
     td_take64(&attr);
     event->interrupt_registers = td_take64(&attr);
+    td_take32(&attr);
+    event->max_stack = td_take16(&attr);
     if ((event->flags & TD_PERF_SAMPLE_ID_ALL) && (event->sample_type & PERF_SAMPLE_TIME))
         perf->timed = true;
 
@@ -49,6 +51,24 @@ static bool add_event(struct td_perf *perf, struct td_cursor attr, struct td_cur
             return false;
     }
     return true;
+}
+
+void td_perf_name_modifiers(char *at, u64 flags)
+{
+    bool some = flags & (TD_PERF_EXCLUDE_KERNEL | TD_PERF_EXCLUDE_USER | TD_PERF_EXCLUDE_HV);
+    bool sides = (flags & TD_PERF_EXCLUDE_HOST) || some == !!(flags & TD_PERF_EXCLUDE_GUEST);
+    const struct {
+        bool shown;
+        u64 excluded;
+        char letter;
+    } all[] = {{some, TD_PERF_EXCLUDE_KERNEL, 'k'},
+               {some, TD_PERF_EXCLUDE_USER, 'u'},
+               {some, TD_PERF_EXCLUDE_HV, 'h'},
+               {sides, TD_PERF_EXCLUDE_HOST, 'H'},
+               {sides, TD_PERF_EXCLUDE_GUEST, 'G'}};
+    for (size_t i = 0; i < td_count_of(all); i++)
+        if (all[i].shown && !(flags & all[i].excluded))
+            *at++ = all[i].letter;
 }
 
 const struct td_build_id *td_perf_build_id(const struct td_perf *perf, const char *path)
@@ -107,22 +127,30 @@ static void read_cpuid(struct td_perf *perf, const char *text)
 static void read_architecture(struct td_perf *perf, const char *name)
 {
     enum td_architecture *architecture = &perf->capture->machine.images.architecture;
+    perf->is_arm64 = strcmp(name, "aarch64") == 0 || strcmp(name, "arm64") == 0;
     if (strncmp(name, "arm", 3) == 0 || strncmp(name, "aarch64", 7) == 0)
         *architecture = TD_ARCH_ARM;
     else if (strstr(name, "86"))
         *architecture = TD_ARCH_X86;
 }
 
-static void read_event_names(struct td_perf *perf, struct td_cursor section)
+static bool name_event(struct td_perf *perf, struct td_perf_event *event, const char *name)
+{
+    return !*name || (event->name = td_arena_copy(&perf->arena, name, strnlen(name, 255)));
+}
+
+static bool read_event_names(struct td_perf *perf, struct td_cursor section)
 {
     u32 count = td_take32(&section);
     u32 attr_size = td_take32(&section);
     for (u32 i = 0; i < count && i < perf->events.count; i++) {
         td_take(&section, attr_size);
         u32 ids = td_take32(&section);
-        perf->events.items[i]->name_length = (unsigned)strnlen(take_sized_string(&section), 255);
+        if (!name_event(perf, perf->events.items[i], take_sized_string(&section)))
+            return false;
         td_take_array(&section, ids, 8);
     }
+    return true;
 }
 
 static bool read_feature(struct td_perf *perf, u64 feature, struct td_cursor section)
@@ -138,7 +166,7 @@ static bool read_feature(struct td_perf *perf, u64 feature, struct td_cursor sec
     else if (feature == FEATURE_CPUID)
         read_cpuid(perf, take_sized_string(&section));
     else if (feature == FEATURE_EVENT_DESC)
-        read_event_names(perf, section);
+        return read_event_names(perf, section);
     while (feature == FEATURE_BUILD_ID && td_cursor_left(&section) >= 8) {
         td_take32(&section);
         u16 misc = td_take16(&section);
@@ -166,8 +194,7 @@ td_error *td_perf_header_record(struct td_perf *perf, struct td_perf_record *rec
         ok = read_feature(perf, feature, *body);
     } else if (record->type == TD_PERF_EVENT_UPDATE && td_take64(body) == 2) { /* its name */
         struct td_perf_event *event = td_map_get(&perf->events_by_id, td_take64(body));
-        if (event)
-            event->name_length = (unsigned)strnlen(td_take_string(body), 255);
+        ok = !event || name_event(perf, event, td_take_string(body));
     }
     return ok ? NULL : td_no_memory();
 }

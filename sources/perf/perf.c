@@ -56,7 +56,8 @@ static bool keep_sample(struct td_perf *perf, struct td_perf_record *record)
 {
     const u8 *start = record->body.at;
     struct td_perf_sample sample = td_perf_take_sample(perf, record);
-    perf->capture->samples++;
+    if (!record->body.failed && !td_perf_count_sample(perf, &sample))
+        return false;
     if (!td_cursor_left(&sample.aux))
         return true;
     record->body.failed |= record->packed;
@@ -144,12 +145,19 @@ static td_error *handle(struct td_perf *perf, struct td_perf_record *record)
     return ok ? error : td_no_memory();
 }
 
+static td_error *read_section(struct td_perf *perf, const struct td_file *file, u64 start, u64 end)
+{
+    if (!td_push(&perf->sections, (struct td_perf_section){file, start, end}))
+        return td_no_memory();
+    return td_perf_read_records(perf, file, start, end, handle);
+}
+
 static td_error *read_file(struct td_perf *perf, const struct td_file *file)
 {
     u64 start;
     u64 end;
     td_error *error = td_perf_read_header(perf, file, &start, &end);
-    return error ? error : td_perf_read_records(perf, file, start, end, handle);
+    return error ? error : read_section(perf, file, start, end);
 }
 
 /* A directory has the header in "data". With --threads, more records are in "data.0" and on. */
@@ -169,8 +177,7 @@ static td_error *read_directory(struct td_perf *perf, const char *directory)
         struct td_file *file;
         if ((error = td_capture_open_file(perf->capture, path.data, &file)))
             break;
-        error =
-            i < 0 ? read_file(perf, file) : td_perf_read_records(perf, file, 0, file->size, handle);
+        error = i < 0 ? read_file(perf, file) : read_section(perf, file, 0, file->size);
     }
     td_buffer_deinit(&path);
     return error;
@@ -192,32 +199,48 @@ static td_error *note_losses(struct td_perf *perf)
     return error;
 }
 
+static void destroy(void *state)
+{
+    struct td_perf *perf = state;
+    free(perf->events.items);
+    free(perf->sections.items);
+    free(perf->earliest.items);
+    td_map_deinit(&perf->events_by_id, NULL);
+    td_map_deinit(&perf->build_ids, NULL);
+    td_arena_deinit(&perf->arena);
+    free(perf);
+}
+
 static td_error *read_capture(struct td_capture *capture, struct td_file *file)
 {
-    struct td_perf perf = {.capture = capture};
-    td_error *error =
-        file->is_directory ? read_directory(&perf, file->name) : read_file(&perf, file);
+    struct td_perf *perf = calloc(1, sizeof(*perf));
+    if (!perf)
+        return td_no_memory();
+    perf->capture = capture;
+    td_error *error = file->is_directory ? read_directory(perf, file->name) : read_file(perf, file);
     if (!error)
-        error = note_losses(&perf);
+        error = note_losses(perf);
     if (!error)
-        error = td_perf_read_units(&perf);
+        error = td_perf_read_units(perf);
     if (!error)
-        error = td_perf_make_chunks(&perf);
-    if (!error && !td_perf_apply_sideband(&perf))
+        error = td_perf_make_chunks(perf);
+    if (!error && !td_perf_apply_sideband(perf))
         error = td_no_memory();
+    if (!error)
+        error = td_perf_offer_samples(perf);
 
     struct td_machine *machine = &capture->machine;
-    if (!error && perf.sees_switches && machine->images.kernel.image)
+    if (!error && perf->sees_switches && machine->images.kernel.image)
         machine->switch_address = td_kernel_symbol(machine->images.kernel.image, "__switch_to");
 
-    free(perf.events.items);
-    free(perf.sideband.items);
-    free(perf.aux.items);
-    free(perf.blocks.items);
-    free(perf.trace_ids.items);
-    td_map_deinit(&perf.events_by_id, NULL);
-    td_map_deinit(&perf.build_ids, NULL);
-    td_arena_deinit(&perf.arena);
+    free(perf->sideband.items);
+    free(perf->aux.items);
+    free(perf->blocks.items);
+    free(perf->trace_ids.items);
+    if (capture->sampler.each)
+        capture->sampler = (struct td_sampler){capture->sampler.each, destroy, perf};
+    else
+        destroy(perf);
     return error;
 }
 

@@ -58,13 +58,17 @@ struct td_perf_event {
     u64 branch_sample_type;
     u64 user_registers;
     u64 interrupt_registers;
-    unsigned name_length; /* 0 if the file gives it no name */
+    u64 period;       /* or with TD_PERF_FREQUENCY, samples a second */
+    u16 max_stack;    /* 0: the system's limit */
+    const char *name; /* or NULL */
+    bool has_samples;
 };
 
 enum td_perf_event_flag {
     TD_PERF_EXCLUDE_USER = 1 << 4,
     TD_PERF_EXCLUDE_KERNEL = 1 << 5,
     TD_PERF_EXCLUDE_HV = 1 << 6,
+    TD_PERF_FREQUENCY = 1 << 10,
     TD_PERF_SAMPLE_ID_ALL = 1 << 18,
     TD_PERF_EXCLUDE_HOST = 1 << 19,
     TD_PERF_EXCLUDE_GUEST = 1 << 20,
@@ -104,6 +108,12 @@ struct td_perf_trace_id {
     struct td_perf_origin origin;
 };
 
+/* Where some records lie. */
+struct td_perf_section {
+    const struct td_file *file;
+    u64 start, end;
+};
+
 struct td_perf {
     struct td_capture *capture;
     struct td_arena arena;
@@ -112,6 +122,12 @@ struct td_perf {
     bool timed;  /* some event's records have times */
     bool cut;    /* the records end early */
     u64 lost_records, bad_records, first_bad_offset;
+    bool is_arm64;
+
+    /* For reading the samples, which takes another pass. */
+    TD_VECTOR(struct td_perf_section) sections;
+    TD_VECTOR(u64) earliest;   /* the lowest time in each TD_PERF_SAMPLE_GROUP samples */
+    struct td_perf_pass *pass; /* NULL in the first */
 
     TD_VECTOR(struct td_perf_event *) events;
     struct td_map events_by_id;
@@ -140,6 +156,8 @@ td_error *td_perf_read_header(struct td_perf *perf, const struct td_file *file, 
                               u64 *end);
 /* Takes a record by which a pipe carries a part of the header. */
 td_error *td_perf_header_record(struct td_perf *perf, struct td_perf_record *record);
+/* Writes the letters that perf puts after an event's name: at most 5. */
+void td_perf_name_modifiers(char *at, u64 flags);
 const struct td_build_id *td_perf_build_id(const struct td_perf *perf, const char *path);
 
 /* records.c */
@@ -151,14 +169,35 @@ td_error *td_perf_read_records(struct td_perf *perf, const struct td_file *file,
 
 /* sample.c */
 
+/* A field that the sample lacks is zero or empty. */
 struct td_perf_sample {
+    struct td_perf_event *event; /* or NULL */
     struct td_perf_origin origin;
+    u64 ip;
+    u64 period;
+    struct td_cursor chain;
+    u64 register_abi;
+    struct td_cursor registers; /* the user's, like the stack */
+    struct td_cursor stack;
+    bool stack_is_full; /* it took all the room that it had */
     struct td_cursor aux;
+    struct td_cursor rest;
 };
 
 /* Takes the sample ID off the end of a kernel record's body. */
 struct td_perf_origin td_perf_take_origin(struct td_perf *perf, struct td_perf_record *record);
 struct td_perf_sample td_perf_take_sample(struct td_perf *perf, struct td_perf_record *record);
+
+/* stacks.c */
+
+enum {
+    TD_PERF_SAMPLE_GROUP = 64,
+};
+
+/* Takes note of a sample in the first pass. False if memory ran out. */
+bool td_perf_count_sample(struct td_perf *perf, const struct td_perf_sample *sample);
+/* Names the events that have samples, and gives the capture its sampler's `each`. */
+td_error *td_perf_offer_samples(struct td_perf *perf);
 
 /* sideband.c */
 

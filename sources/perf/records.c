@@ -183,7 +183,7 @@ td_error *td_perf_read_records(struct td_perf *perf, const struct td_file *file,
 #endif
     free(reader.unpacked);
     free(reader.window);
-    if (error || (offset == end && !reader.unpacked_size))
+    if (error || perf->pass || (offset == end && !reader.unpacked_size))
         return error;
 
     perf->cut = true;

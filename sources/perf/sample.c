@@ -19,13 +19,12 @@ static size_t size_of(u64 type, u64 fields)
 }
 
 /* Events may differ in layout, but all keep their ID at the same distance from one end. */
-static const struct td_perf_event *event_of(const struct td_perf *perf,
-                                            const struct td_perf_record *record)
+static struct td_perf_event *event_of(const struct td_perf *perf,
+                                      const struct td_perf_record *record)
 {
-    static const struct td_perf_event none;
     if (!perf->events.count)
-        return &none;
-    const struct td_perf_event *first = perf->events.items[0];
+        return NULL;
+    struct td_perf_event *first = perf->events.items[0];
     u64 type = first->sample_type;
     if (perf->events.count == 1 || !(type & (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_ID)))
         return first;
@@ -39,7 +38,7 @@ static const struct td_perf_event *event_of(const struct td_perf *perf,
     else
         td_take(&body,
                 td_cursor_left(&body) - 8 - size_of(type, PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU));
-    const struct td_perf_event *event = td_map_get(&perf->events_by_id, td_take64(&body));
+    struct td_perf_event *event = td_map_get(&perf->events_by_id, td_take64(&body));
     return event ? event : first;
 }
 
@@ -72,7 +71,8 @@ static struct td_perf_origin take_origin(struct td_perf *perf, struct td_cursor 
 struct td_perf_origin td_perf_take_origin(struct td_perf *perf, struct td_perf_record *record)
 {
     const struct td_perf_event *event = event_of(perf, record);
-    u64 type = event->flags & TD_PERF_SAMPLE_ID_ALL ? event->sample_type & sample_id_fields : 0;
+    u64 type =
+        event && (event->flags & TD_PERF_SAMPLE_ID_ALL) ? event->sample_type & sample_id_fields : 0;
     /* Old tools wrote some records without one, so the body keeps these bytes. */
     struct td_cursor fields = record->body;
     td_take(&fields, td_cursor_left(&fields) - size_of(type, type));
@@ -93,44 +93,61 @@ static void skip_branch_stack(struct td_cursor *body, u64 branch_type)
     td_take_array(body, count, 24 + size_of(branch_type, BRANCH_COUNTERS));
 }
 
-static void skip_registers(struct td_cursor *body, u64 mask)
+static struct td_cursor take_registers(struct td_cursor *body, u64 mask, u64 *abi)
 {
-    if (td_take64(body) != PERF_SAMPLE_REGS_ABI_NONE)
-        td_take(body, size_of(mask, mask));
+    *abi = td_take64(body);
+    return td_take_cursor(body, *abi == PERF_SAMPLE_REGS_ABI_NONE ? 0 : size_of(mask, mask));
+}
+
+static void take_stack(struct td_cursor *body, struct td_perf_sample *sample)
+{
+    u64 room = td_take64(body);
+    struct td_cursor bytes = td_take_cursor(body, room);
+    u64 used = room ? td_take64(body) : 0;
+    sample->stack = td_take_cursor(&bytes, td_min(used, room));
+    sample->stack_is_full = used >= room;
 }
 
 struct td_perf_sample td_perf_take_sample(struct td_perf *perf, struct td_perf_record *record)
 {
-    const struct td_perf_event *event = event_of(perf, record);
+    const struct td_cursor none = td_cursor("", 0);
+    struct td_perf_event *event = event_of(perf, record);
+    struct td_perf_sample sample = {event,         .chain = none, .registers = none,
+                                    .stack = none, .aux = none,   .rest = none};
     struct td_cursor *body = &record->body;
-    u64 type = event->sample_type;
-    td_take(body, size_of(type, PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP));
-    struct td_perf_sample sample = {take_origin(perf, body, type), td_cursor("", 0)};
-    if (!(type & PERF_SAMPLE_AUX))
+    u64 type = event ? event->sample_type : 0;
+    td_take(body, size_of(type, PERF_SAMPLE_IDENTIFIER));
+    sample.ip = type & PERF_SAMPLE_IP ? td_take64(body) : 0;
+    sample.origin = take_origin(perf, body, type);
+    if (!event)
         return sample;
 
-    td_take(body, size_of(type, PERF_SAMPLE_PERIOD));
+    if (type & PERF_SAMPLE_PERIOD)
+        sample.period = td_take64(body);
+    else if (!(event->flags & TD_PERF_FREQUENCY))
+        sample.period = event->period;
     if (type & PERF_SAMPLE_READ)
         skip_counts(body, event->read_format);
-    if (type & PERF_SAMPLE_CALLCHAIN)
-        td_take_array(body, td_take64(body), 8);
+    if (type & PERF_SAMPLE_CALLCHAIN) {
+        u64 count = td_take64(body);
+        sample.chain = td_take_cursor(body, 8 * td_min(count, UINT32_MAX));
+    }
     if (type & PERF_SAMPLE_RAW)
         td_take(body, td_take32(body));
     if (type & PERF_SAMPLE_BRANCH_STACK)
         skip_branch_stack(body, event->branch_sample_type);
     if (type & PERF_SAMPLE_REGS_USER)
-        skip_registers(body, event->user_registers);
-    if (type & PERF_SAMPLE_STACK_USER) {
-        u64 size = td_take64(body);
-        td_take(body, size);
-        td_take(body, size ? 8 : 0);
-    }
+        sample.registers = take_registers(body, event->user_registers, &sample.register_abi);
+    if (type & PERF_SAMPLE_STACK_USER)
+        take_stack(body, &sample);
     td_take(body, type & PERF_SAMPLE_WEIGHT_TYPE ? 8 : 0);
     td_take(body, size_of(type, PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION));
     if (type & PERF_SAMPLE_REGS_INTR)
-        skip_registers(body, event->interrupt_registers);
+        take_registers(body, event->interrupt_registers, &(u64){0});
     td_take(body, size_of(type, PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_CGROUP |
                                     PERF_SAMPLE_DATA_PAGE_SIZE | PERF_SAMPLE_CODE_PAGE_SIZE));
-    sample.aux = td_take_cursor(body, td_take64(body));
+    if (type & PERF_SAMPLE_AUX)
+        sample.aux = td_take_cursor(body, td_take64(body));
+    sample.rest = *body;
     return sample;
 }

@@ -25,34 +25,15 @@ static const struct td_perf_event *trace_event(const struct td_perf *perf, u64 p
     return &unknown;
 }
 
-/* The letters that perf puts after an event's name. */
-static void name_modifiers(char *at, u64 flags)
-{
-    bool some = flags & (TD_PERF_EXCLUDE_KERNEL | TD_PERF_EXCLUDE_USER | TD_PERF_EXCLUDE_HV);
-    bool sides = (flags & TD_PERF_EXCLUDE_HOST) || some == !!(flags & TD_PERF_EXCLUDE_GUEST);
-    const struct {
-        bool shown;
-        u64 excluded;
-        char letter;
-    } all[] = {{some, TD_PERF_EXCLUDE_KERNEL, 'k'},
-               {some, TD_PERF_EXCLUDE_USER, 'u'},
-               {some, TD_PERF_EXCLUDE_HV, 'h'},
-               {sides, TD_PERF_EXCLUDE_HOST, 'H'},
-               {sides, TD_PERF_EXCLUDE_GUEST, 'G'}};
-    for (size_t i = 0; i < td_count_of(all); i++)
-        if (all[i].shown && !(flags & all[i].excluded))
-            *at++ = all[i].letter;
-}
-
 static void set_layout(struct td_perf *perf, const struct td_perf_event *traced, bool has_clock)
 {
     struct td_capture *capture = perf->capture;
     capture->has_cpu = traced->sample_type & PERF_SAMPLE_CPU;
     capture->has_time = has_clock && perf->timed;
-    name_modifiers(capture->modifiers, traced->flags);
+    td_perf_name_modifiers(capture->modifiers, traced->flags);
     td_each (item, &perf->events) {
         const struct td_perf_event *event = *item;
-        int length = (int)event->name_length;
+        int length = event->name ? (int)strlen(event->name) : 0;
         if (!length && event->type >= PERF_TYPE_MAX)
             length = snprintf(NULL, 0, "unknown attr type: %d", (int)event->type);
         capture->event_width = (unsigned)td_max(capture->event_width, (u64)length);

@@ -15,6 +15,7 @@ stream. Nothing here decodes trace.
     etm4, etm3, pt, bts    events to packets; frames is CoreSight's formatter
     mtb                    a Cortex-M with its Micro Trace Buffer, apart from all the rest
     perfdata, pmus         the container, and what it says about each kind of trace unit
+    stacks                 a perf.data of sampled stacks, with no trace
     options, recorder      how a scenario is recorded; buffers and sideband
     capture                writes all of the above into a directory
     simple, walks, systems scenarios: with one thread, random, of a busy machine

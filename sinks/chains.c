@@ -1,0 +1,72 @@
+#include "sinks/chains.h"
+
+enum {
+    MAX_INLINED = 64,
+};
+
+static void put_mark(const struct td_layout *layout, bool holds, const char *mark,
+                     struct td_buffer *out)
+{
+    if (holds)
+        td_printf(out, layout->json ? "\"%s\":true," : " (%s)", mark);
+}
+
+/* With `inlined`, the line is that of a function which was inlined at the link's place. */
+static void put_frame(const struct td_layout *layout, const struct td_capture *capture,
+                      const struct td_chain_link *link, const struct td_source_frame *source,
+                      bool inlined, struct td_buffer *out)
+{
+    u64 site = td_link_site(link);
+    u64 address = td_link_word(link);
+    struct td_place place = td_view_place(link->view, site);
+    place.offset += address - site;
+    if (inlined)
+        place.symbol = source->function;
+    if (layout->json) {
+        td_put_char(out, '{');
+        td_layout_named(layout, &place, address, false, out);
+    } else {
+        bool in_file = place.image && place.image->kind == TD_IMAGE_FILE && !capture->is_bare;
+        struct td_layout shown = {.fields = layout->fields};
+        shown.fields &= inlined ? ~(u32)TD_FIELD_DSO : UINT32_MAX;
+        shown.fields |= TD_FIELD_SYM; /* perf names the functions of a chain whatever -F says */
+        td_put_char(out, '\t');
+        td_layout_named(&shown, &place, in_file ? place.position + (address - site) : address,
+                        false, out);
+    }
+    if (source)
+        td_layout_source(layout, source, out);
+    else
+        td_layout_srcline(layout, link->view, site, out);
+    put_mark(layout, inlined, "inlined", out);
+    put_mark(layout, link->flags & TD_LINK_INFERRED, "inferred", out);
+    put_mark(layout, link->flags & TD_LINK_ASYNC, "async", out);
+    put_mark(layout, layout->json && (link->flags & TD_LINK_THUMB), "thumb", out);
+    if (layout->json)
+        td_layout_close(out, "},");
+    else
+        td_put_char(out, '\n');
+}
+
+static void put_link(const struct td_layout *layout, const struct td_capture *capture,
+                     const struct td_chain_link *link, struct td_buffer *out)
+{
+    struct td_source_frame frames[MAX_INLINED];
+    u64 position;
+    struct td_image *image =
+        capture->options->inlines ? td_view_image(link->view, td_link_site(link), &position) : NULL;
+    size_t count = image ? td_image_frames(image, position, frames, MAX_INLINED) : 0;
+    for (size_t i = 0; i + 1 < count; i++)
+        put_frame(layout, capture, link, &frames[i], true, out);
+    put_frame(layout, capture, link, count ? &frames[count - 1] : NULL, false, out);
+}
+
+void td_put_chain(const struct td_layout *layout, const struct td_capture *capture,
+                  const struct td_call_stack *stack, struct td_buffer *out)
+{
+    td_put(out, layout->json ? "\"callchain\":[" : "\n");
+    for (size_t i = 0; i < td_call_stack_depth(stack); i++)
+        put_link(layout, capture, td_call_stack_link(stack, i), out);
+    if (layout->json)
+        td_layout_close(out, "],");
+}
