@@ -195,6 +195,12 @@ libcore_la_SOURCES = \
 	sinks/tracks.c \
 	sinks/tracks.h \
 	sinks/weigh.c \
+	sources/core/code.c \
+	sources/core/core.c \
+	sources/core/core.h \
+	sources/core/headers.c \
+	sources/core/loader.c \
+	sources/core/notes.c \
 	sources/ini.c \
 	sources/ini.h \
 	sources/perf/chunks.c \

@@ -57,6 +57,7 @@ struct td_capture {
     struct td_map spaces; /* made of `placed`, by their mappings */
     u64 samples;
     struct td_sampler sampler;
+    bool is_final; /* its samples are of where the threads stopped for good, as a core's are */
     bool uses_samples;     /* the output is made of those, and not of the trace */
     struct td_range times; /* of its first and last record, where they have one */
 

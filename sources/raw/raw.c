@@ -43,7 +43,8 @@ static td_error *open_ring(struct dump *dump, struct td_file *file)
         return error;
     if (!given->slice_offset && size >= 4 && memcmp(dump->window, "\177ELF", 4) == 0)
         return td_fail(TRACEDEC_ERROR_INPUT,
-                       "%s: is an ELF file, not a trace; give it with --elf, and the trace with -i",
+                       "%s: is an ELF file, not a trace or a core file; give it with --elf, and "
+                       "one of those with -i",
                        file->name);
     if (td_raw_is_text(dump->window, size) && (error = td_raw_read_text(dump->capture, &file)))
         return error;
