@@ -28,6 +28,7 @@ libcore_la_SOURCES = \
 	base/file.c \
 	base/file.h \
 	base/itrace.c \
+	base/kdebug.h \
 	base/map.c \
 	base/map.h \
 	base/number.c \
@@ -171,6 +172,7 @@ libcore_la_SOURCES = \
 	sinks/history.h \
 	sinks/instructions.c \
 	sinks/itrace.c \
+	sinks/kdebug.c \
 	sinks/labels.c \
 	sinks/labels.h \
 	sinks/last.c \
@@ -203,6 +205,12 @@ libcore_la_SOURCES = \
 	sources/core/notes.c \
 	sources/ini.c \
 	sources/ini.h \
+	sources/kdebug/kdebug.c \
+	sources/kdebug/kdebug.h \
+	sources/kdebug/layout.c \
+	sources/kdebug/list.c \
+	sources/kdebug/samples.c \
+	sources/kdebug/threads.c \
 	sources/perf/chunks.c \
 	sources/perf/header.c \
 	sources/perf/jitdump.c \

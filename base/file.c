@@ -33,39 +33,60 @@ static td_error *unreadable(const char *name)
                                                                      : "");
 }
 
+static const char *temporary_folder(void)
+{
+    const char *folder = getenv("TMPDIR");
+    return folder && *folder ? folder : "/tmp";
+}
+
+static td_error *no_room(const struct td_file *file, int problem)
+{
+    return td_fail(TRACEDEC_ERROR_INPUT,
+                   "%s: cannot keep a copy in %s: %s; set TMPDIR to a folder with room", file->name,
+                   temporary_folder(), strerror(problem));
+}
+
+static td_error *open_temporary(struct td_file *file)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s/tracedec-XXXXXX", temporary_folder());
+    file->fd = mkostemp(path, O_CLOEXEC);
+    if (file->fd < 0)
+        return no_room(file, errno);
+    unlink(path);
+    return NULL;
+}
+
+td_error *td_file_create_temporary(const char *name, struct td_file **file)
+{
+    return td_file_wrap(name, NULL, 0, file) ?: open_temporary(*file);
+}
+
+td_error *td_file_append(struct td_file *file, const void *bytes, size_t size)
+{
+    int problem = td_write_all(file->fd, bytes, size);
+    file->size += problem ? 0 : size;
+    return problem ? no_room(file, problem) : NULL;
+}
+
 /* Replaces the file's descriptor with that of a copy. */
 static td_error *spool(struct td_file *file)
 {
-    const char *folder = getenv("TMPDIR");
-    char path[PATH_MAX];
-    folder = folder && *folder ? folder : "/tmp";
-    snprintf(path, sizeof(path), "%s/tracedec-XXXXXX", folder);
-    int copy = mkostemp(path, O_CLOEXEC);
-    int problem = copy < 0 ? errno : 0;
-    if (copy >= 0)
-        unlink(path);
-
-    td_error *error = NULL;
-    while (!problem && !error) {
+    int original = file->fd;
+    td_error *error = open_temporary(file);
+    while (!error) {
         u8 bytes[1 << 16];
-        ssize_t size = read(file->fd, bytes, sizeof(bytes));
+        ssize_t size = read(original, bytes, sizeof(bytes));
         if (size == 0)
             break;
-        if (size > 0) {
-            problem = td_write_all(copy, bytes, (size_t)size);
-            file->size += (u64)size;
-        } else if (errno == EAGAIN) {
-            poll(&(struct pollfd){.fd = file->fd, .events = POLLIN}, 1, -1);
-        } else if (errno != EINTR) {
+        if (size > 0)
+            error = td_file_append(file, bytes, (size_t)size);
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){.fd = original, .events = POLLIN}, 1, -1);
+        else if (errno != EINTR)
             error = unreadable(file->name);
-        }
     }
-    close(file->fd);
-    file->fd = copy;
-    if (problem)
-        return td_fail(TRACEDEC_ERROR_INPUT,
-                       "%s: cannot keep a copy in %s: %s; set TMPDIR to a folder with room",
-                       file->name, folder, strerror(problem));
+    close(original);
     return error;
 }
 

@@ -20,6 +20,9 @@ struct td_file {
 td_error *td_file_open(const char *path, struct td_file **file);
 /* Takes over `memory`, which came from malloc(), even if it fails. */
 td_error *td_file_wrap(const char *name, void *memory, size_t size, struct td_file **file);
+/* An empty file that goes away when it is closed, which it must be even if this fails. */
+td_error *td_file_create_temporary(const char *name, struct td_file **file);
+td_error *td_file_append(struct td_file *file, const void *bytes, size_t size);
 void td_file_close(struct td_file *file);
 
 /* Reads exactly `size` bytes. */

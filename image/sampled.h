@@ -3,6 +3,7 @@
 #define TD_SAMPLED_H
 
 #include "base/call_stack.h"
+#include "base/packet.h"
 #include "image/image.h"
 
 enum td_abi {
@@ -42,6 +43,7 @@ struct td_sampled {
 
 /* The function may change the sample, which is valid until it returns. */
 typedef td_error *td_sampled_fn(void *arg, struct td_sampled *sample);
+typedef td_error *td_packet_fn(void *arg, const struct td_packet *packet);
 
 /* How a source hands over its samples, once the machine is sealed. */
 struct td_sampler {
@@ -49,6 +51,8 @@ struct td_sampler {
     td_error *(*each)(void *state, td_sampled_fn *fn, void *arg);
     void (*destroy)(void *state); /* or NULL; the capture calls it */
     void *state;
+    /* Describes the events that the samples are made of, for --packets; or NULL. */
+    td_error *(*list)(void *state, td_packet_fn *fn, void *arg);
 };
 
 #endif

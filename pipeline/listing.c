@@ -161,6 +161,11 @@ static td_error *list_tracks(struct listing *listing)
     return error;
 }
 
+static td_error *deliver_event(void *arg, const struct td_packet *packet)
+{
+    return deliver(arg, &(struct reader){0}, packet, NULL);
+}
+
 td_error *td_list_packets(struct td_capture *capture, const struct td_run_setup *setup)
 {
     const struct td_filters *lists = &capture->options->filters;
@@ -177,6 +182,8 @@ td_error *td_list_packets(struct td_capture *capture, const struct td_run_setup 
         error = td_filter_init(&listing.filter, capture);
     if (!error)
         error = list_tracks(&listing);
+    if (!error && capture->sampler.list)
+        error = capture->sampler.list(capture->sampler.state, deliver_event, &listing);
     td_plan_deinit(&listing.plan);
     return error;
 }

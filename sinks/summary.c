@@ -100,7 +100,10 @@ static void put_input(struct td_buffer *out, const struct td_capture *capture, b
     for (unsigned left = protocols; left; left &= left - 1)
         td_printf(out, json ? "%s\"%s\"" : "%s%s", left == protocols ? "" : ", ",
                   td_protocol_name((enum td_protocol)__builtin_ctz(left)));
-    td_put(out, json ? "]}" : ")\n");
+    td_put(out, json ? "]" : "");
+    if (capture->events)
+        td_printf(out, json ? ",\"events\":%" PRIu64 : ", %" PRIu64 " events", capture->events);
+    td_put(out, json ? "}" : ")\n");
 }
 
 static td_error *end_input(struct td_sink *sink, struct td_buffer *out)

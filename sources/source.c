@@ -3,8 +3,8 @@
 #include "image/placed.h"
 
 static const struct td_source *const sources[] = {
-    &td_source_perf, &td_source_snapshot, &td_source_core,
-    &td_source_raw, /* it takes any file, so it comes last */
+    &td_source_perf, &td_source_kdebug, &td_source_snapshot,
+    &td_source_core, &td_source_raw, /* it takes any file, so it comes last */
 };
 
 td_error *td_source_read(struct td_capture *capture, const char *path)

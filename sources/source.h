@@ -13,6 +13,7 @@ struct td_source {
 };
 
 extern const struct td_source td_source_perf;
+extern const struct td_source td_source_kdebug;
 extern const struct td_source td_source_snapshot;
 extern const struct td_source td_source_core;
 extern const struct td_source td_source_raw;
