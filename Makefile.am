@@ -247,8 +247,23 @@ libcore_la_SOURCES = \
 	stack/stack.h \
 	stack/stacks.c \
 	stack/step.c \
+	stack/unwind/cfi.c \
+	stack/unwind/endings.c \
+	stack/unwind/endings.h \
+	stack/unwind/expression.c \
+	stack/unwind/follow.c \
+	stack/unwind/frame_pointer.c \
+	stack/unwind/mask.c \
+	stack/unwind/mask.h \
+	stack/unwind/prologue_arm.c \
+	stack/unwind/prologue_x86.c \
+	stack/unwind/registered.c \
+	stack/unwind/rule.h \
+	stack/unwind/rules.c \
 	stack/unwind/unwind.c \
-	stack/unwind/unwind.h
+	stack/unwind/unwind.h \
+	stack/unwind/walk.c \
+	stack/unwind/walk.h
 
 lib_LTLIBRARIES = libtracedec.la
 libtracedec_la_SOURCES =

@@ -191,6 +191,10 @@ struct td_options {
     unsigned max_stack; /* 0: no limit, like the next two */
     unsigned max_kernel_stack;
     unsigned max_user_stack;
+    bool has_pac_mask;
+    u64 pac_mask;
+    tracedec_unwind_fn *unwinder; /* or NULL */
+    void *unwinder_arg;
     enum td_stack_origin stacks_from;
     unsigned stack_period; /* in instructions; 0: the usual */
     bool inlines;

@@ -146,7 +146,29 @@ enum tracedec_walk_end {
     TRACEDEC_WALK_COMPLETED,    /* at the outermost frame */
     TRACEDEC_WALK_ABORTED,      /* the stack is damaged, or not all there */
     TRACEDEC_WALK_UNRECOGNIZED, /* at a frame that the unwinder does not know how to leave */
+    TRACEDEC_WALK_CONTINUES,    /* no end: an unwinder has found the caller */
 };
+
+/* A frame of a sampled stack. Valid until the callback returns. Members may be added at its end. */
+struct tracedec_frame {
+    uint64_t pc;         /* on 32-bit Arm, bit 0 says Thumb */
+    uint64_t *registers; /* 32 of them, by their DWARF numbers */
+    uint64_t known;      /* bit N: registers[N] is */
+    const void *stack;   /* as much of the stack as the capture has */
+    uint64_t stack_address;
+    uint64_t stack_size;
+    int32_t pid;
+    uint16_t machine; /* as in an ELF header */
+    uint8_t exact;    /* 0 if pc is a return address */
+};
+
+/*
+ * Is offered each frame that call-frame information does not explain, such as a JIT's. It returns
+ * TRACEDEC_WALK_UNRECOGNIZED to pass, or ends the walk, or sets pc, registers and known to the
+ * caller's and returns TRACEDEC_WALK_CONTINUES. The caller's stack pointer must be among them.
+ */
+typedef enum tracedec_walk_end tracedec_unwind_fn(void *arg, struct tracedec_frame *frame);
+void tracedec_session_unwind(struct tracedec_session *session, tracedec_unwind_fn *fn, void *arg);
 
 /* How the last run went. */
 

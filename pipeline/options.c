@@ -59,6 +59,18 @@ static td_error *set_path(const struct option *option, void *member, const char 
     return NULL;
 }
 
+static td_error *set_pac_mask(const struct option *option, void *member, const char *value)
+{
+    struct td_options *options = member;
+    u64 bits;
+    if (!td_parse_number(value, strlen(value), &bits) || (u32)bits)
+        return bad_value(option, value,
+                         "give the bits to strip, none of the lowest 32, as in 0x007fff8000000000");
+    options->has_pac_mask = true;
+    options->pac_mask = bits;
+    return NULL;
+}
+
 static td_error *set_jobs(const struct option *option, void *member, const char *value)
 {
     char *end;
@@ -161,6 +173,8 @@ static const struct option all[] = {
      set_flag, MEMBER(debuginfod)},
     {{"source-map", "OLD=NEW", code, "sources that were under OLD are now under NEW", 0},
      add_source_map, MEMBER(source_maps)},
+    {{"pac-mask", "BITS", code, "the bits of a sampled return address that hold its signature", 0},
+     set_pac_mask, 0},
 
     {{"elf", "FILE[@ADDRESS]", code, "an ELF file at its own addresses, or loaded at ADDRESS", 0},
      add_given, MEMBER(given)},

@@ -56,6 +56,12 @@ static td_error *feed(struct td_capture *capture, const struct td_run_setup *set
     return (type->put_packet ? td_list_packets : td_run)(capture, setup);
 }
 
+void tracedec_session_unwind(struct tracedec_session *session, tracedec_unwind_fn *fn, void *arg)
+{
+    session->options.unwinder = fn;
+    session->options.unwinder_arg = arg;
+}
+
 static td_error *run_input(const char *path, const struct td_run_setup *setup)
 {
     struct td_sink *sink = setup->sink;

@@ -1,7 +1,21 @@
 #include "stack/unwind/unwind.h"
 
+#include "stack/unwind/endings.h"
+#include "stack/unwind/mask.h"
+#include "stack/unwind/walk.h"
+
 struct td_unwinding {
     struct td_capture *capture;
+    struct td_rules rules;
+    struct td_endings endings;
+};
+
+/* The work on one sample. */
+struct job {
+    struct td_unwinding *unwinding;
+    struct td_sampled *sample;
+    const struct td_view *view;
+    struct td_stripper stripper;
 };
 
 struct td_unwinding *td_unwinding_create(struct td_capture *capture)
@@ -14,22 +28,183 @@ struct td_unwinding *td_unwinding_create(struct td_capture *capture)
 
 void td_unwinding_destroy(struct td_unwinding *unwinding)
 {
+    if (!unwinding)
+        return;
+    td_rules_deinit(&unwinding->rules);
+    td_endings_deinit(&unwinding->endings);
     free(unwinding);
+}
+
+static struct td_chain_link link_to(const struct job *job, u64 pc, bool exact)
+{
+    bool thumb = job->sample->abi == TD_ABI_ARM32 && pc & 1;
+    return (struct td_chain_link){pc - thumb, NULL,
+                                  (exact ? TD_LINK_EXACT : 0) | (thumb ? TD_LINK_THUMB : 0)};
+}
+
+/* NULL if memory ran out. */
+static const struct td_site *site_of(struct job *job, const struct td_chain_link *link)
+{
+    static const struct td_site unmapped;
+    struct td_spot spot = {td_convention(job->sample->abi), .exact = link->flags & TD_LINK_EXACT,
+                           .thumb = link->flags & TD_LINK_THUMB};
+    if (!job->view || !(spot.image = td_view_image(job->view, td_link_site(link), &spot.position)))
+        return &unmapped;
+    spot.position += !spot.exact;
+    return td_rules_find(&job->unwinding->rules, &spot);
+}
+
+/* Offers the frame to each unwinder in turn, until one recognizes it. */
+static enum td_stride leave_frame(struct job *job, struct td_walk *walk, const struct td_site *site)
+{
+    enum td_stride stride =
+        site->has_cfi ? td_follow_rule(walk, site->rule) : TD_STRIDE_UNRECOGNIZED;
+    if (stride == TD_STRIDE_UNRECOGNIZED)
+        stride = td_ask_registered(walk, job->unwinding->capture->options);
+    if (stride != TD_STRIDE_UNRECOGNIZED || site->has_cfi)
+        return stride;
+    if (site->rule)
+        return td_follow_rule(walk, site->rule);
+    /* If the code shows no record, the frame pointer may be an outer frame's, or no pointer. */
+    return site->has_code ? TD_STRIDE_UNRECOGNIZED : td_follow_record(walk);
+}
+
+/* False if memory ran out, like the next two. */
+static bool end_early(struct job *job, enum td_stride stride, const struct td_site *site)
+{
+    struct td_call_stack *stack = &job->sample->stack;
+    struct td_endings *endings = &job->unwinding->endings;
+    bool is_unrecognized = stride == TD_STRIDE_UNRECOGNIZED;
+    stack->end = is_unrecognized ? TRACEDEC_WALK_UNRECOGNIZED : TRACEDEC_WALK_ABORTED;
+    if (stride == TD_STRIDE_CUT)
+        stack->user.flags |= TD_CHAIN_TRUNCATED;
+    if (!job->sample->memory_count)
+        return td_endings_add(endings, TD_ENDING_NO_COPY, NULL);
+    if (stride == TD_STRIDE_CUT)
+        return td_endings_add(endings, TD_ENDING_SHORT_COPY, NULL);
+    enum td_ending ending = is_unrecognized ? TD_ENDING_NO_RULE : TD_ENDING_DAMAGED;
+    return td_endings_add(endings, site->has_code ? ending : TD_ENDING_NO_CODE, site->spot.image);
+}
+
+static bool walk_stack(struct job *job)
+{
+    struct td_call_stack *stack = &job->sample->stack;
+    const struct td_options *options = job->unwinding->capture->options;
+    const struct td_registers *registers = &job->sample->registers;
+    const struct td_convention *abi = td_convention(job->sample->abi);
+    stack->user.flags |= TD_CHAIN_VALID | (abi && abi->word == 8 ? TD_CHAIN_64_BIT : 0);
+    if (!abi) {
+        stack->end = TRACEDEC_WALK_UNRECOGNIZED;
+        return td_chain_add(&stack->user, registers->pc, TD_LINK_EXACT) &&
+               td_endings_add(&job->unwinding->endings, TD_ENDING_NO_ABI, NULL);
+    }
+    size_t room = td_min(options->max_user_stack ?: SIZE_MAX, options->max_stack ?: SIZE_MAX);
+    if (options->filters.within.count || options->filters.outside.count)
+        room = SIZE_MAX; /* they look at all frames, and the limits apply afterwards */
+    struct td_walk walk;
+    td_walk_init(&walk, job->sample, registers);
+    stack->end = TRACEDEC_WALK_COMPLETED;
+    for (;;) {
+        walk.registers.pc = td_strip(&job->stripper, walk.registers.pc);
+        if (!walk.registers.pc && !walk.exact)
+            return true;
+        if (stack->user.links.count == room) { /* that is no loss: the user asked for it */
+            stack->user.flags |= TD_CHAIN_TRUNCATED;
+            stack->end = TRACEDEC_WALK_ABORTED;
+            return true;
+        }
+        struct td_chain_link link = link_to(job, walk.registers.pc, walk.exact);
+        const struct td_site *site = site_of(job, &link);
+        if (!site || !td_push(&stack->user.links, link))
+            return false;
+        enum td_stride stride = leave_frame(job, &walk, site);
+        if (stride)
+            return stride == TD_STRIDE_OUTERMOST || end_early(job, stride, site);
+    }
+}
+
+/* The innermost frame's return address, from the registers and the stack, or else the hint. */
+static bool find_leaf_return(const struct job *job, const struct td_rule *rule, u64 *address)
+{
+    const struct td_chain *chain = &job->sample->stack.user;
+    const struct td_convention *abi = td_convention(job->sample->abi);
+    struct td_sampled sample = *job->sample;
+    struct td_extent word = {0, abi->word, (const u8 *)&chain->hint};
+    if (chain->flags & TD_CHAIN_HAS_HINT) {
+        sample.registers.known = 0;
+        td_register_set(&sample.registers, abi->lr ?: abi->sp, abi->lr ? chain->hint : 0);
+        sample.memory = &word;
+        sample.memory_count = !abi->lr;
+    }
+    sample.registers.pc = chain->links.items->address;
+    struct td_walk walk;
+    td_walk_init(&walk, &sample, &sample.registers);
+    return td_rule_return_address(&walk, rule, address) == TD_STRIDE_MADE;
+}
+
+static bool in_one_function(const struct td_view *view, u64 a, u64 b)
+{
+    struct td_place first = td_view_place(view, a);
+    struct td_place second = td_view_place(view, b);
+    return first.symbol && second.symbol && a - first.offset == b - second.offset;
+}
+
+/* A chain of frame records lacks the caller of a function that has no record at the moment. */
+static bool add_leaf_caller(struct job *job)
+{
+    struct td_chain *chain = &job->sample->stack.user;
+    struct td_chain_link leaf = chain->links.items[0];
+    if (!td_convention(job->sample->abi) || chain->flags & TD_CHAIN_CONTINUATION ||
+        leaf.flags & TD_LINK_GUEST ||
+        !(job->sample->registers.known || chain->flags & TD_CHAIN_HAS_HINT))
+        return true;
+    leaf.flags |= TD_LINK_EXACT;
+    const struct td_site *site = site_of(job, &leaf);
+    if (!site)
+        return false;
+    const struct td_rule *rule = site->rule;
+    u64 address;
+    if (!rule || rule->keeps_record || rule->is_outermost || rule->is_signal ||
+        !find_leaf_return(job, rule, &address) || !address)
+        return true;
+    struct td_chain_link caller = link_to(job, td_strip_recorded(&job->stripper, address), false);
+    /* Only a function that calls itself has the same return address as its caller. */
+    if (chain->links.count > 1 && chain->links.items[1].address == caller.address &&
+        !in_one_function(job->view, leaf.address, td_link_site(&caller)))
+        return true;
+    if (!td_reserve(&chain->links, 1))
+        return false;
+    struct td_chain_link *second = chain->links.items + 1;
+    memmove(second + 1, second, (chain->links.count++ - 1) * sizeof(*second));
+    *second = caller;
+    return true;
 }
 
 td_error *td_unwind(struct td_unwinding *unwinding, struct td_sampled *sample,
                     const struct td_view *view)
 {
-    (void)unwinding, (void)view;
-    if (sample->stack.user.links.count || !sample->registers.has_pc)
+    struct td_call_stack *stack = &sample->stack;
+    if (!td_call_stack_depth(stack) && !sample->registers.has_pc)
         return NULL;
-    sample->stack.end = TRACEDEC_WALK_UNRECOGNIZED;
-    return td_chain_add(&sample->stack.user, sample->registers.pc, TD_LINK_EXACT) ? NULL
-                                                                                  : td_no_memory();
+    struct job job = {unwinding, sample, view,
+                      td_stripper_for(unwinding->capture->options, sample, view)};
+    td_each (link, &stack->kernel.links)
+        link->address = td_strip_recorded(&job.stripper, link->address);
+    td_each (link, &stack->user.links)
+        link->address = td_strip_recorded(&job.stripper, link->address);
+    if (stack->user.links.count ? !add_leaf_caller(&job)
+                                : sample->registers.has_pc && !walk_stack(&job))
+        return td_no_memory();
+
+    if (job.stripper.has_stripped)
+        td_endings_add_mask(&unwinding->endings, job.stripper.mask);
+    /* Most programs sign nothing, and then there is no mask to speak of. */
+    if (job.stripper.has_stripped || job.stripper.mask.origin != TD_MASK_INFERRED)
+        stack->mask = job.stripper.mask;
+    return NULL;
 }
 
 td_error *td_unwinding_note(struct td_unwinding *unwinding)
 {
-    (void)unwinding;
-    return NULL;
+    return td_endings_note(&unwinding->endings, unwinding->capture);
 }

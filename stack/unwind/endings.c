@@ -1,0 +1,99 @@
+#include "stack/unwind/endings.h"
+
+#include <inttypes.h>
+
+bool td_endings_add(struct td_endings *endings, enum td_ending ending, const struct td_image *image)
+{
+    td_each (count, &endings->counts)
+        if (count->ending == ending && count->image == image) {
+            count->stacks++;
+            return true;
+        }
+    return td_push(&endings->counts, (struct td_ending_count){ending, image, 1});
+}
+
+void td_endings_add_mask(struct td_endings *endings, struct td_pac_mask mask)
+{
+    __typeof__(*endings->masks) *used = &endings->masks[mask.origin];
+    used->varies |= used->stacks++ && used->bits != mask.bits;
+    used->bits = mask.bits;
+}
+
+/* Returns the reason for the gap. */
+static u8 explain(struct td_buffer *text, const struct td_ending_count *count)
+{
+    const struct td_image *image = count->image;
+    if (image) {
+        td_put(text, " in ");
+        td_put_name(text, image->name);
+    }
+    switch (count->ending) {
+    case TD_ENDING_NO_CODE:
+        td_put(text, !image               ? " at an address in no mapping"
+                     : image->wrong_build ? ", of which only another build was found"
+                                          : ", whose code was not found");
+        td_printf(text, "; %s", td_image_cure(image));
+        return TRACEDEC_GAP_NO_IMAGE;
+    case TD_ENDING_NO_RULE:
+        td_put(text, ", where neither call-frame information nor the code shows the caller; build "
+                     "it with -g or -fno-omit-frame-pointer and keep its symbols");
+        return TRACEDEC_GAP_UNSUPPORTED;
+    case TD_ENDING_DAMAGED:
+        td_put(text, ", at a frame that leads out of the stack or back down it; the stack was "
+                     "overwritten or being switched, or that is not the file that ran");
+        return TRACEDEC_GAP_LOST_DATA;
+    case TD_ENDING_SHORT_COPY:
+        td_put(text, " where the copy of the stack does; record more of it with --call-graph "
+                     "dwarf,SIZE (at most 65528), or give a whole core file");
+        return TRACEDEC_GAP_LOST_DATA;
+    case TD_ENDING_NO_COPY:
+        td_put(text, " for want of a copy of the stack; record with --call-graph dwarf or fp");
+        return TRACEDEC_GAP_LOST_DATA;
+    default:
+        td_put(text, " since only Arm and x86 can be unwound; record with --call-graph fp");
+        return TRACEDEC_GAP_UNSUPPORTED;
+    }
+}
+
+static td_error *note_ending(struct td_capture *capture, const struct td_ending_count *count)
+{
+    struct td_buffer text = {0};
+    td_printf(&text, "%" PRIu64 " %s early", count->stacks,
+              count->stacks == 1 ? "stack ends" : "stacks end");
+    u8 reason = explain(&text, count);
+    td_error *error = td_buffer_string(&text) ? td_capture_note(capture, reason, 0, "%s", text.data)
+                                              : td_no_memory();
+    td_buffer_deinit(&text);
+    return error;
+}
+
+td_error *td_endings_note(const struct td_endings *endings, struct td_capture *capture)
+{
+    static const char *const origins[] = {
+        [TD_MASK_OPTION] = "from --pac-mask",
+        [TD_MASK_SAMPLE] = "from the samples",
+        [TD_MASK_CORE] = "from the core file",
+        [TD_MASK_INFERRED] = "inferred from the mappings; --pac-mask overrides that",
+    };
+    td_error *error = NULL;
+    td_each (count, &endings->counts)
+        error = error ?: note_ending(capture, count);
+    for (unsigned origin = TD_MASK_OPTION; !error && origin <= TD_MASK_INFERRED; origin++) {
+        const __typeof__(*endings->masks) *used = &endings->masks[origin];
+        if (!used->stacks)
+            continue;
+        error = td_capture_note(
+            capture, 0, 0,
+            "stripped signatures in %" PRIu64 " stack%s with %s 0x%016" PRIx64 ", %s", used->stacks,
+            used->stacks == 1 ? "" : "s", used->varies ? "masks such as" : "the mask", used->bits,
+            origins[origin]);
+        if (!error)
+            td_last(&capture->notes)->is_remark = true;
+    }
+    return error;
+}
+
+void td_endings_deinit(struct td_endings *endings)
+{
+    free(endings->counts.items);
+}

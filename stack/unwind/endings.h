@@ -1,0 +1,39 @@
+/* Counts why stacks ended early and which masks were used, for the capture's notes. */
+#ifndef TD_ENDINGS_H
+#define TD_ENDINGS_H
+
+#include "image/capture.h"
+
+enum td_ending {
+    TD_ENDING_NO_CODE,
+    TD_ENDING_NO_RULE,
+    TD_ENDING_DAMAGED,
+    TD_ENDING_SHORT_COPY,
+    TD_ENDING_NO_COPY,
+    TD_ENDING_NO_ABI,
+};
+
+struct td_ending_count {
+    enum td_ending ending;
+    const struct td_image *image; /* or NULL */
+    u64 stacks;
+};
+
+/* A zeroed tally is empty. */
+struct td_endings {
+    TD_VECTOR(struct td_ending_count) counts;
+    struct {
+        u64 stacks;
+        u64 bits;
+        bool varies;
+    } masks[TD_MASK_INFERRED + 1]; /* by origin */
+};
+
+/* False if memory ran out. */
+bool td_endings_add(struct td_endings *endings, enum td_ending ending,
+                    const struct td_image *image);
+void td_endings_add_mask(struct td_endings *endings, struct td_pac_mask mask);
+td_error *td_endings_note(const struct td_endings *endings, struct td_capture *capture);
+void td_endings_deinit(struct td_endings *endings);
+
+#endif

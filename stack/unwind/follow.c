@@ -1,0 +1,86 @@
+/* The unwinder that follows a rule. */
+#include "stack/unwind/walk.h"
+
+/* The slot's value, or its address if it is in memory. */
+static enum td_stride locate(const struct td_walk *walk, const struct td_slot *slot, const u64 *cfa,
+                             u64 *place)
+{
+    if (slot->expression)
+        return td_evaluate(walk, slot, cfa, place);
+    if (slot->base == TD_CFA && cfa)
+        *place = *cfa + (u64)slot->offset;
+    else if (td_register_known(&walk->registers, slot->base))
+        *place = walk->registers.values[slot->base] + (u64)slot->offset;
+    else
+        return TD_STRIDE_UNRECOGNIZED;
+    return TD_STRIDE_MADE;
+}
+
+static enum td_stride find_cfa(const struct td_walk *walk, const struct td_rule *rule, u64 *cfa)
+{
+    const struct td_convention *abi = walk->convention;
+    enum td_stride stride = locate(walk, &rule->cfa, NULL, cfa);
+    if (stride != TD_STRIDE_UNRECOGNIZED || !rule->keeps_record || abi->abi != TD_ABI_ARM64 ||
+        !td_register_known(&walk->registers, abi->fp))
+        return stride;
+    /* A walk by frame records has lost the stack pointer. The record's place gives it back. */
+    *cfa = walk->registers.values[abi->fp] + 8 - (u64)rule->return_address.offset;
+    return TD_STRIDE_MADE;
+}
+
+static enum td_stride find_return(const struct td_walk *walk, const struct td_rule *rule,
+                                  const u64 *cfa, u64 *address)
+{
+    enum td_stride stride = locate(walk, &rule->return_address, cfa, address);
+    if (stride || !rule->return_address.in_memory)
+        return stride;
+    return *address < walk->floor ? TD_STRIDE_DAMAGED : td_walk_read(walk, *address, address);
+}
+
+enum td_stride td_rule_return_address(const struct td_walk *walk, const struct td_rule *rule,
+                                      u64 *address)
+{
+    unsigned lr = walk->convention->lr;
+    if (rule->lr_is_live && td_register_known(&walk->registers, lr)) {
+        *address = walk->registers.values[lr];
+        return TD_STRIDE_MADE;
+    }
+    u64 cfa;
+    return find_return(walk, rule, find_cfa(walk, rule, &cfa) ? NULL : &cfa, address);
+}
+
+enum td_stride td_follow_rule(struct td_walk *walk, const struct td_rule *rule)
+{
+    if (rule->is_outermost)
+        return TD_STRIDE_OUTERMOST;
+    const struct td_convention *abi = walk->convention;
+    if (rule->keeps_record && td_register_known(&walk->registers, abi->fp) &&
+        !walk->registers.values[abi->fp] && walk->fp_is_linked)
+        return TD_STRIDE_OUTERMOST;
+    struct td_registers caller = walk->registers;
+    u64 cfa;
+    enum td_stride stride = find_cfa(walk, rule, &cfa);
+    if (stride || (stride = find_return(walk, rule, &cfa, &caller.pc)))
+        return stride;
+    caller.known &= abi->preserved;
+    td_register_set(&caller, abi->sp, cfa);
+    for (const struct td_slot *slot = rule->saved; slot < rule->saved + rule->count; slot++) {
+        u64 value;
+        stride = locate(walk, slot, &cfa, &value);
+        if (!stride && slot->in_memory) {
+            /* An epilogue has popped it, and CFI does not trouble to say so. */
+            if (walk->exact && value < walk->floor && value < walk->stack.position)
+                continue;
+            stride = td_walk_read(walk, value, &value);
+        }
+        if (!stride)
+            td_register_set(&caller, slot->number, value);
+        else if (slot->number == abi->sp)
+            return stride;
+        else
+            caller.known &= ~(1U << slot->number);
+    }
+    stride = td_walk_move(walk, &caller, rule->is_signal);
+    walk->fp_is_linked = rule->keeps_record;
+    return stride;
+}

@@ -1,0 +1,33 @@
+/* Hands a frame to the unwinder that the program registered, and checks what comes back. */
+#include "stack/unwind/walk.h"
+
+enum td_stride td_ask_registered(struct td_walk *walk, const struct td_options *options)
+{
+    if (!options->unwinder)
+        return TD_STRIDE_UNRECOGNIZED;
+    struct td_registers caller = walk->registers;
+    struct tracedec_frame frame = {
+        .pc = caller.pc,
+        .registers = caller.values,
+        .known = caller.known,
+        .stack = walk->stack.bytes,
+        .stack_address = walk->stack.position,
+        .stack_size = walk->stack.size,
+        .pid = walk->sample->stack.context.pid,
+        .machine = walk->convention->machine,
+        .exact = walk->exact,
+    };
+    switch (options->unwinder(options->unwinder_arg, &frame)) {
+    case TRACEDEC_WALK_CONTINUES:
+        caller.pc = frame.pc;
+        caller.known = (u32)frame.known;
+        return td_register_known(&caller, walk->convention->sp) ? td_walk_move(walk, &caller, false)
+                                                                : TD_STRIDE_DAMAGED;
+    case TRACEDEC_WALK_COMPLETED:
+        return TD_STRIDE_OUTERMOST;
+    case TRACEDEC_WALK_ABORTED:
+        return TD_STRIDE_DAMAGED;
+    default:
+        return TD_STRIDE_UNRECOGNIZED;
+    }
+}

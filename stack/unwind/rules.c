@@ -1,0 +1,122 @@
+/* Chooses the rule for each place in the code, and remembers it. */
+#include "stack/unwind/rule.h"
+
+const struct td_convention *td_convention(enum td_abi abi)
+{
+    static const struct td_convention all[] = {
+        {TD_ABI_ARM64, EM_AARCH64, 8, 31, 29, 30, 32, 0x3ff80000},
+        {TD_ABI_ARM32, EM_ARM, 4, 13, 11, 14, 15, 0x0ff0},
+        {TD_ABI_X86_64, EM_X86_64, 8, 7, 6, 0, 16, 0xf048},
+        {TD_ABI_X86_32, EM_386, 4, 4, 5, 0, 8, 0xe8},
+    };
+    for (size_t i = 0; i < td_count_of(all); i++)
+        if (all[i].abi == abi)
+            return &all[i];
+    return NULL;
+}
+
+/* Linux's trampoline on arm64 has no usable CFI. The stack pointer is at a struct rt_sigframe. */
+static bool sigreturn_rule(const struct td_spot *spot, struct td_rule *rule)
+{
+    enum {
+        SAVED_X0 = 312
+    };
+    const u64 call = 0xd4000001d2801168; /* mov x8, #139; svc #0 */
+    const struct td_convention *abi = spot->convention;
+    bool found = false;
+    for (u64 back = 0; abi->abi == TD_ABI_ARM64 && back <= (spot->exact ? 4 : 0); back += 4) {
+        const u8 *code;
+        found |= td_image_bytes(spot->image, spot->position - back, &code) >= 8 &&
+                 td_load64(code) == call;
+    }
+    if (!found)
+        return false;
+    *rule = (struct td_rule){.is_signal = true, .count = TD_REGISTERS};
+    rule->cfa = td_slot_value(abi->sp, 0);
+    for (int i = 0; i < TD_REGISTERS; i++)
+        rule->saved[i] = td_slot_memory((unsigned)i, TD_CFA, SAVED_X0 + 8 * i);
+    rule->return_address = td_slot_memory(0, TD_CFA, SAVED_X0 + 8 * TD_REGISTERS);
+    return true;
+}
+
+static bool find_function(const struct td_spot *spot, struct td_function *function)
+{
+    u64 offset;
+    const char *name = td_image_linker_symbol(spot->image, spot->position - !spot->exact, &offset);
+    /* A function's cold part is entered with the frame already made. */
+    if (!name || strstr(name, ".cold"))
+        return false;
+    function->at = offset + !spot->exact;
+    function->size = td_image_bytes(spot->image, spot->position - function->at, &function->code);
+    return function->size >= function->at + spot->exact;
+}
+
+static bool code_rule(const struct td_spot *spot, struct td_rule *rule)
+{
+    struct td_function function;
+    if (spot->thumb || !find_function(spot, &function))
+        return false;
+    return spot->convention->lr ? td_arm_rule(spot, &function, true, rule)
+                                : td_x86_rule(spot, &function, rule);
+}
+
+/*
+ * On Arm, CFI may hold only at calls: clang describes a prologue after its end, and no epilogue.
+ * So between calls the code has the last word, if the CFI agrees that the symbol is an entry.
+ */
+static void refine(struct td_rules *rules, const struct td_spot *spot, struct td_rule *rule)
+{
+    struct td_function function;
+    if (!spot->exact || !spot->convention->lr || spot->thumb || rule->is_outermost ||
+        rule->is_signal || !find_function(spot, &function))
+        return;
+    struct td_spot entry = *spot;
+    entry.position -= function.at;
+    struct td_rule other;
+    if (td_cfi_rule(&rules->tables, &entry, &other) && other.cfa.base == spot->convention->sp &&
+        !other.cfa.offset && other.return_address.base == spot->convention->lr &&
+        td_arm_rule(spot, &function, false, &other))
+        *rule = other;
+}
+
+static bool study(struct td_rules *rules, struct td_site *site)
+{
+    const struct td_spot *spot = &site->spot;
+    const u8 *code;
+    site->has_code = td_image_bytes(spot->image, spot->position - !spot->exact, &code);
+    struct td_rule rule;
+    if (sigreturn_rule(spot, &rule))
+        site->has_cfi = true;
+    else if ((site->has_cfi = td_cfi_rule(&rules->tables, spot, &rule)))
+        refine(rules, spot, &rule);
+    else if (!site->has_code || !code_rule(spot, &rule))
+        return true;
+    size_t size = offsetof(struct td_rule, saved) + rule.count * sizeof(struct td_slot);
+    void *kept = td_arena_alloc(&rules->arena, size);
+    if (kept)
+        site->rule = memcpy(kept, &rule, size);
+    return kept;
+}
+
+const struct td_site *td_rules_find(struct td_rules *rules, const struct td_spot *spot)
+{
+    u64 key = td_mix(td_mix(0, spot->image->index), spot->position);
+    struct td_site *site;
+    for (size_t probe = 0; (site = td_map_next(&rules->known, key, &probe));)
+        if (site->spot.image == spot->image && site->spot.position == spot->position &&
+            site->spot.exact == spot->exact && site->spot.thumb == spot->thumb &&
+            site->spot.convention == spot->convention)
+            return site;
+    if (!(site = td_arena_alloc(&rules->arena, sizeof(*site))))
+        return NULL;
+    site->spot = *spot;
+    bool ok = study(rules, site) && !spot->image->set->out_of_memory;
+    return ok && td_map_add(&rules->known, key, site) ? site : NULL;
+}
+
+void td_rules_deinit(struct td_rules *rules)
+{
+    td_map_deinit(&rules->known, NULL);
+    td_cfi_deinit(&rules->tables);
+    td_arena_deinit(&rules->arena);
+}
