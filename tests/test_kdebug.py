@@ -180,6 +180,12 @@ def test_signed_frames_are_stripped(code, signature, mask):
     assert (found["pac_mask"], found["pac_mask_from"]) == (hex(mask), "inferred")
 
 
+def test_a_given_mask_outranks_the_inferred_one():
+    [found] = stacks(kdebug.file(sample(stack([16, 0x2d5a_0100_0000_0020, 0]))),
+                     "--pac-mask", "0xff7f800000000000")
+    assert (numbers([found]), found["pac_mask_from"]) == ([[16, 0x100_0000_0020]], "option")
+
+
 def test_many_samples_come_in_order_of_time_and_survive_the_temporary_file():
     ticks = random.Random(1).sample(range(3, 30000, 3), 2000)
     found = same_again(kdebug.file(

@@ -64,7 +64,7 @@ static td_error *deliver(void *arg, struct td_sampled *sample)
     const struct kdebug *self = delivery->self;
     u64 block = delivery->count++ / BLOCK_SAMPLES;
     sample->horizon = block < self->horizons.count ? self->horizons.items[block] : 0;
-    if (self->layout.is_apple_arm) {
+    if (self->layout.is_apple_arm && !self->capture->options->has_pac_mask) {
         int bits = self->address_bits >> PHONE_ADDRESS_BITS ? MAC_ADDRESS_BITS : PHONE_ADDRESS_BITS;
         u64 mask = UINT64_MAX << bits & ~((u64)1 << KERNEL_BIT);
         strip(&sample->stack, &sample->stack.kernel, mask);
