@@ -35,6 +35,11 @@ class Row:
     targets: tuple[Target, ...]
 
 
+def _as_fast(peer: str, at_least: float) -> Target:
+    return Target(f"times as fast as {peer}", lambda ours, theirs: theirs.seconds / ours.seconds,
+                  at_least=at_least)
+
+
 def _inputs(folder: Path) -> Command:
     return ["-i", folder / "perf.data", "--symfs", folder / "symfs"]
 
@@ -52,9 +57,26 @@ def against_perf(case: str, times_as_fast: float, view: Optional[str] = None) ->
                 ["perf", "script", "-f", *inputs, *perfs])
 
     return Row(Path(case).name + (f"-{view}" if view else ""), commands, (
-        Target("times as fast as perf", lambda ours, perf: perf.seconds / ours.seconds,
-               at_least=times_as_fast),
+        _as_fast("perf", times_as_fast),
         Target("MiB", lambda ours, _: ours.mebibytes, at_most=64)))
+
+
+def sampled_stacks(times_as_fast: float) -> Row:
+    """Records a busy program here. Neither command looks for inlined functions."""
+    def commands(folder: Path) -> tuple[Command, Command]:
+        if not shutil.which("perf"):
+            raise Unavailable("perf is not installed")
+        subprocess.check_call(["gcc", "-O2", "-g", "-pthread", "-o", folder / "busy",
+                               ROOT / "tests" / "programs" / "busy.c"])
+        data = folder / "perf.data"
+        if subprocess.call(["perf", "record", "-q", "-e", "cpu-clock", "--call-graph", "dwarf",
+                            "-o", data, folder / "busy", "500000"],
+                           env=os.environ | {"HOME": str(folder)}):
+            raise Unavailable("perf cannot record here")
+        return [TRACEDEC, "-i", data, "--stacks"], ["perf", "script", "-i", data, "--no-inline"]
+
+    return Row("dwarf-stacks", commands, (_as_fast("perf", times_as_fast),
+                                          Target("MiB", lambda ours, _: ours.mebibytes)))
 
 
 def _built(protocol: str, option: str, count: int, folder: Path) -> Command:
@@ -90,6 +112,7 @@ ROWS = [
     against_perf("made/pt-big", 30, "folded"),
     against_perf("captures/etm-cc1", 30),
     against_perf("captures/pt-qemu", 30),
+    sampled_stacks(5),
     tenfold("etm4", "trace", "--repeat", 500, memory_growth=1.2),
     tenfold("pt", "trace", "--repeat", 500, memory_growth=1.2),
     tenfold("pt", "folded", "--repeat", 500, memory_growth=1.2, view="folded"),

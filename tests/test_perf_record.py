@@ -1,6 +1,7 @@
-"""Files that this machine's perf records, with a software event, open with all their samples."""
+"""Files that this machine's perf records with a software event: their samples and stacks."""
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,7 +9,8 @@ import time
 
 import pytest
 
-from command import TIMEOUT, run
+from command import ROOT, TIMEOUT, run
+from compiled import tool
 
 RECORD = ["perf", "record", "-q", "-N", "--no-bpf-event", "-e", "cpu-clock:u", "-c", "250000"]
 WORK = [sys.executable, "-c", "sum(range(5_000_000))"]
@@ -66,3 +68,41 @@ def test_a_recording_that_was_killed(perf, tmp_path):
         at += max(size, 8)
         expected += kind == b"\x09\0\0\0" and at <= len(data)
     assert samples(path) == expected > 0
+
+
+def chains(text):
+    """Each sample's heading, and its frames as (address, file)."""
+    blocks = [block.splitlines() for block in text.split("\n\n") if block.strip()]
+    return [(lines[0], [(int(match[1], 16), match[2]) for line in lines
+                        if (match := re.fullmatch(r"\t *(\w+) .* \((.*)\)", line))])
+            for lines in blocks]
+
+
+def both_chains(perf, folder, flags, *options):
+    """Records the busy program, and pairs tracedec's frames with perf's."""
+    tool("gcc", "-O2", "-g", *flags, "-pthread", ROOT / "tests" / "programs" / "busy.c", "-o",
+         folder / "busy")
+    perf(*RECORD, *options, "-o", "perf.data", "./busy", "10000")
+    theirs = chains(perf("perf", "script", "-i", "perf.data", "--no-inline", "--ns").decode())
+    result = run("-i", folder / "perf.data", "--stacks", "--ns")
+    assert result.returncode == 0, result.stderr
+    ours = chains(result.stdout)
+    assert [heading for heading, _ in ours] == [heading for heading, _ in theirs]
+    assert len(ours) > 100
+    return [(mine, perfs) for (_, mine), (_, perfs) in zip(ours, theirs)]
+
+
+@pytest.mark.parametrize("options", [[], ["-z"], ["--threads"]], ids=str)
+def test_recorded_chains_equal_perfs(perf, tmp_path, options):
+    pairs = both_chains(perf, tmp_path, ["-fno-omit-frame-pointer"], "--call-graph=fp", *options)
+    assert all(ours == theirs for ours, theirs in pairs)
+    assert max(len(ours) for ours, _ in pairs) > 30
+
+
+@pytest.mark.parametrize("flag", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
+def test_unwound_stacks_equal_perfs(perf, tmp_path, flag):
+    pairs = both_chains(perf, tmp_path, [flag], "--call-graph=dwarf")
+    for ours, theirs in pairs:
+        # perf takes one off each return address that it unwinds.
+        assert ours[:1] + [(address - 1, file) for address, file in ours[1:]] == theirs
+    assert max(len(ours) for ours, _ in pairs) > 30
