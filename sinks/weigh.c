@@ -10,9 +10,8 @@ enum {
 /* The nodes for the stack up to and with one of its frames. */
 struct level {
     td_node node;
-    td_node inferred; /* the same with every frame inferred, once a gap has needed it */
-    td_node gap;      /* for the outermost gap up to here, if there is one */
-    bool is_guess;    /* `node` shows the frame as inferred, and so do all the levels under it */
+    td_node gap;   /* for the outermost gap up to here, if there is one */
+    bool is_guess; /* `node` shows the frame as inferred, and so do all the levels under it */
 };
 
 struct thread {
@@ -107,23 +106,6 @@ static void take_changes(struct weigher *self, struct td_stack *stack)
     stack->changes = 0;
 }
 
-/* The [gap] on top of the frames up to `last`, all of them inferred. */
-static td_node gap_node(struct td_call_tree *tree, const struct td_stack *stack, size_t last)
-{
-    const struct thread *thread = stack->user;
-    struct level *levels = thread->levels.items;
-    size_t i = last;
-    while (i && !levels[i - 1].inferred)
-        i--;
-    for (; i <= last; i++) {
-        const struct td_frame *frame = &stack->frames.items[i];
-        td_label label = td_label_at(&tree->labels, frame->view, frame->site);
-        levels[i].inferred = td_call_tree_child(tree, i ? levels[i - 1].inferred : thread->root,
-                                                td_label_inferred(&tree->labels, label));
-    }
-    return td_call_tree_child(tree, levels[last].inferred, tree->gap);
-}
-
 /* Whether the stack has come to doubt frames that the levels still show as seen. */
 static inline bool has_new_doubt(const struct thread *thread, const struct td_stack *stack)
 {
@@ -148,14 +130,16 @@ static td_node callers_node(struct td_call_tree *tree, struct td_stack *stack)
         const struct td_frame *frame = &stack->frames.items[i];
         levels[i] = (struct level){.gap = i ? levels[i - 1].gap : TD_NO_NODE,
                                    .is_guess = i < td_stack_inferred(stack)};
-        if (frame->type == TD_FRAME_GAP) {
-            levels[i].node = levels[i].gap = levels[i].gap ?: gap_node(tree, stack, i);
+        if (frame->type == TD_FRAME_GAP && levels[i].gap) {
+            levels[i].node = levels[i].gap;
             continue;
         }
         td_label label = td_label_at(&tree->labels, frame->view, frame->site);
         if (levels[i].is_guess)
             label = td_label_inferred(&tree->labels, label);
         levels[i].node = td_call_tree_child(tree, i ? levels[i - 1].node : thread->root, label);
+        if (frame->type == TD_FRAME_GAP)
+            levels[i].node = levels[i].gap = td_call_tree_child(tree, levels[i].node, tree->gap);
     }
     thread->levels.count = stack->kept = count;
     return count ? levels[count - 1].node : thread->root;

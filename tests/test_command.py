@@ -196,7 +196,7 @@ def test_a_missing_image_gets_one_message(capture):
 
 @pytest.mark.parametrize("arguments, words", [
     ("--nonsense", "--nonsense"), ("-Z", "-Z"), ("-j", "needs a value"), ("-j 0", "1 to 256"),
-    ("-j 2x", "1 to 256"), ("--ns=1", "takes no value"), ("--engine slow", "fast or reference"),
+    ("-j 2x", "1 to 256"), ("--ns=1", "takes no value"), ("--engine slow", "fast|reference"),
     ("-F colour", "the fields are"), ("-F ip,+addr", "either"), ("perf.data", "-i"),
     ("--symfs /no/such", "/no/such"), ("-k /", "is a folder"), ("--summary --branches", "both")])
 def test_wrong_usage(arguments, words):
