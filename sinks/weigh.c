@@ -193,6 +193,30 @@ static inline struct top top_after_step(struct td_call_tree *tree, struct td_sta
     return (struct top){0};
 }
 
+/* Gives a text to the edges that change neither the stack nor the function: most of them. */
+static void describe(const struct td_sink *sink, const struct td_edge *edge, struct td_buffer *text)
+{
+    (void)sink;
+    if (edge->flags || (edge->kind != TRACEDEC_KIND_JCC && edge->kind != TRACEDEC_KIND_JMP))
+        return;
+    struct td_place from = td_view_place(edge->from_view, edge->start);
+    struct td_place to = td_view_place(edge->to_view, edge->to);
+    if (from.image == to.image && from.symbol == to.symbol && edge->from_view == edge->to_view)
+        td_put_char(text, 'j');
+}
+
+/* Weighs the jumps from record `at` on that stay in the function, and returns the next record. */
+static inline u32 weigh_jumps(struct td_call_tree *tree, struct td_stack *stack, td_node node,
+                              const struct td_batch *batch, u32 at)
+{
+    u64 weight = 0;
+    for (; at < batch->count && batch->records[at]->text_size; at++)
+        weight += batch->records[at]->instructions;
+    td_call_tree_add(tree, node, weight);
+    stack->pc = batch->records[at - 1]->to;
+    return at;
+}
+
 /* `span` is NULL if the weights are instructions. */
 static td_error *follow(void *arg, const struct td_batch *batch, struct td_span *span)
 {
@@ -228,6 +252,11 @@ static td_error *follow(void *arg, const struct td_batch *batch, struct td_span 
                 top =
                     (struct top){label, td_call_tree_child(tree, callers_node(tree, stack), label)};
             td_call_tree_add(tree, top.node, weight);
+        }
+        if (edge->text_size && weight && !span && !batch->hidden) {
+            stack->view = edge->to_view;
+            i = weigh_jumps(tree, stack, top.node, batch, i + 1) - 1;
+            continue;
         }
         td_stack_step(stack, edge);
         if (td_unlikely(stack->changes)) {
@@ -368,7 +397,7 @@ static void deinit(struct td_sink *sink)
 
 #define WEIGHER                                                                                    \
     .size = sizeof(struct weigher), .tracks_stacks = true, .init = init,                           \
-    .begin_input = begin_input, .consume = consume, .put_stack = put_stack,                        \
+    .begin_input = begin_input, .describe = describe, .consume = consume, .put_stack = put_stack,  \
     .end_input = end_input, .finish = finish, .deinit = deinit
 
 const struct td_sink_type td_sink_folded = {
