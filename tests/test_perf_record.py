@@ -12,7 +12,7 @@ import pytest
 from command import ROOT, TIMEOUT, run
 from compiled import tool
 
-RECORD = ["perf", "record", "-q", "-N", "--no-bpf-event", "-e", "cpu-clock:u", "-c", "250000"]
+RECORD = ["perf", "record", "-q", "--no-bpf-event", "-e", "cpu-clock:u", "-c", "250000"]
 WORK = [sys.executable, "-c", "sum(range(5_000_000))"]
 
 
@@ -51,7 +51,7 @@ def test_a_pipe(perf, tmp_path, options):
 
 def test_a_recording_that_was_killed(perf, tmp_path):
     path = tmp_path / "killed.data"
-    with subprocess.Popen([*RECORD, "-m", "2", "-o", path, sys.executable, "-c", "while 1: pass"],
+    with subprocess.Popen([*RECORD, "-N", "-m", "2", "-o", path, sys.executable, "-c", "while 1: pass"],
                           start_new_session=True) as recorder:
         deadline = time.monotonic() + TIMEOUT
         while time.monotonic() < deadline and not (path.exists() and path.stat().st_size > 40_000):
@@ -102,7 +102,14 @@ def test_recorded_chains_equal_perfs(perf, tmp_path, options):
 @pytest.mark.parametrize("flag", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
 def test_unwound_stacks_equal_perfs(perf, tmp_path, flag):
     pairs = both_chains(perf, tmp_path, [flag], "--call-graph=dwarf")
+    # perf takes one off each return address that it unwinds.
+    pairs = [(ours[:1] + [(address - 1, file) for address, file in ours[1:]], theirs)
+             for ours, theirs in pairs]
+    equal = [theirs for ours, theirs in pairs if ours == theirs]
+    assert len(equal) > 0.9 * len(pairs)
+    # perf gives up in some epilogues. Going on must lead to where its own stacks end.
+    roots = {theirs[-1] for theirs in equal}
     for ours, theirs in pairs:
-        # perf takes one off each return address that it unwinds.
-        assert ours[:1] + [(address - 1, file) for address, file in ours[1:]] == theirs
+        assert ours[:len(theirs)] == theirs
+        assert ours[-1] in roots or "ld-linux" in ours[-1][1]
     assert max(len(ours) for ours, _ in pairs) > 30

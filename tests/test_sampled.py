@@ -223,4 +223,5 @@ def test_the_corpus_has_its_stated_counts(corpus):
     assert max(len(stack["callchain"]) for stack in stacks("perf_with_long_callchain.data")) == 1029
     assert len(stacks("perf_with_callchain_record.data")) == 21
     unwound = stacks("perf_no_unwind.data")
-    assert (len(unwound), sum(len(stack["user"]) - 1 for stack in unwound)) == (8, 166)
+    # A thread's last record is all zeros and gives no frame, and the PC is one without a record.
+    assert (len(unwound), sum(len(stack["user"]) for stack in unwound)) == (8, 166)
