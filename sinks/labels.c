@@ -1,5 +1,7 @@
 #include "sinks/labels.h"
 
+#include <inttypes.h>
+
 bool td_labels_begin_input(struct td_labels *labels, const struct td_capture *capture)
 {
     labels->kernel_start = capture->machine.kernel_start;
@@ -95,5 +97,12 @@ td_label td_stack_label(struct td_labels *labels, const struct td_call_stack *st
         return td_label_named(labels, "[truncated]", TD_LABEL_MARK);
     const struct td_chain_link *link = td_call_stack_link(stack, at);
     td_label label = td_label_at(labels, link->view, td_link_site(link));
+    u64 position;
+    /* A kdebug file maps nothing, and addresses can still be named afterwards. */
+    if (label && strcmp(td_label_entry(labels, label)->text, "[unknown]") == 0 &&
+        !td_view_image(link->view, td_link_site(link), &position)) {
+        td_printf(&labels->text, "0x%" PRIx64, link->address);
+        label = intern(labels, at < stack->kernel.links.count ? TD_LABEL_KERNEL : 0);
+    }
     return link->flags & TD_LINK_INFERRED ? td_label_inferred(labels, label) : label;
 }

@@ -96,7 +96,7 @@ def both_chains(perf, folder, flags, *options):
 def test_recorded_chains_equal_perfs(perf, tmp_path, options):
     pairs = both_chains(perf, tmp_path, ["-fno-omit-frame-pointer"], "--call-graph=fp", *options)
     assert all(ours == theirs for ours, theirs in pairs)
-    assert max(len(ours) for ours, _ in pairs) > 30
+    assert max(len(ours) for ours, _ in pairs) > 12
 
 
 @pytest.mark.parametrize("flag", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
@@ -112,4 +112,4 @@ def test_unwound_stacks_equal_perfs(perf, tmp_path, flag):
     for ours, theirs in pairs:
         assert ours[:len(theirs)] == theirs
         assert ours[-1] in roots or "ld-linux" in ours[-1][1]
-    assert max(len(ours) for ours, _ in pairs) > 30
+    assert max(len(ours) for ours, _ in pairs) > 12

@@ -86,6 +86,11 @@ def test_a_chain_that_fills_the_kernels_limit_is_truncated(sampled):
         "[truncated];main;work;leaf": 1, "main;work": 1}
 
 
+def test_a_frame_where_nothing_is_mapped_is_named_by_its_address(sampled):
+    assert parse(sampled([Sample(5, chain=IN_KERNEL + IN_WORK)], "--folded").stdout) == {
+        "main;work;0xffff800008002000;0xffff800008001000": 1}
+
+
 def test_a_guests_frames_are_not_named_from_the_hosts_code(sampled):
     stack, = objects(sampled([Sample(5, chain=(GUEST_KERNEL, APP["leaf"]))], "--stacks", "--json"))
     assert [(frame["sym"], frame["dso"]) for frame in stack["callchain"]] == [(None, None)]
