@@ -1,5 +1,6 @@
 #include "image/kernel.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -40,8 +41,9 @@ struct entry {
 static bool next_entry(FILE *file, struct entry *entry)
 {
     while (file && fgets(entry->line, sizeof(entry->line), file)) {
-        char *at;
-        entry->address = strtoull(entry->line, &at, 16);
+        char *at = entry->line;
+        for (entry->address = 0; isxdigit((u8)*at); at++) /* strtoull() is slow */
+            entry->address = entry->address << 4 | ((*at & 15U) + (*at > '9' ? 9 : 0));
         /* Readers without the right to see addresses get zeros. */
         if (!entry->address || at[0] != ' ' || !at[1] || at[2] != ' ')
             continue;

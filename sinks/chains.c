@@ -2,6 +2,13 @@
 
 enum {
     MAX_INLINED = 64,
+    MAX_TEXT_MEMORY = 32 << 20,
+};
+
+struct frame_text {
+    struct td_chain_link link;
+    size_t size;
+    char text[];
 };
 
 static void put_mark(const struct td_layout *layout, bool holds, const char *mark,
@@ -18,8 +25,10 @@ static void put_frame(const struct td_layout *layout, const struct td_capture *c
 {
     u64 site = td_link_site(link);
     u64 address = td_link_word(link);
-    struct td_place place = td_view_place(link->view, site);
-    place.offset += address - site;
+    u64 named = layout->names_calls ? site : address;
+    struct td_place place = td_view_place(link->view, named);
+    place.offset += address - named;
+    place.position += address - named;
     if (inlined)
         place.symbol = source->function;
     if (layout->json) {
@@ -31,8 +40,7 @@ static void put_frame(const struct td_layout *layout, const struct td_capture *c
         shown.fields &= inlined ? ~(u32)TD_FIELD_DSO : UINT32_MAX;
         shown.fields |= TD_FIELD_SYM; /* perf names the functions of a chain whatever -F says */
         td_put_char(out, '\t');
-        td_layout_named(&shown, &place, in_file ? place.position + (address - site) : address,
-                        false, out);
+        td_layout_named(&shown, &place, in_file ? place.position : address, false, out);
     }
     if (source)
         td_layout_source(layout, source, out);
@@ -61,12 +69,47 @@ static void put_link(const struct td_layout *layout, const struct td_capture *ca
     put_frame(layout, capture, link, count ? &frames[count - 1] : NULL, false, out);
 }
 
+void td_frame_texts_deinit(struct td_frame_texts *texts)
+{
+    td_map_deinit(&texts->by_address, NULL);
+    td_arena_deinit(&texts->arena);
+    *texts = (struct td_frame_texts){0};
+}
+
+static void put_link_again(const struct td_layout *layout, const struct td_capture *capture,
+                           struct td_frame_texts *texts, const struct td_chain_link *link,
+                           struct td_buffer *out)
+{
+    u64 key = link->address ^ (uintptr_t)link->view << 16;
+    struct frame_text *known;
+    for (size_t probe = 0; (known = td_map_next(&texts->by_address, key, &probe));) {
+        if (known->link.address == link->address && known->link.view == link->view &&
+            known->link.flags == link->flags) {
+            td_put_bytes(out, known->text, known->size);
+            return;
+        }
+    }
+    size_t start = out->size;
+    put_link(layout, capture, link, out);
+    if (texts->arena.total > MAX_TEXT_MEMORY)
+        td_frame_texts_deinit(texts);
+    known = out->failed ? NULL : td_arena_alloc(&texts->arena, sizeof(*known) + out->size - start);
+    if (!known || !td_map_add(&texts->by_address, key, known)) {
+        out->failed = true;
+        return;
+    }
+    known->link = *link;
+    known->size = out->size - start;
+    memcpy(known->text, out->data + start, known->size);
+}
+
 void td_put_chain(const struct td_layout *layout, const struct td_capture *capture,
-                  const struct td_call_stack *stack, struct td_buffer *out)
+                  struct td_frame_texts *texts, const struct td_call_stack *stack,
+                  struct td_buffer *out)
 {
     td_put(out, layout->json ? "\"callchain\":[" : "\n");
     for (size_t i = 0; i < td_call_stack_depth(stack); i++)
-        put_link(layout, capture, td_call_stack_link(stack, i), out);
+        put_link_again(layout, capture, texts, td_call_stack_link(stack, i), out);
     if (layout->json)
         td_layout_close(out, "],");
 }

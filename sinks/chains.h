@@ -4,7 +4,16 @@
 
 #include "sinks/layout.h"
 
+/* The text of the frames seen so far, for one layout and one capture. A zeroed one is empty. */
+struct td_frame_texts {
+    struct td_map by_address;
+    struct td_arena arena;
+};
+
+void td_frame_texts_deinit(struct td_frame_texts *texts);
+
 void td_put_chain(const struct td_layout *layout, const struct td_capture *capture,
-                  const struct td_call_stack *stack, struct td_buffer *out);
+                  struct td_frame_texts *texts, const struct td_call_stack *stack,
+                  struct td_buffer *out);
 
 #endif

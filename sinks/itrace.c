@@ -25,6 +25,7 @@ struct itrace {
     struct td_disassembler *disassembler;
     struct td_stacks stacks;
     struct td_call_stack chain;
+    struct td_frame_texts texts;
     struct td_map counters;
     struct td_buffer start; /* of a branch's line, in `start_context` */
     struct td_context start_context;
@@ -248,7 +249,7 @@ static td_error *consume(struct td_sink *sink, const struct td_batch *batch, str
     if (!stack || (samples && !counter))
         return td_no_memory();
     struct td_last_branches *last = stack->user;
-    struct td_sample sample = {sink->capture, batch, stack, &self->chain};
+    struct td_sample sample = {sink->capture, batch, stack, &self->chain, &self->texts};
     if (batch->type == TD_BATCH_EVENT)
         put_event(self, &sample, out);
     if (batch->type == TD_BATCH_GAP)
@@ -323,6 +324,7 @@ static const char *unserved(const struct itrace *self)
 static void forget_input(struct itrace *self)
 {
     td_stacks_deinit(&self->stacks);
+    td_frame_texts_deinit(&self->texts);
     td_map_deinit(&self->counters, free);
     self->counters = (struct td_map){0};
 }

@@ -11,8 +11,8 @@ struct td_layout td_layout(const struct td_capture *capture, const char *event, 
     usual |= options->json ? TD_FIELD_PID : TD_FIELD_PERIOD | TD_FIELD_EVENT;
     usual |= (capture->has_cpu ? TD_FIELD_CPU : 0) |
              (capture->has_time && !options->itrace.timeless ? TD_FIELD_TIME : 0);
-    struct td_layout layout = {
-        td_fields_apply(&options->fields, usual), options->ns, options->json, false, "", 0};
+    struct td_layout layout = {td_fields_apply(&options->fields, usual), options->ns,
+                               options->json};
     int length = snprintf(layout.event, sizeof(layout.event), "%s%s%s", event,
                           *capture->modifiers ? ":" : "", capture->modifiers);
     layout.event_width = (unsigned)td_max(capture->event_width, (u64)length);

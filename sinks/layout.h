@@ -10,7 +10,8 @@ struct td_layout {
     u32 fields; /* enum td_field */
     bool ns;
     bool json;
-    bool has_chain; /* a call chain stands in place of the `ip` field */
+    bool has_chain;   /* a call chain stands in place of the `ip` field */
+    bool names_calls; /* in it, a return address is named for its call, which perf does not do */
     char event[264];
     unsigned event_width;
 };

@@ -1,7 +1,5 @@
 #include "sinks/samples.h"
 
-#include "sinks/chains.h"
-
 static void put_chain(const struct td_layout *layout, const struct td_sample *sample,
                       struct td_buffer *out)
 {
@@ -9,7 +7,7 @@ static void put_chain(const struct td_layout *layout, const struct td_sample *sa
     size_t most = td_min(options->itrace.chain, options->max_stack ?: UINT32_MAX);
     const struct td_instruction *insn = &sample->insn;
     if (td_stack_take(sample->stack, insn->view, insn->address, most, sample->chain))
-        td_put_chain(layout, sample->capture, sample->chain, out);
+        td_put_chain(layout, sample->capture, sample->texts, sample->chain, out);
     else
         out->failed = true;
 }

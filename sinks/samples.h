@@ -2,6 +2,7 @@
 #ifndef TD_SAMPLES_H
 #define TD_SAMPLES_H
 
+#include "sinks/chains.h"
 #include "sinks/disassembly.h"
 #include "stack/stack.h"
 
@@ -41,6 +42,7 @@ struct td_sample {
     const struct td_batch *batch;
     const struct td_stack *stack; /* its `user` is a struct td_last_branches */
     struct td_call_stack *chain;  /* room for its call chain */
+    struct td_frame_texts *texts;
     const struct td_edge *branch; /* gives the flags and the `addr` field */
     struct td_instruction insn;   /* has no size for an event */
     u64 period;

@@ -8,15 +8,22 @@
 struct stacks {
     struct td_sink sink;
     struct td_layout layout;
+    struct td_frame_texts texts;
     const char *event; /* the one that the layout names */
 };
+
+static void deinit(struct td_sink *sink)
+{
+    td_frame_texts_deinit(&((struct stacks *)sink)->texts);
+}
 
 static td_error *begin_input(struct td_sink *sink)
 {
     struct stacks *self = (struct stacks *)sink;
+    deinit(sink);
     self->event = NULL;
     self->layout = td_layout(sink->capture, "", TD_FIELD_PERIOD | TD_FIELD_EVENT);
-    self->layout.has_chain = true;
+    self->layout.has_chain = self->layout.names_calls = true;
     self->layout.event_width = sink->capture->uses_samples ? sink->capture->event_width : 0;
     return NULL;
 }
@@ -85,7 +92,7 @@ static td_error *put_stack(struct td_sink *sink, const struct td_call_stack *sta
     if (layout->json)
         put_json(stack, out);
     if (fields & TD_FIELD_IP)
-        td_put_chain(layout, sink->capture, stack, out);
+        td_put_chain(layout, sink->capture, &self->texts, stack, out);
     if ((fields & TD_FIELD_IP) && !layout->json)
         put_end(stack, out);
     td_layout_end(layout, out);
@@ -97,4 +104,5 @@ const struct td_sink_type td_sink_stacks = {
     .size = sizeof(struct stacks),
     .begin_input = begin_input,
     .put_stack = put_stack,
+    .deinit = deinit,
 };

@@ -181,6 +181,19 @@ def test_damage_gives_the_samples_before_it(tmp_path):
         assert all(stack["end"] for stack in objects(result))
 
 
+@pytest.mark.parametrize("room", [64, 8192])
+def test_a_malformed_sample_is_reported(tmp_path, room):
+    file = Samples("aarch64", stack_room=room)
+    for time in (1, 2, 3):
+        start = len(file.data)
+        file.add(Sample(time, chain=IN_WORK))
+        if time == 2:
+            file.data[start + 56:start + 64] = struct.pack("<Q", 1 << 40)  # the chain's length
+    result = run("-i", file.write(tmp_path / "perf.data"), "--stacks", "--json")
+    assert [stack["time"] for stack in objects(result)] == [1, 3]
+    assert result.stderr.count("1 malformed records") == 1
+
+
 @pytest.mark.parametrize("protocol", PACKETS)
 def test_stacks_from_trace_are_those_of_its_instructions(record, protocol):
     capture = record(nested(protocol), protocol)
