@@ -151,12 +151,16 @@ libcore_la_SOURCES = \
 	pipeline/sampled.c \
 	pipeline/sampled.h \
 	pipeline/session.c \
+	pipeline/witness.c \
+	pipeline/witness.h \
 	sinks/branches.c \
 	sinks/call_lines.c \
 	sinks/call_lines.h \
 	sinks/call_tree.c \
 	sinks/call_tree.h \
 	sinks/callback.c \
+	sinks/callers.c \
+	sinks/callers.h \
 	sinks/capstone.c \
 	sinks/capstone.h \
 	sinks/chains.c \
@@ -242,6 +246,8 @@ libcore_la_SOURCES = \
 	stack/detours.h \
 	stack/frames.c \
 	stack/frames.h \
+	stack/join.c \
+	stack/join.h \
 	stack/parked.c \
 	stack/parked.h \
 	stack/stack.h \

@@ -5,6 +5,7 @@
 #include "pipeline/printer.h"
 #include "pipeline/run.h"
 #include "pipeline/sampled.h"
+#include "pipeline/witness.h"
 #include "sources/source.h"
 
 struct tracedec_session {
@@ -62,26 +63,96 @@ void tracedec_session_unwind(struct tracedec_session *session, tracedec_unwind_f
     session->options.unwinder_arg = arg;
 }
 
-static td_error *run_input(const char *path, const struct td_run_setup *setup)
+static td_error *open_input(struct td_capture *capture, const char *path,
+                            const struct td_sink *sink)
+{
+    td_capture_init(capture, sink->options);
+    capture->trial = td_trial;
+    td_error *error = td_source_read(capture, path);
+    capture->uses_samples = td_uses_samples(capture, sink->type);
+    return error;
+}
+
+/* Inputs that are open together. */
+struct inputs {
+    struct td_capture *captures;
+    size_t count;
+    size_t traces_done;
+};
+
+/* Whether an input has no trace, and only lends its samples to those that have. */
+static bool is_witness(const struct inputs *inputs, const struct td_capture *capture)
+{
+    if (capture->chunks.count || !capture->samples)
+        return false;
+    for (size_t i = 0; i < inputs->count; i++)
+        if (inputs->captures[i].chunks.count)
+            return true;
+    return false;
+}
+
+static td_error *join_samples(struct inputs *inputs, const struct td_run_setup *setup)
+{
+    struct td_capture *traced = setup->sink->capture;
+    td_error *error = NULL;
+    for (size_t i = 0; i < inputs->count && !error; i++) {
+        struct td_capture *other = &inputs->captures[i];
+        if (other == traced ? other->samples : is_witness(inputs, other))
+            error = td_run_witness(other, other != traced && inputs->traces_done, setup);
+    }
+    inputs->traces_done++;
+    return error;
+}
+
+static td_error *run_input(struct inputs *inputs, struct td_capture *capture,
+                           const struct td_run_setup *setup)
 {
     struct td_sink *sink = setup->sink;
-    struct td_capture capture;
-    td_capture_init(&capture, sink->options);
-    capture.trial = td_trial;
-    sink->capture = &capture;
-    td_error *error = td_source_read(&capture, path);
-    capture.uses_samples = td_uses_samples(&capture, sink->type);
-    if (!error && sink->type->begin_input)
-        error = sink->type->begin_input(sink);
+    sink->capture = capture;
+    td_error *error = sink->type->begin_input ? sink->type->begin_input(sink) : NULL;
     if (!error)
-        error = feed(&capture, setup);
-
+        error = feed(capture, setup);
+    if (!error && sink->type->join_stack && capture->chunks.count)
+        error = join_samples(inputs, setup);
     if (!error && sink->type->end_input)
         error = sink->type->end_input(sink, setup->text);
-    if (!error && !td_report_end_input(setup->report, &capture))
+    if (!error && !td_report_end_input(setup->report, capture))
         error = td_no_memory();
     sink->capture = NULL;
-    td_capture_deinit(&capture);
+    return error;
+}
+
+static td_error *run_together(const char *const *paths, size_t count,
+                              const struct td_run_setup *setup)
+{
+    struct inputs inputs = {calloc(count, sizeof(struct td_capture))};
+    if (!inputs.captures)
+        return td_no_memory();
+    td_error *error = NULL;
+    for (; inputs.count < count && !error; inputs.count++)
+        error = open_input(&inputs.captures[inputs.count], paths[inputs.count], setup->sink);
+    for (size_t i = 0; i < count && !error; i++)
+        if (!is_witness(&inputs, &inputs.captures[i]))
+            error = run_input(&inputs, &inputs.captures[i], setup);
+    for (size_t i = 0; i < count && !error; i++)
+        if (is_witness(&inputs, &inputs.captures[i]) &&
+            !td_report_witness(setup->report, &inputs.captures[i]))
+            error = td_no_memory();
+    for (size_t i = 0; i < inputs.count; i++)
+        td_capture_deinit(&inputs.captures[i]);
+    free(inputs.captures);
+    return error;
+}
+
+/* One at a time, unless the sink joins them. */
+static td_error *run_inputs(const td_strings *paths, const struct td_run_setup *setup)
+{
+    if (!paths->count)
+        return run_together(&(const char *){"perf.data"}, 1, setup);
+    size_t step = setup->sink->type->join_stack ? paths->count : 1;
+    td_error *error = NULL;
+    for (size_t i = 0; i < paths->count && !error; i += step)
+        error = run_together(paths->items + i, step, setup);
     return error;
 }
 
@@ -93,7 +164,6 @@ static td_error *drain(const struct td_sink *sink, struct td_buffer *out)
 /* Takes over the sink, which is NULL if there was no memory for it. */
 static td_error *run(struct tracedec_session *session, struct td_sink *sink, int fd)
 {
-    const td_strings *inputs = &session->options.inputs;
     struct td_report *report = &session->report;
     struct td_buffer text = {0};
     struct td_run_setup setup = {sink, fd, &text, report, session->progress, session->progress_arg};
@@ -105,8 +175,8 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
     sink->drain = drain;
 
     td_error *error = sink->type->init ? sink->type->init(sink) : NULL;
-    for (size_t i = 0; i < td_max(inputs->count, 1) && !error; i++)
-        error = run_input(inputs->count ? inputs->items[i] : "perf.data", &setup);
+    if (!error)
+        error = run_inputs(&session->options.inputs, &setup);
     if (!error && sink->type->finish)
         error = sink->type->finish(sink, report, &text);
     if (!error)

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/number.h"
+#include "sinks/callers.h"
 #include "sinks/history.h"
 #include "sinks/places.h"
 #include "sinks/sink.h"
@@ -18,6 +19,7 @@ struct actor {
     const struct td_stack *stack; /* of the thread that it ran last */
     struct td_context context;
     u64 branches;
+    struct td_callers callers;
 };
 
 struct last {
@@ -80,6 +82,9 @@ static td_error *consume(struct td_sink *sink, const struct td_batch *batch, str
     for (u32 i = 0; i < batch->count && ok; i++) {
         const struct td_edge *edge = batch->records[i];
         td_stack_step(stack, edge);
+        if (actor && (edge->kind == TRACEDEC_KIND_CALL || edge->kind == TRACEDEC_KIND_RETURN ||
+                      !actor->callers.settled))
+            actor->callers.settled = stack->context.time;
         if (!actor || batch->type == TD_BATCH_RUN)
             continue;
         struct td_moment moment = {edge->from,          edge->to,           edge->from_view,
@@ -89,6 +94,25 @@ static td_error *consume(struct td_sink *sink, const struct td_batch *batch, str
         ok = td_history_add(&actor->history, &moment, self->wanted);
     }
     return ok && !stack->failed ? NULL : td_no_memory();
+}
+
+static td_error *join_stack(struct td_sink *sink, const struct td_capture *source,
+                            const struct td_call_stack *sample)
+{
+    struct last *self = (struct last *)sink;
+    td_each (item, &self->actors) {
+        struct actor *actor = *item;
+        if (actor->branches && !td_callers_offer(&actor->callers, actor->stack,
+                                                 self->actors.count == 1, source, sample))
+            return td_no_memory();
+    }
+    return NULL;
+}
+
+static bool is_truncated(const struct actor *actor)
+{
+    return td_callers_joined(&actor->callers) ? td_call_stack_truncated(&actor->callers.sample)
+                                              : actor->stack->truncated;
 }
 
 /* The innermost exception that has not returned, or NULL. */
@@ -160,8 +184,9 @@ static void put_history(const struct last *self, const struct td_history *histor
     }
 }
 
-static void put_stack(const struct td_stack *stack, struct td_buffer *out)
+static void put_stack(const struct actor *actor, struct td_buffer *out)
 {
+    const struct td_stack *stack = actor->stack;
     size_t number = 0;
     size_t inferred = td_stack_inferred(stack);
     td_put(out, "Call stack where the trace ends:\n");
@@ -181,7 +206,9 @@ static void put_stack(const struct td_stack *stack, struct td_buffer *out)
         td_put_stack_frame(out, frame->view, frame->site, i < inferred ? " (inferred)" : "",
                            &number);
     }
-    td_put(out, stack->truncated ? "      -- outer frames are beyond the limit of depth --\n" : "");
+    if (stack->truncated && !td_callers_joined(&actor->callers))
+        td_put(out, "      -- outer frames are beyond the limit of depth --\n");
+    td_put_callers(out, &actor->callers, &number);
 }
 
 static void put_text(const struct last *self, const struct actor *actor, struct td_buffer *out)
@@ -207,7 +234,7 @@ static void put_text(const struct last *self, const struct actor *actor, struct 
         td_put_place(out, exception->view, exception->site);
         td_put_char(out, '\n');
     }
-    put_stack(actor->stack, out);
+    put_stack(actor, out);
 }
 
 /* The report as JSON. */
@@ -272,7 +299,10 @@ static void put_json(const struct last *self, const struct actor *actor, struct 
         td_put(out, has_pc || i + 1 < stack->frames.count ? "," : "");
         put_frame_json(&stack->frames.items[i], i < inferred, out);
     }
-    td_printf(out, "],\"truncated\":%s}\n", stack->truncated ? "true" : "false");
+    td_put_callers_json(out, &actor->callers);
+    td_printf(out, "],\"truncated\":%s", is_truncated(actor) ? "true" : "false");
+    td_put_join_json(out, &actor->callers);
+    td_put(out, "}\n");
 }
 
 static int by_cpu(const void *a, const void *b)
@@ -284,8 +314,10 @@ static int by_cpu(const void *a, const void *b)
 static void deinit(struct td_sink *sink)
 {
     struct last *self = (struct last *)sink;
-    td_each (actor, &self->actors)
+    td_each (actor, &self->actors) {
         td_history_deinit(&(*actor)->history);
+        td_callers_deinit(&(*actor)->callers);
+    }
     free(self->actors.items);
     memset(&self->actors, 0, sizeof(self->actors));
     td_map_deinit(&self->by_key, NULL);
@@ -321,6 +353,7 @@ const struct td_sink_type td_sink_last = {
     .init = init,
     .begin_input = begin_input,
     .consume = consume,
+    .join_stack = join_stack,
     .end_input = end_input,
     .deinit = deinit,
 };

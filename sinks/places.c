@@ -24,6 +24,15 @@ static void look_up(struct source *source, const struct td_view *view, u64 addre
                         : 0;
 }
 
+/* A return address is named for the call before it. */
+static void look_up_link(struct source *source, const struct td_chain_link *link)
+{
+    u64 back = link->address - td_link_site(link);
+    look_up(source, link->view, link->address - back);
+    source->place.offset += back;
+    source->place.position += back;
+}
+
 static const char *base_name(const char *path)
 {
     const char *slash = strrchr(path, '/');
@@ -75,12 +84,18 @@ void td_put_place(struct td_buffer *out, const struct td_view *view, u64 address
 void td_put_stack_frame(struct td_buffer *out, const struct td_view *view, u64 address,
                         const char *mark, size_t *number)
 {
+    td_put_link_frame(out, &(struct td_chain_link){address, view, TD_LINK_EXACT}, mark, number);
+}
+
+void td_put_link_frame(struct td_buffer *out, const struct td_chain_link *link, const char *mark,
+                       size_t *number)
+{
     struct source source;
-    look_up(&source, view, address);
+    look_up_link(&source, link);
     for (size_t i = 0; i < td_max(source.count, 1); i++) {
         const struct td_source_frame *frame = &source.frames[i];
         bool inlined = i + 1 < source.count;
-        td_printf(out, "  #%-2zu %" PRIx64 " ", (*number)++, address);
+        td_printf(out, "  #%-2zu %" PRIx64 " ", (*number)++, link->address);
         if (inlined)
             td_put_name(out, frame->function ? frame->function : "?");
         else
@@ -95,9 +110,14 @@ void td_put_stack_frame(struct td_buffer *out, const struct td_view *view, u64 a
 
 void td_put_place_json(struct td_buffer *out, const struct td_view *view, u64 address)
 {
+    td_put_link_json(out, &(struct td_chain_link){address, view, TD_LINK_EXACT});
+}
+
+void td_put_link_json(struct td_buffer *out, const struct td_chain_link *link)
+{
     struct source source;
-    look_up(&source, view, address);
-    td_printf(out, "\"ip\":\"0x%" PRIx64 "\",\"sym\":", address);
+    look_up_link(&source, link);
+    td_printf(out, "\"ip\":\"0x%" PRIx64 "\",\"sym\":", link->address);
     td_put_json(out, source.place.symbol);
     if (source.place.symbol)
         td_printf(out, ",\"symoff\":\"0x%" PRIx64 "\"", source.place.offset);

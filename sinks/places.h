@@ -2,6 +2,7 @@
 #ifndef TD_PLACES_H
 #define TD_PLACES_H
 
+#include "base/call_stack.h"
 #include "image/space.h"
 
 /* "8000124 main+0x10 (check at list.h:7, inlined at main.c:12)" */
@@ -11,6 +12,10 @@ void td_put_stack_frame(struct td_buffer *out, const struct td_view *view, u64 a
                         const char *mark, size_t *number);
 /* The same as the members of a JSON object. */
 void td_put_place_json(struct td_buffer *out, const struct td_view *view, u64 address);
+/* These two for a frame of a sampled stack. */
+void td_put_link_frame(struct td_buffer *out, const struct td_chain_link *link, const char *mark,
+                       size_t *number);
+void td_put_link_json(struct td_buffer *out, const struct td_chain_link *link);
 
 /* "system call" or "data fault", for instance. */
 void td_put_exception(struct td_buffer *out, u8 kind, u16 cause);

@@ -234,3 +234,12 @@ bool td_report_end_input(struct td_report *report, const struct td_capture *capt
     td_map_deinit(&report->index, NULL);
     return true;
 }
+
+bool td_report_witness(struct td_report *report, const struct td_capture *capture)
+{
+    bool any_decoded = report->any_decoded;
+    report->decoded = true;
+    bool ok = td_report_end_input(report, capture);
+    report->any_decoded = any_decoded;
+    return ok;
+}

@@ -41,5 +41,7 @@ struct td_loss *td_report_add(struct td_report *report, const struct td_batch *b
 void td_report_add_bytes(struct td_report *report, struct td_loss *loss, u64 bytes);
 /* Puts an input's problems into words, its notes among them, while it is still open. */
 bool td_report_end_input(struct td_report *report, const struct td_capture *capture);
+/* The same for one that only lent its samples to another. It does not count as a result. */
+bool td_report_witness(struct td_report *report, const struct td_capture *capture);
 
 #endif

@@ -50,6 +50,12 @@ struct td_sink_type {
      */
     td_error *(*put_stack)(struct td_sink *sink, const struct td_call_stack *stack,
                            struct td_buffer *out);
+    /*
+     * After a trace: takes each sample of the same input, and of every input that has no trace.
+     * Those inputs stay open until after end_input().
+     */
+    td_error *(*join_stack)(struct td_sink *sink, const struct td_capture *source,
+                            const struct td_call_stack *stack);
     /* The last moment at which the capture may be used. Edges last only as long as their batch. */
     td_error *(*end_input)(struct td_sink *sink, struct td_buffer *out);
     td_error *(*finish)(struct td_sink *sink, const struct td_report *report,

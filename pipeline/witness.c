@@ -1,0 +1,35 @@
+#include "pipeline/witness.h"
+
+#include "pipeline/sampled.h"
+
+struct relay {
+    struct td_sink sink;
+    struct td_sink *target;
+};
+
+static td_error *put_stack(struct td_sink *sink, const struct td_call_stack *stack,
+                           struct td_buffer *out)
+{
+    (void)out;
+    struct td_sink *target = ((struct relay *)sink)->target;
+    return target->type->join_stack(target, sink->capture, stack);
+}
+
+td_error *td_run_witness(struct td_capture *witness, bool is_again,
+                         const struct td_run_setup *setup)
+{
+    static const struct td_sink_type type = {.put_stack = put_stack};
+    struct relay relay = {*setup->sink, setup->sink};
+    relay.sink.type = &type;
+    relay.sink.capture = witness;
+
+    /* The report at hand is the trace's. */
+    struct td_report report = {0};
+    size_t notes = witness->notes.count;
+    td_error *error = td_run_samples(
+        witness, &(struct td_run_setup){&relay.sink, setup->fd, setup->text, &report});
+    td_report_deinit(&report);
+    while (is_again && witness->notes.count > notes) /* it has said all that */
+        free(witness->notes.items[--witness->notes.count].text);
+    return error;
+}
