@@ -9,6 +9,7 @@ from builder.program import Instruction
 from compiled import Linked, tool
 
 SOURCES = Path(__file__).parent / "programs"
+LOGGING = "-d", "in_asm,exec,nochain", "-D", "log"
 ARCHES = {"a64": "aarch64", "x86-64": "x86_64"}
 
 # What qemu's disassembler calls the instructions that end a block. The first match counts.
@@ -57,7 +58,7 @@ class Run:
              "-D_GNU_SOURCE", SOURCES / source, "checkpoint.o", *flags, "-o", "program", cwd=folder)
         qemu = f"qemu-{arch}", "-L", f"/usr/{arch}-linux-gnu"
         output = tool(*qemu, "./program", "print", cwd=folder)
-        tool(*qemu, "-d", "in_asm,exec,nochain", "-D", "log", "./program", cwd=folder)
+        tool(*qemu, *LOGGING, "./program", cwd=folder)
         self.mark = int(re.search(r"mark (\w+)", output)[1], 16)
         self.files = []
         for bias, name in re.findall(r"object (\w+) (.*)", output):
@@ -68,16 +69,22 @@ class Run:
                 self.files.append(Linked(file, isa, f"/usr/lib/{file.name}"))
                 self.files[-1].bias = int(bias, 16)
 
-        log = (folder / "log").read_text()
-        (folder / "log").unlink()
-        self.blocks = _blocks(isa, log)
-        self.path = [int(address, 16) for address in re.findall(r"\nTrace [^/]*/(\w+)", log)]
+        self.read_log(folder)
 
         # The unwinder also lists returns that no call set up: to sigreturn, and from a coroutine.
         after_calls = {last.end for _, last in self.blocks.values() if last.op in CALLS}
         self.stacks = [[int(frame.lstrip("*"), 16) for frame in reversed(line.split()[1:])
                         if frame[0] == "*" or int(frame, 16) in after_calls]
                        for line in re.findall(r"stack (.*)", output)]
+
+    def read_log(self, folder):
+        log = (folder / "log").read_text()
+        (folder / "log").unlink()
+        self.blocks = _blocks(self.isa, log)
+        self.path = [int(address, 16) for address in re.findall(r"\nTrace [^/]*/(\w+)", log)]
+
+    def finish(self, thread):
+        """The thread is at the start of the path's last block."""
 
     def _sigreturn_page(self):
         """On AArch64 the way back from a handler lies in no file. Linux has it in the vDSO."""
@@ -86,14 +93,16 @@ class Run:
                 for address in self.blocks
                 if not any(0 <= address - start < size for start, size, _ in spans)]
 
-    def record(self, record, protocol, kernel=False, start=0, missing=(), stripped=False):
-        """A capture of the path from the block with the index `start` on."""
+    def record(self, record, protocol, kernel=False, start=0, missing=(), stripped=False,
+               pid=100, end=None, **settings):
+        """A capture of the path from the block with the index `start` on, and before `end`."""
         scenario = Scenario(stub_kernel(self.isa) if kernel else None)
-        thread = scenario.spawn(*self.files, *self._sigreturn_page(), start=self.path[start])
+        thread = scenario.spawn(*self.files, *self._sigreturn_page(), start=self.path[start],
+                                pid=pid)
         thread.space.instructions.update(
             (instruction.address, instruction) for ends in self.blocks.values()
             for instruction in ends)
-        for address, following in zip(self.path[start:], self.path[start + 1:]):
+        for address, following in zip(self.path[start:], self.path[start + 1:end]):
             first, last = self.blocks[address]
             # No packet depends on the instructions between these two.
             if first != last:
@@ -105,7 +114,9 @@ class Run:
             elif last.op is not Op.PLAIN or following != last.address:  # unless it has a rep prefix
                 thread.step(following, taken=following != last.end)
             assert thread.pc == following
-        capture = record(scenario, protocol)
+        if end is None:
+            self.finish(thread)
+        capture = record(scenario, protocol, **settings)
         for file in self.files:
             shutil.copy(file.file, capture.image(file))
         if stripped:

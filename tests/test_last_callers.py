@@ -1,0 +1,155 @@
+"""--last with a core file or a sample: the callers from before the trace."""
+import json
+import struct
+
+import pytest
+
+from builder import Program, Scenario
+from builder.stacks import KERNEL, USER, Sample, Samples
+from command import run
+from compiled import Linked, symbols
+from cores import PRSTATUS, Core, Crash
+from emulated import LOGGING, Run
+
+
+class CrashRun(Run):
+    """One run under qemu, with its path, its core, and gdb's frames of that."""
+
+    def __init__(self, folder, how, *flags):
+        self.isa = "a64"
+        self.crash = Crash(folder, "aarch64", how, "-static", *flags, qemu=LOGGING)
+        self.files = [Linked(self.crash.program, "a64")]
+        self.read_log(folder)
+        (self.tid, self.frames), = self.crash.gdb().items()
+
+    def entry(self, function, nth=0):
+        start = symbols(self.crash.program)[function]
+        return [index for index, address in enumerate(self.path) if address == start][nth]
+
+    def finish(self, thread):
+        first, last = self.blocks[self.path[-1]]
+        pc = self.frames[0][0]
+        if pc != first.address:
+            thread.step().pc = pc or last.address
+        if not pc:
+            thread.step(0)
+        thread.fault()
+
+    def report(self, *inputs):
+        return report(*(f"-i{path}" for path in inputs), "--elf", self.crash.program)
+
+
+def report(*options):
+    result = run(*options, "--last", 5, "--json")
+    assert result.returncode == 0, result.stderr
+    only, = map(json.loads, result.stdout.splitlines())
+    return only
+
+
+def added(report):
+    return [int(frame["ip"], 16) for frame in report["stack"] if "from" in frame]
+
+
+@pytest.fixture(scope="module")
+def leaf(tmp_path_factory):
+    return CrashRun(tmp_path_factory.mktemp("run"), "leaf", "-O2")
+
+
+def is_gdbs(program, found, traced):
+    """The trace has `traced` of gdb's frames, and the core gives the others."""
+    assert added(found) == [address for address, _ in program.frames[traced:]]
+    assert [frame["sym"] or "??" for frame in found["stack"]][:9] == \
+        [name for _, name in program.frames][:9]
+    assert len(found["stack"]) == len(program.frames)
+
+
+@pytest.mark.parametrize("function, nth, traced", [
+    ("leaf", 0, 1), ("inner", 0, 2), ("recurse", 4, 3), ("recurse", 2, 5), ("_start", 0, 12)])
+def test_trace_and_core_together_are_gdbs_backtrace(leaf, record, function, nth, traced):
+    capture = leaf.record(record, "etm4", start=leaf.entry(function, nth), pid=leaf.tid)
+    found = leaf.report(capture.perf_data, leaf.crash.core)
+    is_gdbs(leaf, found, traced)
+    assert found["callers"] == {"from": "core", "input": str(leaf.crash.core), "match": "exact",
+                                "tid": leaf.tid, "end": "completed"}
+    assert leaf.report(leaf.crash.core, capture.perf_data) == found
+    alone = leaf.report(capture.perf_data)
+    assert alone["stack"] == found["stack"][:traced] and "callers" not in alone
+
+
+def test_the_text_marks_the_added_frames(leaf, record):
+    capture = leaf.record(record, "etm4", start=leaf.entry("inner"), pid=leaf.tid)
+    result = run("-i", capture.perf_data, "-i", leaf.crash.core, "--elf", leaf.crash.program,
+                 "--last", 5)
+    before, after = result.stdout.split(
+        f"-- callers from before the trace, in thread {leaf.tid} of {leaf.crash.core} --\n")
+    assert "(core)" not in before and not result.stderr
+    assert [(line.split()[:2], line.split()[-1]) for line in after.splitlines()] == \
+        [([f"#{number}", f"{address:x}"], "(core)")
+         for number, (address, _) in enumerate(leaf.frames)][2:]
+
+
+def test_a_call_through_a_null_pointer(record, tmp_path):
+    program = CrashRun(tmp_path, "null", "-O0")
+    capture = program.record(record, "etm4", start=program.entry("recurse", 3), pid=program.tid)
+    is_gdbs(program, program.report(capture.perf_data, program.crash.core), 4)
+
+
+def test_a_bare_dump_and_another_number_for_the_only_thread(leaf, record):
+    capture = leaf.record(record, "etm4", start=leaf.entry("recurse", 3))
+    is_gdbs(leaf, leaf.report(capture.perf_data, leaf.crash.core), 4)
+    dump = capture.directory / "dump"
+    dump.write_bytes(bytes(*capture.streams.values()))
+    is_gdbs(leaf, leaf.report(dump, leaf.crash.core), 4)
+
+
+@pytest.mark.parametrize("start, end, match", [
+    (("outer", 0), ("recurse", 2), "later"),  # the call from outer() fixes the place
+    (("recurse", 1), ("recurse", 3), "ambiguous"),
+    (("recurse", 3), ("harmless", 0), "different")])
+def test_a_trace_that_stops_before_the_crash(leaf, record, start, end, match):
+    capture = leaf.record(record, "etm4", start=leaf.entry(*start), end=leaf.entry(*end) + 1,
+                          pid=leaf.tid)
+    found = leaf.report(capture.perf_data, leaf.crash.core)
+    assert found["callers"]["match"] == match
+    assert added(found) == [address for address, _ in leaf.frames[8:]] * (match == "later")
+
+
+def test_the_core_of_another_run_adds_nothing(leaf, record, tmp_path):
+    other = Crash(tmp_path, "aarch64", "null", "-static", "-O2")
+    capture = leaf.record(record, "etm4", start=leaf.entry("recurse", 3), pid=leaf.tid)
+    found = leaf.report(capture.perf_data, other.core)
+    assert (found["callers"]["match"], added(found)) == ("different", [])
+    assert f"no callers are taken from {other.core}: its frames differ" in run(
+        "-i", capture.perf_data, "-i", other.core, "--elf", other.program, "--last", 1).stdout
+
+    core = Core(leaf.crash.core)
+    status = core.note(PRSTATUS)
+    core.notes = [note for note in core.notes if note[1] != PRSTATUS] + [
+        (b"CORE\0", PRSTATUS, status[:32] + struct.pack("<i", leaf.tid + step) + status[36:])
+        for step in (1, 2)]
+    found = leaf.report(capture.perf_data, core.write(tmp_path / "threads"))
+    assert (found["callers"]["match"], added(found)) == ("no-thread", [])
+
+
+@pytest.mark.parametrize("delay, frames, match", [
+    (10**9, ["spot", "back", "outer", "top"], "exact"),
+    (-10**9, ["spot", "back", "outer", "top"], "too-early"),
+    (10**9, ["spot", "outer", "top"], "different")])
+def test_samples(record, delay, frames, match):
+    app = Program("a64", """
+        main: call f; top: udf
+        f:    call g; outer: udf
+        g:    nop; call h; back: udf
+        h:    nop; spot: nop; udf""")
+    scenario = Scenario()
+    scenario.spawn(app, start="g").to("spot").interrupt()
+    capture = record(scenario, "etm4", per_cpu=True)
+    samples = Samples("aarch64")
+    samples.map(app.path, *app.mapping)
+    chain = [KERNEL, 0xffff << 48, USER, *(app[label] for label in frames)]
+    samples.add(Sample(scenario.now + delay, chain=chain))
+    samples.add(Sample(scenario.now + 2 * delay, chain=[USER, app["spot"], app["back"], 64]))
+    found = report("-i", capture.perf_data, "-i", samples.write(capture.directory / "samples"),
+                   "--symfs", capture.symfs)
+    assert (found["callers"]["from"], found["callers"]["match"]) == ("sample", match)
+    assert added(found) == [app["outer"], app["top"]] * (match == "exact")
