@@ -12,7 +12,8 @@ from command import TIMEOUT, run
 from compiled import tool
 from emulated import SOURCES
 
-OWN = set(re.findall(r"^\w[\w ]* \*?(\w+)\(\w[^)]*\)(?!;)", (SOURCES / "crash.c").read_text(), re.M))
+OWN = set(re.findall(r"^\w[\w ]* \*?(\w+)\(\w[^)]*\)(?!;)",
+                     (SOURCES / "crash.c").read_text(), re.M))
 SYSROOT = "/usr/aarch64-linux-gnu"
 LOAD, NOTE = 1, 4
 PRSTATUS, AUXV, FILE, PAC_MASK = 1, 6, 0x46494c45, 0x406
@@ -58,7 +59,7 @@ class Crash:
         return stacks(core or self.core, *self.options, *options)
 
     def gdb(self):
-        """For each thread ID, the (address, function) of each frame. The crashed thread is first."""
+        """For each thread ID, the (address, function) of each frame. The crashed one is first."""
         commands = [f"set sysroot {self.sysroot}", "set debug-file-directory /nonexistent",
                     "set backtrace past-main on", "set print frame-info location-and-address",
                     f"file {self.program}", f"core {self.core}", "thread apply all -ascending bt"]

@@ -106,15 +106,16 @@ def test_x86_64(crash, by, how, flags):
 
 
 @pytest.mark.parametrize("arch, how, flags", [
-    ("arm", "leaf", ("-marm", "-O0")), ("arm", "body", ("-marm", "-O2", KEEP)),
-    ("arm", "null", ("-mthumb", "-O2", KEEP)), ("arm", "leaf", ("-mthumb", "-O2", OMIT, "-g")),
+    ("arm", "leaf", ("-marm", "-O0", "-g")), ("arm", "body", ("-marm", "-O2", KEEP)),
+    ("arm", "null", ("-mthumb", "-O2", "-g")), ("arm", "leaf", ("-mthumb", "-O2", OMIT, "-g")),
     ("i386", "leaf", ("-O2", OMIT))])
 def test_32_bit_programs(crash, arch, how, flags):
     crashed = crash(arch, how, *flags)
     truth, = crashed.gdb().values()
     truth = truth[:[name for _, name in truth].index("_start") + 1]
-    assert [address & ~(arch == "arm") for address in addresses(crashed.stacks()[0])] == \
-        [address for address, _ in truth]
+    # This _start is written in C, so nothing marks it as the outermost frame.
+    found = addresses(crashed.stacks()[0])[:len(truth)]
+    assert [address & ~(arch == "arm") for address in found] == [address for address, _ in truth]
 
 
 @native

@@ -5,6 +5,7 @@ import struct
 import pytest
 
 from builder import Program, Scenario
+from builder.perfdata import PerfData, _record
 from builder.stacks import KERNEL, USER, Sample, Samples
 from command import run
 from compiled import Linked, symbols
@@ -131,25 +132,48 @@ def test_the_core_of_another_run_adds_nothing(leaf, record, tmp_path):
     assert (found["callers"]["match"], added(found)) == ("no-thread", [])
 
 
+APP = Program("a64", """
+    main: call f; top: udf
+    f:    call g; outer: udf
+    g:    nop; call h; back: udf
+    h:    nop; spot: nop; udf""")
+
+
+def interrupted():
+    return Scenario().spawn(APP, start="g").to("spot").interrupt().scenario
+
+
 @pytest.mark.parametrize("delay, frames, match", [
     (10**9, ["spot", "back", "outer", "top"], "exact"),
     (-10**9, ["spot", "back", "outer", "top"], "too-early"),
     (10**9, ["spot", "outer", "top"], "different")])
 def test_samples(record, delay, frames, match):
-    app = Program("a64", """
-        main: call f; top: udf
-        f:    call g; outer: udf
-        g:    nop; call h; back: udf
-        h:    nop; spot: nop; udf""")
-    scenario = Scenario()
-    scenario.spawn(app, start="g").to("spot").interrupt()
+    scenario = interrupted()
     capture = record(scenario, "etm4", per_cpu=True)
     samples = Samples("aarch64")
-    samples.map(app.path, *app.mapping)
-    chain = [KERNEL, 0xffff << 48, USER, *(app[label] for label in frames)]
+    samples.map(APP.path, *APP.mapping)
+    chain = [KERNEL, 0xffff << 48, USER, *(APP[label] for label in frames)]
     samples.add(Sample(scenario.now + delay, chain=chain))
-    samples.add(Sample(scenario.now + 2 * delay, chain=[USER, app["spot"], app["back"], 64]))
+    samples.add(Sample(scenario.now + 2 * delay, chain=[USER, APP["spot"], APP["back"], 64]))
     found = report("-i", capture.perf_data, "-i", samples.write(capture.directory / "samples"),
                    "--symfs", capture.symfs)
     assert (found["callers"]["from"], found["callers"]["match"]) == ("sample", match)
-    assert added(found) == [app["outer"], app["top"]] * (match == "exact")
+    assert added(found) == [APP["outer"], APP["top"]] * (match == "exact")
+
+
+def test_a_sample_in_the_traces_own_file(record, monkeypatch):
+    scenario, as_file = interrupted(), PerfData.as_file
+    chain = [USER, *(APP[label] for label in ("spot", "back", "outer", "top"))]
+
+    def with_sample(file):
+        trace, (attribute, event) = file._attributes()
+        attribute = bytearray(attribute)
+        attribute[24] |= 0x20  # PERF_SAMPLE_CALLCHAIN
+        file._attributes = lambda: [trace, (bytes(attribute), event)]
+        file.data += _record(9, struct.pack("<QQii8Q", event, chain[1], 100, 100,
+                                            scenario.now + 10**6, 0, len(chain), *chain), 2)
+        return as_file(file)
+
+    monkeypatch.setattr(PerfData, "as_file", with_sample)
+    capture = record(scenario, "etm4", per_cpu=True)
+    assert added(report("-i", capture.perf_data, "--symfs", capture.symfs)) == chain[3:]

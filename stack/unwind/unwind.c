@@ -54,6 +54,27 @@ static const struct td_site *site_of(struct job *job, const struct td_chain_link
     return td_rules_find(&job->unwinding->rules, &spot);
 }
 
+/*
+ * A call through a null or wild pointer faults before anything runs there, so the return address is
+ * where the call left it. Only a core lists all code; elsewhere an unknown address may be a JIT's.
+ */
+static enum td_stride leave_wild_call(struct job *job, struct td_walk *walk)
+{
+    const u64 null_page = 4096;
+    const struct td_convention *abi = walk->convention;
+    if (!walk->exact || (walk->registers.pc >= null_page && !job->unwinding->capture->is_final))
+        return TD_STRIDE_UNRECOGNIZED;
+    struct td_rule entry = {.cfa = td_slot_value(abi->sp, abi->lr ? 0 : abi->word)};
+    entry.return_address =
+        abi->lr ? td_slot_value(abi->lr, 0) : td_slot_memory(0, TD_CFA, -abi->word);
+    u64 address;
+    u64 position;
+    if (td_rule_return_address(walk, &entry, &address) != TD_STRIDE_MADE ||
+        !td_view_image(job->view, td_strip(&job->stripper, address), &position))
+        return TD_STRIDE_UNRECOGNIZED;
+    return td_follow_rule(walk, &entry);
+}
+
 /* Offers the frame to each unwinder in turn, until one recognizes it. */
 static enum td_stride leave_frame(struct job *job, struct td_walk *walk, const struct td_site *site)
 {
@@ -61,6 +82,8 @@ static enum td_stride leave_frame(struct job *job, struct td_walk *walk, const s
         site->has_cfi ? td_follow_rule(walk, site->rule) : TD_STRIDE_UNRECOGNIZED;
     if (stride == TD_STRIDE_UNRECOGNIZED)
         stride = td_ask_registered(walk, job->unwinding->capture->options);
+    if (stride == TD_STRIDE_UNRECOGNIZED && !site->spot.image)
+        stride = leave_wild_call(job, walk);
     if (stride != TD_STRIDE_UNRECOGNIZED || site->has_cfi)
         return stride;
     if (site->rule)
