@@ -164,6 +164,11 @@ def test_files_that_a_core_does_not_list(crash, tmp_path):
     assert stacks(crashed.core, "--elf", crashed.program, "--elf", library)[0]["user"] == \
         whole["user"]
 
+    (tmp_path / "lib").mkdir()
+    shutil.copy(f"{crashed.sysroot}/lib/libm.so.6", tmp_path / "lib/libc.so.6")
+    result = run("-i", crashed.core, "--stacks", "--elf", crashed.program, "--symfs", tmp_path)
+    assert result.stderr.count("libc.so.6: its dynamic section lies elsewhere") == 1
+
     other = crash("aarch64", "leaf", "-O2", KEEP, "-static", SIGNED).program
     result = run("-i", crashed.core, "--stacks", "--elf", other)
     assert f"--elf {other} is not used" in result.stderr and "leaf" not in result.stdout

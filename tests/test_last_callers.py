@@ -177,3 +177,20 @@ def test_a_sample_in_the_traces_own_file(record, monkeypatch):
     monkeypatch.setattr(PerfData, "as_file", with_sample)
     capture = record(scenario, "etm4", per_cpu=True)
     assert added(report("-i", capture.perf_data, "--symfs", capture.symfs)) == chain[3:]
+
+
+def test_a_trace_that_ends_in_a_signal_handler(record):
+    app = Program("a64", """
+        main:    call f; top: udf
+        f:       nop; call g; back: udf
+        g:       nop; hit: nop; udf
+        handler: nop; spot: nop; udf
+        restore: syscall""")
+    scenario = Scenario()
+    scenario.spawn(app, start="f").to("hit").interrupt().resume("handler").to("spot").interrupt()
+    capture = record(scenario, "etm4")
+    samples = Samples("aarch64")
+    samples.add(Sample(1, chain=[USER, *(app[label] for label in
+                                         ("spot", "restore", "hit", "back", "top"))]))
+    assert added(report("-i", capture.perf_data, "-i", samples.write(capture.directory / "samples"),
+                        "--symfs", capture.symfs)) == [app["top"]]

@@ -25,6 +25,7 @@ static void destroy(void *state)
     free(core->threads.items);
     free(core->given.items);
     free(core->mappings.items);
+    td_map_deinit(&core->noted, NULL);
     free(core);
 }
 
@@ -44,10 +45,29 @@ static bool lost_stack(const struct td_core *core, const struct td_core_thread *
     return stack && td_add_clamped(stack->offset, stack->file_size) > core->size;
 }
 
+/* Frame pointers may lead through a library that is missing, and then no unwinder mentions it. */
+static td_error *note_libraries(struct td_core *core, const struct td_call_stack *stack)
+{
+    td_error *error = NULL;
+    td_each (link, &stack->user.links) {
+        u64 position;
+        struct td_image *image = td_view_image(link->view, td_link_site(link), &position);
+        if (error || !image || image == core->program || td_image_found(image) ||
+            !image->tried.size || td_map_get(&core->noted, image->index))
+            continue;
+        error =
+            td_map_add(&core->noted, image->index, image)
+                ? td_capture_note(core->capture, 0, 0, "frames in %s have no names; tried %s; %s",
+                                  image->name, image->tried.data, td_image_cure(image))
+                : td_no_memory();
+    }
+    return error;
+}
+
 /* Every writer puts the thread that crashed first. */
 static td_error *each_thread(void *state, td_sampled_fn *fn, void *arg)
 {
-    const struct td_core *core = state;
+    struct td_core *core = state;
     td_error *error = NULL;
     for (size_t i = 0; i < core->threads.count && !error; i++) {
         const struct td_core_thread *thread = &core->threads.items[i];
@@ -61,6 +81,8 @@ static td_error *each_thread(void *state, td_sampled_fn *fn, void *arg)
         sample.stack.mask = core->mask;
         sample.memory_is_cut = lost_stack(core, thread);
         error = fn(arg, &sample);
+        if (!error && sample.stack.end == TRACEDEC_WALK_COMPLETED)
+            error = note_libraries(core, &sample.stack);
         td_call_stack_deinit(&sample.stack);
     }
     return error;

@@ -63,6 +63,8 @@ struct td_core {
     TD_VECTOR(struct td_core_given) given;
     TD_VECTOR(struct td_mapping) mappings;
     struct td_image *program; /* or NULL */
+
+    struct td_map noted; /* the missing images that have a note, by index */
 };
 
 /* headers.c */
