@@ -38,6 +38,11 @@ static bool add_to_set(struct td_map *set, i32 member)
     return member < 0 || td_map_get(set, (u64)member) || td_map_add(set, (u64)member, set);
 }
 
+static bool add_context(struct summary *self, const struct td_context *context)
+{
+    return add_to_set(&self->threads, context->tid) && add_to_set(&self->cpus, context->cpu);
+}
+
 static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
 {
     (void)out;
@@ -54,9 +59,7 @@ static td_error *consume(struct td_sink *sink, const struct td_batch *batch, str
     }
     self->branches += td_batch_has_branches(batch) ? batch->count : 0;
     self->exceptions += batch->type == TD_BATCH_EXCEPTION;
-    bool ok = !batch->count || (add_to_set(&self->threads, batch->context.tid) &&
-                                add_to_set(&self->cpus, batch->context.cpu));
-    return ok ? NULL : td_no_memory();
+    return !batch->count || add_context(self, &batch->context) ? NULL : td_no_memory();
 }
 
 static void put_image(struct td_buffer *out, struct td_image *image, u64 instructions, bool json)
@@ -106,6 +109,11 @@ static void put_input(struct td_buffer *out, const struct td_capture *capture, b
     td_put(out, json ? "}" : ")\n");
 }
 
+static td_error *count_sample(void *arg, struct td_sampled *sample)
+{
+    return add_context(arg, &sample->stack.context) ? NULL : td_no_memory();
+}
+
 static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
 {
     (void)out;
@@ -118,7 +126,12 @@ static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
         if (self->by_image[(*image)->index + 1])
             put_image(&self->images, *image, self->by_image[(*image)->index + 1] - 1,
                       sink->options->json);
-    return self->inputs.failed || self->images.failed ? td_no_memory() : NULL;
+    if (self->inputs.failed || self->images.failed)
+        return td_no_memory();
+    const struct td_sampler *sampler = &capture->sampler;
+    return sampler->each && !capture->chunks.count
+               ? sampler->each(sampler->state, count_sample, self)
+               : NULL;
 }
 
 static void put_loss_json(struct td_buffer *out, const struct td_loss *loss)

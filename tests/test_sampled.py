@@ -124,6 +124,11 @@ def test_filters(sampled, filters, times):
     assert ("no sample passes" in result.stderr) == (not times)
 
 
+def test_a_summary_counts_the_samples_threads(sampled):
+    totals, = objects(sampled(MIXED, "--summary", "--json", events=(0, 2)))
+    assert (totals["samples"], totals["threads"], totals["cpus"]) == (3, 2, 2)
+
+
 def test_weights(sampled):
     def weights(*arguments, **settings):
         return sampled(MIXED, "--folded", *arguments, events=(0, 2), **settings)
