@@ -57,12 +57,14 @@ enum td_stride td_follow_rule(struct td_walk *walk, const struct td_rule *rule)
     if (rule->keeps_record && td_register_known(&walk->registers, abi->fp) &&
         !walk->registers.values[abi->fp] && walk->fp_is_linked)
         return TD_STRIDE_OUTERMOST;
-    struct td_registers caller = walk->registers;
+    /* Only those that change are filled in: copying all would be most of a step's cost. */
+    struct td_registers caller;
     u64 cfa;
     enum td_stride stride = find_cfa(walk, rule, &cfa);
     if (stride || (stride = find_return(walk, rule, &cfa, &caller.pc)))
         return stride;
-    caller.known &= abi->preserved;
+    u32 kept = walk->registers.known & abi->preserved;
+    caller.known = 0;
     td_register_set(&caller, abi->sp, cfa);
     for (const struct td_slot *slot = rule->saved; slot < rule->saved + rule->count; slot++) {
         u64 value;
@@ -78,8 +80,9 @@ enum td_stride td_follow_rule(struct td_walk *walk, const struct td_rule *rule)
         else if (slot->number == abi->sp)
             return stride;
         else
-            caller.known &= ~(1U << slot->number);
+            kept &= ~(1U << slot->number);
     }
+    walk->registers.known = kept;
     stride = td_walk_move(walk, &caller, rule->is_signal);
     walk->fp_is_linked = rule->keeps_record;
     return stride;

@@ -21,6 +21,7 @@ enum td_stride td_ask_registered(struct td_walk *walk, const struct td_options *
     case TRACEDEC_WALK_CONTINUES:
         caller.pc = frame.pc;
         caller.known = (u32)frame.known;
+        walk->registers.known = 0;
         return td_register_known(&caller, walk->convention->sp) ? td_walk_move(walk, &caller, false)
                                                                 : TD_STRIDE_DAMAGED;
     case TRACEDEC_WALK_COMPLETED:

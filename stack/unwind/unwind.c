@@ -4,10 +4,17 @@
 #include "stack/unwind/mask.h"
 #include "stack/unwind/walk.h"
 
+struct recent_site {
+    struct td_chain_link link;
+    enum td_abi abi;
+    const struct td_site *site;
+};
+
 struct td_unwinding {
     struct td_capture *capture;
     struct td_rules rules;
     struct td_endings endings;
+    struct recent_site recent[1024];
 };
 
 /* The work on one sample. */
@@ -43,7 +50,7 @@ static struct td_chain_link link_to(const struct job *job, u64 pc, bool exact)
 }
 
 /* NULL if memory ran out. */
-static const struct td_site *site_of(struct job *job, const struct td_chain_link *link)
+static const struct td_site *find_site(struct job *job, const struct td_chain_link *link)
 {
     static const struct td_site unmapped;
     struct td_spot spot = {td_convention(job->sample->abi), .exact = link->flags & TD_LINK_EXACT,
@@ -52,6 +59,17 @@ static const struct td_site *site_of(struct job *job, const struct td_chain_link
         return &unmapped;
     spot.position += !spot.exact;
     return td_rules_find(&job->unwinding->rules, &spot);
+}
+
+static const struct td_site *site_of(struct job *job, const struct td_chain_link *link)
+{
+    struct td_unwinding *unwinding = job->unwinding;
+    struct recent_site *recent =
+        &unwinding->recent[(td_mix(0, link->address) >> 40) % td_count_of(unwinding->recent)];
+    if (!recent->site || recent->link.address != link->address || recent->link.view != job->view ||
+        recent->link.flags != link->flags || recent->abi != job->sample->abi)
+        *recent = (struct recent_site){{link->address, job->view, link->flags}, job->sample->abi, find_site(job, link)};
+    return recent->site;
 }
 
 /*

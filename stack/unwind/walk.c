@@ -88,7 +88,9 @@ enum td_stride td_walk_move(struct td_walk *walk, const struct td_registers *cal
         /* Only a frame that has made no call can be empty, or have its caller in a register. */
         return sp > walk->floor ? out_of_bounds(walk, sp) : TD_STRIDE_DAMAGED;
     }
-    walk->registers = *caller;
+    walk->registers.pc = caller->pc;
+    for (u32 left = caller->known; left; left &= left - 1)
+        td_register_set(&walk->registers, __builtin_ctz(left), caller->values[__builtin_ctz(left)]);
     walk->floor = sp;
     walk->exact = interrupted;
     walk->fp_is_linked = false;

@@ -53,7 +53,10 @@ void td_walk_init(struct td_walk *walk, const struct td_sampled *sample,
 enum td_stride td_walk_read(const struct td_walk *walk, u64 address, u64 *value);
 /* Whether an address could be in an outer frame, even one that was not copied. */
 bool td_walk_may_reach(const struct td_walk *walk, u64 address);
-/* Moves to a caller whose stack pointer is known, if that lies where a caller's can. */
+/*
+ * Moves to a caller whose stack pointer is known, if that lies where a caller's can. Registers that
+ * `caller` does not know stay as they are.
+ */
 enum td_stride td_walk_move(struct td_walk *walk, const struct td_registers *caller,
                             bool interrupted);
 
