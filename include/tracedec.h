@@ -170,6 +170,42 @@ struct tracedec_frame {
 typedef enum tracedec_walk_end tracedec_unwind_fn(void *arg, struct tracedec_frame *frame);
 void tracedec_session_unwind(struct tracedec_session *session, tracedec_unwind_fn *fn, void *arg);
 
+/* Feedback for fuzzers: many short runs of one program, whose code is disassembled only once. */
+
+struct tracedec_feedback;
+
+enum tracedec_feedback_flag {
+    TRACEDEC_FEEDBACK_LOST = 1,        /* trace was dropped or overwritten, so edges are missing */
+    TRACEDEC_FEEDBACK_NO_COUNTERS = 2, /* `instructions` and `branches` are 0 for want of them */
+};
+
+struct tracedec_feedback_result {
+    size_t size;           /* the caller sets this to the structure's size */
+    uint64_t new_edges;    /* bits of the bitmap that this run was the first to set */
+    uint64_t instructions; /* from the processor's ordinary counters, like the branches */
+    uint64_t branches;
+    uint64_t gaps; /* of any reason; tracedec_session_problem() describes them */
+    uint32_t flags; /* enum tracedec_feedback_flag */
+};
+
+/*
+ * Each edge that runs sets one bit of the bitmap, atomically, so threads and processes can share it.
+ * The session's options say where the code is and which edges count ("kernel-only", "cut-off"). The
+ * session and the bitmap must outlast the feedback, and the options must not change meanwhile.
+ */
+struct tracedec_error *tracedec_feedback_create(struct tracedec_session *session, void *bitmap,
+                                                size_t bitmap_size,
+                                                struct tracedec_feedback **feedback);
+void tracedec_feedback_destroy(struct tracedec_feedback *feedback);
+
+/*
+ * Takes one run's trace from the caller's own buffer. The options describe it as they do a raw dump,
+ * or the session's input is an earlier capture with the same trace units and mappings.
+ */
+struct tracedec_error *tracedec_feedback_decode(struct tracedec_feedback *feedback,
+                                                const void *trace, size_t size,
+                                                struct tracedec_feedback_result *result);
+
 /* How the last run went. */
 
 /* The values are tracedec(1)'s exit statuses. */

@@ -41,6 +41,11 @@ struct td_sink_type {
     void (*render)(const struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out);
     /* Or: takes every batch, in order. */
     td_error *(*consume)(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out);
+    /*
+     * Or: takes edge totals, which is faster. An edge ran `count` times. They come in no order, and
+     * equal edges may come more than once. Those of TRACEDEC_KIND_RUN are among them; gaps are not.
+     */
+    td_error *(*put_total)(struct td_sink *sink, const struct td_edge *edge, u64 count);
     /* Or: takes every packet, in order, and nothing is decoded. */
     void (*put_packet)(const struct td_sink *sink, const struct td_packet *packet,
                        struct td_buffer *out);
