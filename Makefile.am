@@ -124,6 +124,8 @@ libcore_la_SOURCES = \
 	image/symbols.h \
 	pipeline/cutter.c \
 	pipeline/cutter.h \
+	pipeline/feedback.c \
+	pipeline/feedback.h \
 	pipeline/filter.c \
 	pipeline/filter.h \
 	pipeline/given.c \
@@ -151,8 +153,12 @@ libcore_la_SOURCES = \
 	pipeline/sampled.c \
 	pipeline/sampled.h \
 	pipeline/session.c \
+	pipeline/session.h \
+	pipeline/totals.c \
+	pipeline/totals.h \
 	pipeline/witness.c \
 	pipeline/witness.h \
+	sinks/bitmap.c \
 	sinks/branches.c \
 	sinks/call_lines.c \
 	sinks/call_lines.h \
@@ -165,8 +171,11 @@ libcore_la_SOURCES = \
 	sinks/capstone.h \
 	sinks/chains.c \
 	sinks/chains.h \
+	sinks/coverage.c \
 	sinks/disassembly.c \
 	sinks/disassembly.h \
+	sinks/edge_maps.c \
+	sinks/edge_maps.h \
 	sinks/events.c \
 	sinks/flame.c \
 	sinks/flame_page.c \

@@ -41,6 +41,7 @@ struct td_edge {
     u8 size;          /* of the instruction at `from`, or 0 if it did not complete */
     u16 unused;
     u32 text_size;
+    u64 count;   /* belongs to the one thread that adds up totals */
     u8 marks;    /* what the filters made of it */
     char text[]; /* what the sink's describe() made of this edge */
 };

@@ -159,6 +159,15 @@ bool td_filter_split(struct td_filter *filter, struct td_batch *rest, struct td_
     return true;
 }
 
+void td_filter_rewind(struct td_filter *filter)
+{
+    const struct td_capture *capture = filter->stacks.capture;
+    if (!filter->by_stack)
+        return;
+    td_stacks_deinit(&filter->stacks);
+    td_stacks_init(&filter->stacks, capture, sizeof(struct marked_frames));
+}
+
 void td_filter_deinit(struct td_filter *filter)
 {
     td_stacks_deinit(&filter->stacks);

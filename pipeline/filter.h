@@ -14,6 +14,8 @@ struct td_filter {
 
 td_error *td_filter_init(struct td_filter *filter, const struct td_capture *capture);
 
+/* Forgets the threads' stacks, for a trace that starts afresh. */
+void td_filter_rewind(struct td_filter *filter);
 void td_filter_deinit(struct td_filter *filter);
 
 bool td_filter_shows_cpu(const struct td_filter *filter, i32 cpu);

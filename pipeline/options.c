@@ -90,6 +90,15 @@ static td_error *set_count(const struct option *option, void *member, const char
     return NULL;
 }
 
+static td_error *set_address(const struct option *option, void *member, const char *value)
+{
+    u64 address;
+    if (!td_parse_number(value, strlen(value), &address) || !address)
+        return bad_value(option, value, "give an address above 0, as in 0x7f0000000000");
+    *(u64 *)member = address;
+    return NULL;
+}
+
 /* Sets an enum whose values from 1 on are those that the option lists, as in "fast|reference". */
 static td_error *set_choice(const struct option *option, void *member, const char *value)
 {
@@ -233,6 +242,10 @@ static const struct option all[] = {
      add_names, MEMBER(filters.within)},
     {{"outside", "FUNCTION", filters, "only while it is not", 0},
      add_names, MEMBER(filters.outside)},
+    {{"kernel-only", NULL, filters, "only the kernel's edges, in coverage for fuzzers", 0},
+     set_flag, MEMBER(filters.kernel_only)},
+    {{"cut-off", "ADDRESS", filters, "and only those below this address", 0},
+     set_address, MEMBER(filters.cut_off)},
     {{"event", "LIST", filters, "only samples of these events", 0},
      add_names, MEMBER(filters.events)},
     {{"time", "START,STOP", filters, "only this time, in seconds, or as 10%-20%", 0},

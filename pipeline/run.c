@@ -6,6 +6,7 @@
 #include "pipeline/lane.h"
 #include "pipeline/printer.h"
 #include "pipeline/returns.h"
+#include "pipeline/totals.h"
 
 enum {
     PIECE_SIZE = 32 << 10,
@@ -26,15 +27,22 @@ struct cursor {
     u64 gap_position;
 };
 
+struct td_decoding {
+    const struct td_run_setup *setup;
+    struct td_capture *capture;
+    struct td_parts parts;
+    struct td_filter filter;
+    struct td_totals totals;
+};
+
 struct run {
     const struct td_run_setup *setup;
     struct td_capture *capture;
+    struct td_decoding *kept;
     struct td_plan plan;
     struct td_pool pool;
-    struct td_parts parts;
     struct td_printer printer;
     struct td_returns returns;
-    struct td_filter filter;
     struct cursor *cursors;
     struct cursor **heap;
     size_t heap_size;
@@ -43,14 +51,14 @@ struct run {
     u64 time;
 };
 
-static unsigned count_workers(const struct td_options *options, u64 trace_bytes, size_t piece_size)
+static unsigned count_workers(unsigned jobs, u64 trace_bytes, size_t piece_size)
 {
     cpu_set_t cpus;
-    u64 wanted = options->jobs;
+    u64 wanted = jobs;
     if (!wanted)
         wanted =
             sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? (u64)CPU_COUNT(&cpus) : UINT64_MAX;
-    if (!options->jobs)
+    if (!jobs)
         wanted = td_min(wanted, MAX_DEFAULT_WORKERS);
     return (unsigned)td_min(wanted, 1 + trace_bytes / piece_size);
 }
@@ -80,7 +88,7 @@ static td_error *open_lanes(struct run *run, size_t piece_size)
             return error;
         bool parallel = run->pool.size > 1 && lane->engine->find_sync;
         lane->pool = &run->pool;
-        lane->parts = &run->parts;
+        lane->parts = &run->kept->parts;
         lane->cutter =
             (struct td_cutter){.capture = run->capture, .track = track, .piece_size = piece_size};
         lane->cutter.find_sync = parallel ? lane->engine->find_sync : NULL;
@@ -164,6 +172,8 @@ static td_error *hand_to_sink(struct run *run, const struct td_batch *batch, str
     run->has_shown |= batch->count && !batch->hidden;
     if (batch->hidden && !sink->type->tracks_stacks)
         return NULL;
+    if (sink->type->put_total)
+        return td_totals_add(&run->kept->totals, batch, part->table, run->pool.size);
     if (sink->type->render)
         return td_batch_has_branches(batch) || sink->type->renders_all
                    ? td_printer_add(&run->printer, batch, part)
@@ -190,13 +200,13 @@ static td_error *deliver(struct run *run, struct cursor *cursor)
     if (run->capture->machine.coarse_time && batch->count)
         batch->context.time = run->time = td_max(run->time, batch->context.time);
 
-    if (!run->filter.active)
+    if (!run->kept->filter.active)
         return hand_to_sink(run, batch, cursor->part);
     td_error *error;
     struct td_batch rest = *batch;
     do {
         struct td_batch first;
-        error = td_filter_split(&run->filter, &rest, &first)
+        error = td_filter_split(&run->kept->filter, &rest, &first)
                     ? hand_to_sink(run, &first, cursor->part)
                     : td_no_memory();
     } while (rest.count && !error);
@@ -230,30 +240,27 @@ static td_error *merge(struct run *run)
 
 static u8 describe(void *arg, const struct td_edge *edge, struct td_buffer *text)
 {
-    const struct run *run = arg;
-    const struct td_sink *sink = run->setup->sink;
+    const struct td_decoding *decoding = arg;
+    const struct td_sink *sink = decoding->setup->sink;
     if (sink->type->describe)
         sink->type->describe(sink, edge, text);
-    return td_filter_marks(&run->filter, edge->from_view, edge->from);
+    return td_filter_marks(&decoding->filter, edge->from_view, edge->from);
 }
 
 static td_error *decode(struct run *run)
 {
     const struct td_run_setup *setup = run->setup;
     size_t piece_size = choose_piece_size(&run->plan);
-    td_pool_init(&run->pool,
-                 count_workers(run->capture->options, run->plan.trace_bytes, piece_size));
-    run->parts = (struct td_parts){
-        .describer = {describe, run},
-        .machine = &run->capture->machine,
-        .table_budget = td_max(TABLE_BUDGET / run->pool.size, MIN_TABLE_BUDGET),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-    };
+    td_pool_init(&run->pool, count_workers(setup->jobs ?: run->capture->options->jobs,
+                                           run->plan.trace_bytes, piece_size));
+    run->kept->parts.table_budget = td_max(TABLE_BUDGET / run->pool.size, MIN_TABLE_BUDGET);
     td_error *error = td_printer_init(&run->printer, &run->pool, setup->sink, setup->fd);
     if (!error)
         error = open_lanes(run, piece_size);
     if (!error)
         error = merge(run);
+    if (!error)
+        error = td_totals_flush(&run->kept->totals);
 
     td_pool_deinit(&run->pool);
     td_printer_deinit(&run->printer);
@@ -261,7 +268,6 @@ static td_error *decode(struct run *run)
         td_part_release(run->cursors[i].part);
         td_lane_deinit(&run->cursors[i].lane);
     }
-    td_parts_deinit(&run->parts);
     td_returns_deinit(&run->returns);
     free(run->cursors);
     free(run->heap);
@@ -284,16 +290,41 @@ static td_error *warn_of_reused_addresses(struct td_capture *capture)
         "newer code; record per CPU, with timestamps");
 }
 
-td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup)
+td_error *td_decoding_create(struct td_capture *capture, const struct td_run_setup *setup,
+                             struct td_decoding **created)
 {
-    struct run run = {.setup = setup, .capture = capture};
+    struct td_decoding *decoding = *created = calloc(1, sizeof(*decoding));
+    if (!decoding)
+        return td_no_memory();
+    decoding->setup = setup;
+    decoding->capture = capture;
+    decoding->totals.sink = setup->sink;
+    decoding->parts = (struct td_parts){.describer = {describe, decoding},
+                                        .machine = &capture->machine,
+                                        .lock = PTHREAD_MUTEX_INITIALIZER};
+    return td_filter_init(&decoding->filter, capture);
+}
+
+void td_decoding_destroy(struct td_decoding *decoding)
+{
+    if (!decoding)
+        return;
+    td_totals_deinit(&decoding->totals);
+    td_parts_deinit(&decoding->parts);
+    td_filter_deinit(&decoding->filter);
+    free(decoding);
+}
+
+td_error *td_decoding_run(struct td_decoding *decoding)
+{
+    const struct td_run_setup *setup = decoding->setup;
+    struct td_capture *capture = decoding->capture;
+    struct run run = {setup, capture, decoding};
     td_each (unit, &capture->units)
         run.returns.lacks_levels |= capture->is_bare && unit->protocol < TD_PROTOCOL_ETMV4;
     td_error *error = td_plan_init(&run.plan, capture);
     setup->report->trace_bytes += run.plan.trace_bytes;
     setup->report->other_bytes += run.plan.other_bytes;
-    if (!error)
-        error = td_filter_init(&run.filter, capture);
     if (!error)
         error = decode(&run);
     if (!error)
@@ -301,7 +332,16 @@ td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup)
     if (!error && run.has_hidden && !run.has_shown)
         error = td_capture_note(capture, 0, 0,
                                 "no branch passes the filters; see what there is without them");
-    td_filter_deinit(&run.filter);
+    td_filter_rewind(&decoding->filter);
     td_plan_deinit(&run.plan);
     return !error && capture->machine.images.out_of_memory ? td_no_memory() : error;
+}
+
+td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup)
+{
+    struct td_decoding *decoding;
+    td_error *error = td_decoding_create(capture, setup, &decoding);
+    error = error ?: td_decoding_run(decoding);
+    td_decoding_destroy(decoding);
+    return error;
 }

@@ -11,8 +11,17 @@ struct td_run_setup {
     struct td_report *report;
     tracedec_progress_fn *progress;
     void *progress_arg;
+    unsigned jobs; /* unless 0, in place of the option */
 };
 
 td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup);
+
+/* The same for a capture whose chunks are replaced again and again. The blocks are kept. */
+struct td_decoding;
+
+td_error *td_decoding_create(struct td_capture *capture, const struct td_run_setup *setup,
+                             struct td_decoding **decoding);
+td_error *td_decoding_run(struct td_decoding *decoding);
+void td_decoding_destroy(struct td_decoding *decoding);
 
 #endif

@@ -1,4 +1,6 @@
 /* The public sessions: each input in turn goes from its source to the sink. */
+#include "pipeline/session.h"
+
 #include "decoder/trial.h"
 #include "pipeline/listing.h"
 #include "pipeline/options.h"
@@ -7,14 +9,6 @@
 #include "pipeline/sampled.h"
 #include "pipeline/witness.h"
 #include "sources/source.h"
-
-struct tracedec_session {
-    struct td_options options;
-    tracedec_progress_fn *progress;
-    void *progress_arg;
-    struct td_report report;
-    enum tracedec_outcome outcome;
-};
 
 const char *tracedec_version(void)
 {

@@ -80,6 +80,9 @@ extern const struct td_sink_type td_sink_flame_graph;
 extern const struct td_sink_type td_sink_timeline;
 extern const struct td_sink_type td_sink_stacks;
 extern const struct td_sink_type td_sink_kdebug;
+extern const struct td_sink_type td_sink_coverage;
+extern const struct td_sink_type td_sink_afl;
+extern const struct td_sink_type td_sink_honggfuzz;
 extern const struct td_sink_type td_sink_summary;
 
 /* The outputs that an option can choose; NULL past the last. The first is the default. */

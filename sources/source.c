@@ -7,6 +7,16 @@ static const struct td_source *const sources[] = {
     &td_source_core, &td_source_raw, /* it takes any file, so it comes last */
 };
 
+td_error *td_source_read_as(struct td_capture *capture, struct td_file *file,
+                            const struct td_source *source)
+{
+    capture->format = source->format;
+    td_error *error = td_place_given(capture);
+    if (error || (error = source->read(capture, file)))
+        return error;
+    return td_seal_placed(capture) && td_machine_seal(&capture->machine) ? NULL : td_no_memory();
+}
+
 td_error *td_source_read(struct td_capture *capture, const char *path)
 {
     struct td_file *file;
@@ -22,15 +32,9 @@ td_error *td_source_read(struct td_capture *capture, const char *path)
     size_t size = td_min(file->size, sizeof(head));
     if ((error = td_file_read(file, 0, head, size)))
         return error;
-    for (size_t i = 0; i < td_count_of(sources); i++) {
-        if (!sources[i]->recognizes(file, head, size))
-            continue;
-        capture->format = sources[i]->format;
-        if ((error = td_place_given(capture)) || (error = sources[i]->read(capture, file)))
-            return error;
-        return td_seal_placed(capture) && td_machine_seal(&capture->machine) ? NULL
-                                                                             : td_no_memory();
-    }
+    for (size_t i = 0; i < td_count_of(sources); i++)
+        if (sources[i]->recognizes(file, head, size))
+            return td_source_read_as(capture, file, sources[i]);
     return td_fail(TRACEDEC_ERROR_INPUT,
                    "%s: is not a perf.data directory, and has no snapshot.ini; give -i what perf "
                    "record wrote, a snapshot or a dump of a trace buffer",

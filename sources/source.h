@@ -20,5 +20,8 @@ extern const struct td_source td_source_raw;
 
 /* Reads an input of any known kind, and seals the capture's machine. */
 td_error *td_source_read(struct td_capture *capture, const char *path);
+/* The same for one of the capture's files, whose kind is known. */
+td_error *td_source_read_as(struct td_capture *capture, struct td_file *file,
+                            const struct td_source *source);
 
 #endif
