@@ -319,7 +319,7 @@ TESTS = \
 	tests/unit/frames \
 	tests/unit/image
 endif
-check_PROGRAMS = $(TESTS) tests/print_frames tests/print_stacks
+check_PROGRAMS = $(TESTS) bench/feedback tests/print_frames tests/print_stacks
 LDADD = libcore.la $(CMOCKA_LIBS)
 tests_unit_api_LDADD = libtracedec.la $(CMOCKA_LIBS)
 AM_TESTS_ENVIRONMENT = export srcdir=$(srcdir);
@@ -327,12 +327,12 @@ AM_TESTS_ENVIRONMENT = export srcdir=$(srcdir);
 CLEANFILES = pytest.xml
 run_python = TRACEDEC=$(abs_builddir)/tracedec PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
 
-check-local: all tests/print_frames tests/print_stacks
+check-local: all bench/feedback tests/print_frames tests/print_stacks
 	cd $(srcdir) && $(run_python) -m pytest -q -rfEs --junitxml=$(abs_builddir)/pytest.xml \
 		$$($(PYTHON) -c 'import xdist; print("-n auto")' 2>/dev/null) $(PYTEST_FLAGS)
 
 # BENCH_FLAGS=--help lists the benchmarks and their options.
-bench: all
+bench: all bench/feedback
 	@$(run_python) $(srcdir)/bench/run.py $(BENCH_FLAGS)
 
 # For .ci/tidy.
