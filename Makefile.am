@@ -317,11 +317,14 @@ TESTS = \
 	tests/unit/api \
 	tests/unit/base \
 	tests/unit/frames \
-	tests/unit/image
+	tests/unit/image \
+	tests/unit/jit \
+	tests/unit/unwind
 endif
 check_PROGRAMS = $(TESTS) bench/feedback tests/print_frames tests/print_stacks
 LDADD = libcore.la $(CMOCKA_LIBS)
 tests_unit_api_LDADD = libtracedec.la $(CMOCKA_LIBS)
+tests_unit_jit_LDADD = $(tests_unit_api_LDADD)
 AM_TESTS_ENVIRONMENT = export srcdir=$(srcdir);
 
 CLEANFILES = pytest.xml
