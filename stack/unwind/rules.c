@@ -51,8 +51,28 @@ static bool find_function(const struct td_spot *spot, struct td_function *functi
     return function->size >= function->at + spot->exact;
 }
 
+/* Nothing calls a file's entry point. That of the dynamic linker has no CFI to say so. */
+static bool is_entry_code(const struct td_spot *spot)
+{
+    enum {
+        REACH = 80 /* to the last call that such code makes */
+    };
+    const struct td_elf *elf = spot->image->elf;
+    u64 position = spot->position - !spot->exact;
+    u64 address;
+    u64 offset;
+    if (!elf || !elf->entry || !td_image_address(spot->image, position, &address) ||
+        address - elf->entry >= REACH)
+        return false;
+    const char *name = td_image_linker_symbol(spot->image, position, &offset);
+    return name ? strcmp(name, "_start") == 0 || strcmp(name, "_dl_start_user") == 0 : !spot->exact;
+}
+
 static bool code_rule(const struct td_spot *spot, struct td_rule *rule)
 {
+    *rule = (struct td_rule){.is_outermost = is_entry_code(spot)};
+    if (rule->is_outermost)
+        return true;
     struct td_function function;
     if (spot->thumb || !find_function(spot, &function))
         return false;

@@ -1,0 +1,179 @@
+"""The unwinders on real compilers' code, stopped at every instruction, and on signed stacks."""
+import json
+import re
+import struct
+
+import pytest
+
+from builder.stacks import USER, Sample, Samples
+from command import run
+from compiled import Linked, tool
+from emulated import SOURCES
+from stepped import ARCHES, stops
+
+GCC64, GCCX86 = "aarch64-linux-gnu-gcc", "x86_64-linux-gnu-gcc"
+CLANG64, CLANG32 = "clang --target=aarch64-linux-gnu", "clang --target=arm-linux-gnueabihf"
+RECORDS = "-fno-omit-frame-pointer"
+NO_CFI = "-fno-asynchronous-unwind-tables -fno-unwind-tables"
+SIGNED = "-mbranch-protection=pac-ret"
+
+
+def unwind(folder, arch, samples, *arguments, maps=(), room=8192):
+    file = Samples({"arm": "armv7l"}.get(arch, arch), stack_room=room)
+    for mapping in maps:
+        file.map(*mapping)
+    for time, sample in enumerate(samples, 1):
+        file.add(sample._replace(time=time))
+    result = run("-i", file.write(folder / "perf.data"), "--stacks", "--json", *arguments)
+    result.stacks = [json.loads(line) for line in result.stdout.splitlines()]
+    result.frames = [[int(word, 16) for word in stack["user"]] for stack in result.stacks]
+    return result
+
+
+class Stepped:
+    """tests/programs/frames.c, built by a command and stopped at each instruction."""
+
+    def __init__(self, folder, arch, command):
+        self.folder, self.arch, self.program = folder, arch, folder / "frames"
+        tool(*command.split(), "-nostdlib", "-static", "-fno-pie", "-fno-stack-protector",
+             SOURCES / "frames.c", "-o", self.program)
+        self.stops = stops(arch, self.program)
+        self.truth = [stop.truth for stop in self.stops]
+        assert len(self.stops) > 150 and max(map(len, self.truth)) == 5
+
+    def sample(self, stop):
+        values = stop.registers
+        numbers = [*range(8), *range(16, 24), 8] if self.arch == "x86_64" else range(len(values))
+        return Sample(0, registers=dict(zip(numbers, values)), stack=stop.stack)
+
+    def unwind(self, *arguments, samples=None, path=None, **settings):
+        maps = [(str(path or self.program), *Linked(self.program).mapping)]
+        return unwind(self.folder, self.arch, samples or map(self.sample, self.stops), *arguments,
+                      maps=maps, **settings)
+
+
+def wrong(found, truth):
+    assert len(found) == len(truth)
+    return [[list(map(hex, frames)) for frames in pair] for pair in zip(found, truth)
+            if pair[0] != pair[1]]
+
+
+@pytest.mark.parametrize("arch, command", [
+    ("x86_64", f"{GCCX86} -O2"), ("x86_64", f"{GCCX86} -O2 {RECORDS}"),
+    ("x86_64", f"{GCCX86} -O2 -g {NO_CFI}"), ("x86_64", "clang --target=x86_64-linux-gnu -O2"),
+    ("aarch64", f"{GCC64} -O2"), ("aarch64", f"{GCC64} -O2 -fomit-frame-pointer"),
+    ("aarch64", f"{GCC64} -O2 {SIGNED}"), ("aarch64", f"{GCC64} -O2 -g {NO_CFI} {SIGNED}"),
+    ("aarch64", f"{GCC64} -O2 {NO_CFI} {SIGNED}"), ("aarch64", f"{GCC64} -O0 {NO_CFI}"),
+    ("aarch64", f"{CLANG64} -O2 {SIGNED}"), ("aarch64", f"{CLANG64} -O2 {NO_CFI}"),
+    ("arm", f"{CLANG32} -O2 -marm -g"), ("arm", f"{CLANG32} -O2 -marm {RECORDS}"),
+    ("arm", f"{CLANG32} -O0 -marm")])
+def test_every_instruction_has_its_true_stack(tmp_path, arch, command):
+    stepped = Stepped(tmp_path, arch, command)
+    result = stepped.unwind("--strict")
+    assert wrong(result.frames, stepped.truth) == []
+    assert result.returncode == 0, result.stderr
+    assert ("inferred from the mappings" in result.stderr) == (SIGNED in command)
+
+
+@pytest.mark.parametrize("command, least", [
+    (f"{GCCX86} -O0 {NO_CFI}", 0.8), (f"{GCCX86} -O2 {RECORDS} {NO_CFI}", 0.1),
+    (f"{GCCX86} -O2 {NO_CFI}", 0)])
+def test_x86_without_cfi_stops_where_the_code_shows_no_caller(tmp_path, command, least):
+    stepped = Stepped(tmp_path, "x86_64", command)
+    result = stepped.unwind("--strict")
+    ends = [stack["end"] for stack in result.stacks]
+    expected = [truth if end == "completed" else truth[:len(frames)]
+                for truth, frames, end in zip(stepped.truth, result.frames, ends)]
+    assert wrong(result.frames, expected) == []
+    assert set(ends) == {"completed", "unrecognized-frame"}
+    assert ends.count("completed") > least * len(ends)
+    assert result.returncode == 3
+    assert f"{ends.count('unrecognized-frame')} stacks end early in {stepped.program}, where" in \
+        result.stderr
+
+
+def recorded(arch, stop):
+    """What a kernel's walk of the frame records finds."""
+    sp, fp = stop.registers[arch.sp], stop.registers[arch.fp]
+    chain = [stop.truth[0]]
+    while sp <= fp:
+        fp, address = struct.unpack_from("<QQ", stop.stack, fp - sp)
+        chain.append(address & 2 ** 48 - 1)
+    return chain
+
+
+@pytest.mark.parametrize("arch, command", [
+    ("aarch64", f"{GCC64} -O2 {SIGNED}"), ("aarch64", f"{CLANG64} -O2 {NO_CFI}"),
+    ("x86_64", f"{GCCX86} -O2 {RECORDS}")])
+def test_a_recorded_chain_gets_the_caller_that_it_lacks(tmp_path, arch, command):
+    stepped = Stepped(tmp_path, arch, command)
+    chains = [recorded(ARCHES[arch], stop) for stop in stepped.stops]
+    assert len(wrong(chains, stepped.truth)) > 30
+    samples = [stepped.sample(stop)._replace(chain=(USER, *chain))
+               for stop, chain in zip(stepped.stops, chains)]
+    if arch == "aarch64":  # The link register is enough.
+        samples = [sample._replace(stack=b"") for sample in samples]
+    assert wrong(stepped.unwind(samples=samples).frames, stepped.truth) == []
+    assert stepped.unwind(samples=samples, path="/absent").frames == chains
+    assert stepped.unwind(path="/absent").frames == chains
+
+
+def test_each_loss_has_one_line_with_its_cure(tmp_path):
+    stepped = Stepped(tmp_path, "x86_64", f"{GCCX86} -O2")
+    result = stepped.unwind("--strict", room=256)
+    cut = [stack["truncated"] for stack in result.stacks]
+    assert cut == [frames != truth for frames, truth in zip(result.frames, stepped.truth)]
+    assert all(frames == truth[:len(frames)] for frames, truth in zip(result.frames, stepped.truth))
+    assert re.findall(r"(\d+) stacks end early.*dwarf,SIZE", result.stderr) == [str(sum(cut))]
+    assert result.returncode == 3
+    assert "early in /absent, whose code was not found" in stepped.unwind(path="/absent").stderr
+    result = stepped.unwind("--strict", "--max-user-stack=2")
+    assert (result.returncode, result.frames) == (0, [truth[:2] for truth in stepped.truth])
+
+
+@pytest.mark.parametrize("arguments, origin", [
+    ([], "inferred"), (["--pac-mask", "0x007fff8000000000"], "option")])
+def test_androids_signed_stack(corpus, tmp_path, arguments, origin):
+    folder = corpus / "stacks" / "arm64-signed"
+    names = [f"x{number}" for number in range(30)] + ["lr", "sp", "pc"]
+    values = dict(line.split(": ") for line in (folder / "regs.txt").read_text().splitlines())
+    registers = {number: int(values[name], 16) for number, name in enumerate(names)}
+    memory = (folder / "stack.data").read_bytes()
+    sample = Sample(0, registers=registers,
+                    stack=memory[8 + registers[31] - struct.unpack_from("<Q", memory)[0]:])
+    maps = [(f"/absent/{name}", int(start, 16), int(end, 16) - int(start, 16), int(offset, 16))
+            for start, end, offset, name in re.findall(r"(\w+)-(\w+) r-xp (\w+) .* (\S+)",
+                                                       (folder / "maps.txt").read_text())]
+    bases = {path[len("/absent/"):]: start - offset for path, start, _, offset in maps}
+    expected = [bases[name] + int(pc, 16) + (4 if int(number) else 0) for number, pc, name in
+                re.findall(r"#(\d+) pc (\w+) +(\S+)", (folder / "output.txt").read_text())]
+    result = unwind(tmp_path, "aarch64", [sample], *arguments, maps=maps)
+    (frames,), (stack,) = result.frames, result.stacks
+    assert (len(expected), frames[:-2]) == (26, expected)
+    assert (stack["end"], stack["pac_mask"], stack["pac_mask_from"]) == \
+        ("completed", "0x7fff8000000000", origin)
+
+
+def test_a_signal_on_its_own_stack_leads_back_to_the_interrupted_instruction(tmp_path):
+    source, program = tmp_path / "signal.s", tmp_path / "signal"
+    source.write_text("""
+        .globl _start
+        _start: .cfi_startproc; .cfi_undefined x30; bl leaf; nop; .cfi_endproc
+        leaf: .cfi_startproc; ret; .cfi_endproc
+        handler: .cfi_startproc; ret; .cfi_endproc
+        restorer: mov x8, #139; svc #0
+    """)
+    tool(GCC64, "-nostdlib", "-static", "-Wl,-Ttext=0x400000", source, "-o", program)
+    after_call, leaf, handler, restorer = range(0x400004, 0x400014, 4)
+    # struct rt_sigframe: siginfo, then a ucontext whose x0 is at 184; x30, SP and PC.
+    frame = bytes(128 + 184 + 30 * 8) + struct.pack("<3Q", after_call, 0x6000, leaf)
+    sample = Sample(0, registers={30: restorer, 31: 0x7000, 32: handler}, stack=frame)
+    result = unwind(tmp_path, "aarch64", [sample], maps=[(str(program), *Linked(program).mapping)])
+    assert result.frames == [[handler, restorer, leaf, after_call]]
+    assert result.stacks[0]["end"] == "completed"
+
+
+@pytest.mark.parametrize("value", ["signed", "0xff"])
+def test_a_mask_that_is_none_is_refused(value):
+    result = run("--stacks", "--pac-mask", value)
+    assert result.returncode == 2 and "0x007fff8000000000" in result.stderr
