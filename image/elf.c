@@ -134,6 +134,7 @@ static int read_headers(struct td_elf *elf)
         return errno == ENOMEM ? ENOMEM : ENOEXEC;
     elf->is_elf = true;
     elf->machine = header.e_machine;
+    elf->entry = header.e_entry;
     elf->type = header.e_type;
 
     GElf_Phdr segment;

@@ -38,6 +38,7 @@ struct td_elf {
     struct Elf *handle;
     unsigned type;
     unsigned machine;
+    u64 entry;
     struct td_build_id build_id;
     TD_VECTOR(struct td_segment) segments;
 };

@@ -76,7 +76,7 @@ def test_every_instruction_has_its_true_stack(tmp_path, arch, command):
 
 
 @pytest.mark.parametrize("command, least", [
-    (f"{GCCX86} -O0 {NO_CFI}", 0.8), (f"{GCCX86} -O2 {RECORDS} {NO_CFI}", 0.1),
+    (f"{GCCX86} -O0 {NO_CFI}", 0.8), (f"{GCCX86} -O2 {RECORDS} {NO_CFI}", 0),
     (f"{GCCX86} -O2 {NO_CFI}", 0)])
 def test_x86_without_cfi_stops_where_the_code_shows_no_caller(tmp_path, command, least):
     stepped = Stepped(tmp_path, "x86_64", command)

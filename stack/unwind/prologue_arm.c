@@ -9,6 +9,7 @@ enum {
     MAX_PATHS = 128,
     MAX_FRAME = 1 << 28,
     UNKNOWN = -1,
+    A64_X12 = 12,
     A32_IP = 12,
     A32_PC = 15,
 };
@@ -21,7 +22,8 @@ struct path {
     i32 ip;                  /* APCS copies the stack pointer there first */
     i32 saved[TD_REGISTERS]; /* 0 while it is in its register */
     bool lr_is_lost;         /* a call has overwritten it */
-    bool has_branched;
+    bool has_branched;       /* since the link register was saved */
+    i32 sizes[2];            /* what x12 and x13 hold, or 0: GCC puts a large frame's size there */
 };
 
 enum flow {
@@ -123,7 +125,12 @@ static enum flow a64_step(const struct td_convention *abi, struct path *path, u3
     }
     if (insn >> 16 == 0 || (insn & 0xffe0001f) == 0xd4200000) /* udf, brk */
         return ENDS;
-    if ((insn & 0xbf800000) == 0x91000000) { /* add, sub */
+    if (to - A64_X12 < 2)
+        path->sizes[to - A64_X12] = insn >> 21 == 0x694 ? (i32)(insn >> 5 & 0xffff) : 0; /* movz */
+    unsigned operand = (insn >> 16 & 31) - A64_X12;
+    if ((insn & 0xbfe0fc00) == 0x8b206000 && operand < 2 && path->sizes[operand]) {
+        add(abi, path, to, from, insn >> 30 & 1 ? -path->sizes[operand] : path->sizes[operand]);
+    } else if ((insn & 0xbf800000) == 0x91000000) { /* add, sub */
         i64 value = (i64)(insn >> 10 & 0xfff) << (insn >> 22 & 1 ? 12 : 0);
         add(abi, path, to, from, insn >> 30 & 1 ? -value : value);
     } else if ((insn & 0xbfe00000) == 0x8b200000 || (insn & 0xff800000) == 0x92000000 ||
@@ -278,7 +285,7 @@ bool td_arm_rule(const struct td_spot *spot, const struct td_function *function,
         u32 insn = td_load32(function->code + 4 * at);
         u64 jump = 0;
         enum flow flow = (abi->word == 8 ? a64_step : a32_step)(abi, &path, insn, &jump);
-        path.has_branched |= flow != GOES_ON;
+        path.has_branched = path.saved[abi->lr] && (path.has_branched || flow != GOES_ON);
         path.lr_is_lost |= flow == CALLS;
         if (flow == FORKS || flow == JUMPS)
             put_off(&search, &path, at + jump, false);

@@ -26,9 +26,14 @@ struct core {
 static void write_core(char *path)
 {
     struct core core = {
-        .header = {{0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, EV_CURRENT}, ET_CORE, EM_X86_64,
-                   EV_CURRENT, .e_phoff = sizeof(Elf64_Ehdr), .e_ehsize = sizeof(Elf64_Ehdr),
-                   .e_phentsize = sizeof(Elf64_Phdr), .e_phnum = 2},
+        .header = {{0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
+                   ET_CORE,
+                   EM_X86_64,
+                   EV_CURRENT,
+                   .e_phoff = sizeof(Elf64_Ehdr),
+                   .e_ehsize = sizeof(Elf64_Ehdr),
+                   .e_phentsize = sizeof(Elf64_Phdr),
+                   .e_phnum = 2},
         .segments = {{PT_NOTE, 0, offsetof(struct core, note), 0, 0, 20 + sizeof(core.status)},
                      {PT_LOAD, PF_R | PF_W, offsetof(struct core, stack), STACK, 0,
                       sizeof(core.stack), sizeof(core.stack)}},

@@ -18,11 +18,11 @@ static const struct shape {
     int next, link;
     u64 base;
 } shapes[] = {
-    {TD_ABI_ARM64, 8, 31, 29, 0, 8, 0x7ff3511000},   {TD_ABI_ARM64, 8, 31, 29, 0, 8, 0xffffe0001000},
-    {TD_ABI_X86_64, 8, 7, 6, 0, 8, 0x7ffc00001000},  {TD_ABI_X86_32, 4, 4, 5, 0, 4, 0xbf801000},
-    {TD_ABI_ARM32, 4, 13, 11, 0, 4, 0xbe801000},     /* clang */
-    {TD_ABI_ARM32, 4, 13, 11, -4, 0, 0xbe801000},    /* GCC */
-    {TD_ABI_ARM32, 4, 13, 11, -12, -4, 0xbe801000},  /* APCS */
+    {TD_ABI_ARM64, 8, 31, 29, 0, 8, 0x7ff3511000},  {TD_ABI_ARM64, 8, 31, 29, 0, 8, 0xffffe0001000},
+    {TD_ABI_X86_64, 8, 7, 6, 0, 8, 0x7ffc00001000}, {TD_ABI_X86_32, 4, 4, 5, 0, 4, 0xbf801000},
+    {TD_ABI_ARM32, 4, 13, 11, 0, 4, 0xbe801000},    /* clang */
+    {TD_ABI_ARM32, 4, 13, 11, -4, 0, 0xbe801000},   /* GCC */
+    {TD_ABI_ARM32, 4, 13, 11, -12, -4, 0xbe801000}, /* APCS */
 };
 
 enum flaw {
@@ -171,8 +171,8 @@ TEST(after_an_overflow_the_stack_is_above_its_pointer)
     struct td_extent memory[] = {{shapes->base - sizeof(guard), sizeof(guard), guard},
                                  {shapes->base, SIZE, trial.bytes + MARGIN}};
     for (size_t skip = 0; skip < 2; skip++) {
-        struct td_sampled sample = {.abi = shapes->abi, .memory = memory + skip,
-                                    .memory_count = 2 - skip};
+        struct td_sampled sample = {
+            .abi = shapes->abi, .memory = memory + skip, .memory_count = 2 - skip};
         sample.registers = (struct td_registers){
             true, CODE, 5U << 29, {[29] = trial.records[0], [31] = shapes->base - 160}};
         assert_null(td_unwind(fixture.unwinding, &sample, NULL));
