@@ -364,13 +364,16 @@ static bool add_symbols(const struct td_elf *elf, const u64 *bases, bool only_re
             !names_a_place(&walk) || (bases && !bases[walk.symbol.st_shndx]))
             continue;
         u64 start = walk.symbol.st_value + (bases ? bases[walk.symbol.st_shndx] : 0);
-        if (elf->machine == EM_ARM && GELF_ST_TYPE(walk.symbol.st_info) != STT_OBJECT)
-            start &= ~(u64)1; /* the Thumb bit */
+        bool is_thumb =
+            elf->machine == EM_ARM && GELF_ST_TYPE(walk.symbol.st_info) != STT_OBJECT && start & 1;
+        start -= is_thumb;
         unsigned binding = GELF_ST_BIND(walk.symbol.st_info);
         enum td_binding rank = binding == STB_WEAK ? TD_BINDING_WEAK : TD_BINDING_LOCAL;
         if (!td_symbols_add(symbols, start, walk.symbol.st_size, walk.name,
                             binding == STB_GLOBAL ? TD_BINDING_GLOBAL : rank))
             return false;
+        if (is_thumb && symbols->all.count)
+            td_last(&symbols->all)->is_thumb = true;
     }
     return true;
 }

@@ -136,6 +136,8 @@ bool td_image_address(struct td_image *image, u64 position, u64 *address);
 const char *td_image_symbol(struct td_image *image, u64 position, u64 *offset);
 /* The same, but never demangled. */
 const char *td_image_linker_symbol(struct td_image *image, u64 position, u64 *offset);
+/* Whether that symbol is a Thumb function's. */
+bool td_image_is_thumb(struct td_image *image, u64 position);
 /* The run-time address of the kernel's symbol of that name, or 0. */
 u64 td_kernel_symbol(struct td_image *kernel, const char *name);
 /* A symbol's name as it is printed. It lives as long as the images. Call it under their lock. */

@@ -158,6 +158,13 @@ const char *td_image_linker_symbol(struct td_image *image, u64 position, u64 *of
     return symbol ? symbol->name : NULL;
 }
 
+bool td_image_is_thumb(struct td_image *image, u64 position)
+{
+    u64 offset;
+    const struct td_symbol *symbol = find_symbol(image, position, &offset);
+    return symbol && symbol->is_thumb;
+}
+
 const char *td_image_symbol(struct td_image *image, u64 position, u64 *offset)
 {
     struct td_symbol *symbol = find_symbol(image, position, offset);

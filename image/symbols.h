@@ -17,6 +17,7 @@ struct td_symbol {
     const char *name;
     u32 outer; /* once sealed: 1 + the index of a symbol around this one, or 0 */
     u8 binding;
+    bool is_thumb;
     const char *_Atomic shown; /* the name as it is printed, once that was asked for */
 };
 

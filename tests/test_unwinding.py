@@ -7,7 +7,7 @@ import pytest
 
 from builder.stacks import USER, Sample, Samples
 from command import run
-from compiled import Linked, tool
+from compiled import Linked, build, symbols, tool
 from emulated import SOURCES
 from stepped import ARCHES, stops
 
@@ -90,6 +90,62 @@ def test_x86_without_cfi_stops_where_the_code_shows_no_caller(tmp_path, command,
     assert result.returncode == 3
     assert f"{ends.count('unrecognized-frame')} stacks end early in {stepped.program}, where" in \
         result.stderr
+
+
+def test_stripped_arm64_code_without_cfi_goes_by_its_records(tmp_path):
+    stepped = Stepped(tmp_path, "aarch64", f"{GCC64} -O2 {NO_CFI}")
+    tool("aarch64-linux-gnu-strip", stepped.program)
+    result = stepped.unwind()
+    for stack, frames, truth in zip(result.stacks, result.frames, stepped.truth):
+        assert frames in (truth, truth[:1] + truth[2:])
+        assert all(frame["inferred"] for frame in stack["callchain"][1:])
+    assert max(map(len, result.frames)) >= 4
+
+
+def test_thumb_code_has_its_true_stack_between_prologue_and_epilogue(tmp_path):
+    stepped = Stepped(tmp_path, "arm", f"{CLANG32} -O2 -mthumb -g")
+    result = stepped.unwind()
+    # clang's CFI holds where a call returns.
+    sites = {address for truth in stepped.truth for address in truth[1:]}
+    pairs = [(frames, truth) for frames, truth in zip(result.frames, stepped.truth)
+             if truth[0] in sites and len(truth) > 1]
+    assert len(pairs) > 10
+    for frames, truth in pairs:  # All but _start is Thumb code.
+        assert frames == [truth[0], *(address | 1 for address in truth[1:-1]), truth[-1]]
+
+
+@pytest.mark.parametrize("arch, compiler", [("x86_64", GCCX86), ("aarch64", GCC64)])
+def test_a_call_through_a_null_pointer_has_its_callers(tmp_path, arch, compiler):
+    stepped = Stepped(tmp_path, arch, f"{compiler} -O2")
+    stop = next(stop for stop in stepped.stops if len(stop.truth) == 3)
+    registers = list(stop.registers)
+    registers[ARCHES[arch].pc] = 0
+    result = stepped.unwind(samples=[stepped.sample(stop._replace(registers=registers))])
+    assert result.frames == [[0, *stop.truth[1:]]]
+
+
+def test_x86s_plt_and_signal_frame(tmp_path):
+    program = build(tmp_path, "signal.s", """
+        .globl _start
+        _start: .cfi_startproc; .cfi_undefined rip; call victim; .cfi_endproc
+        victim: .cfi_startproc; call absent@plt; .cfi_endproc
+        .cfi_startproc simple; .cfi_signal_frame
+        .cfi_escape 0x0f, 3, 0x77, 8, 0x06  # The CFA is the word at rsp + 8,
+        .cfi_escape 0x10, 16, 2, 0x77, 0    # and rip is at rsp.
+        nop; restorer: syscall; .cfi_endproc
+    """, GCCX86, "-nostdlib", "-shared")
+    linked = Linked(program)
+    at = {name: linked.bias + address for name, address in symbols(program).items()}
+    stub = linked.bias + int(re.search(r"(\w+) <absent@plt>:", tool(
+        "x86_64-linux-gnu-objdump", "-d", program))[1], 16)
+    # The signal came at victim's first byte. The stub has pushed a word from its 11th byte on.
+    stack = struct.pack("<4Q", at["restorer"], at["victim"], 0x7018, at["victim"])
+    samples = [Sample(0, registers={7: 0x7000, 8: stub + 6}, stack=stack),
+               Sample(0, registers={7: 0x6ff8, 8: stub + 11}, stack=bytes(8) + stack)]
+    result = unwind(tmp_path, "x86_64", samples, "--strict", maps=[(str(program), *linked.mapping)])
+    assert [frames[1:] for frames in result.frames] == \
+        [[at["restorer"], at["victim"], at["victim"]]] * 2
+    assert result.returncode == 0
 
 
 def recorded(arch, stop):

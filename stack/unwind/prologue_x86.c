@@ -60,8 +60,7 @@ bool td_x86_rule(const struct td_spot *spot, const struct td_function *function,
                  struct td_rule *rule)
 {
     const struct td_convention *abi = spot->convention;
-    *rule = (struct td_rule){.cfa = td_slot_value(abi->sp, abi->word),
-                             .return_address = td_slot_memory(0, TD_CFA, -abi->word)};
+    *rule = td_entry_rule(abi);
     if (spot->exact && function->code[function->at] == RET)
         return true;
     size_t at = 0;

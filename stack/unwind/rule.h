@@ -54,6 +54,14 @@ static inline struct td_slot td_slot_memory(unsigned number, unsigned base, i32 
     return (struct td_slot){NULL, offset, (u8)base, (u8)number, true};
 }
 
+/* The rule at a function's first instruction. */
+static inline struct td_rule td_entry_rule(const struct td_convention *abi)
+{
+    return (struct td_rule){.cfa = td_slot_value(abi->sp, abi->lr ? 0 : abi->word),
+                            .return_address = abi->lr ? td_slot_value(abi->lr, 0)
+                                                      : td_slot_memory(0, TD_CFA, -abi->word)};
+}
+
 /* A place in the code. For a return address that is not `exact`, the call before it is meant. */
 struct td_spot {
     const struct td_convention *convention;

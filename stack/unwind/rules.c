@@ -46,6 +46,9 @@ static bool find_function(const struct td_spot *spot, struct td_function *functi
     /* A function's cold part is entered with the frame already made. */
     if (!name || strstr(name, ".cold"))
         return false;
+    /* Thumb code is not read. A sample from perf does not say that its PC is in some. */
+    if (spot->thumb || td_image_is_thumb(spot->image, spot->position - !spot->exact))
+        return false;
     function->at = offset + !spot->exact;
     function->size = td_image_bytes(spot->image, spot->position - function->at, &function->code);
     return function->size >= function->at + spot->exact;
@@ -74,7 +77,7 @@ static bool code_rule(const struct td_spot *spot, struct td_rule *rule)
     if (rule->is_outermost)
         return true;
     struct td_function function;
-    if (spot->thumb || !find_function(spot, &function))
+    if (!find_function(spot, &function))
         return false;
     return spot->convention->lr ? td_arm_rule(spot, &function, true, rule)
                                 : td_x86_rule(spot, &function, rule);
@@ -87,8 +90,8 @@ static bool code_rule(const struct td_spot *spot, struct td_rule *rule)
 static void refine(struct td_rules *rules, const struct td_spot *spot, struct td_rule *rule)
 {
     struct td_function function;
-    if (!spot->exact || !spot->convention->lr || spot->thumb || rule->is_outermost ||
-        rule->is_signal || !find_function(spot, &function))
+    if (!spot->exact || !spot->convention->lr || rule->is_outermost || rule->is_signal ||
+        !find_function(spot, &function))
         return;
     struct td_spot entry = *spot;
     entry.position -= function.at;

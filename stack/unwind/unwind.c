@@ -23,6 +23,7 @@ struct job {
     struct td_sampled *sample;
     const struct td_view *view;
     struct td_stripper stripper;
+    bool guessed; /* the last step may have passed over a caller */
 };
 
 struct td_unwinding *td_unwinding_create(struct td_capture *capture)
@@ -68,7 +69,8 @@ static const struct td_site *site_of(struct job *job, const struct td_chain_link
         &unwinding->recent[(td_mix(0, link->address) >> 40) % td_count_of(unwinding->recent)];
     if (!recent->site || recent->link.address != link->address || recent->link.view != job->view ||
         recent->link.flags != link->flags || recent->abi != job->sample->abi)
-        *recent = (struct recent_site){{link->address, job->view, link->flags}, job->sample->abi, find_site(job, link)};
+        *recent = (struct recent_site){
+            {link->address, job->view, link->flags}, job->sample->abi, find_site(job, link)};
     return recent->site;
 }
 
@@ -82,9 +84,7 @@ static enum td_stride leave_wild_call(struct job *job, struct td_walk *walk)
     const struct td_convention *abi = walk->convention;
     if (!walk->exact || (walk->registers.pc >= null_page && !job->unwinding->capture->is_final))
         return TD_STRIDE_UNRECOGNIZED;
-    struct td_rule entry = {.cfa = td_slot_value(abi->sp, abi->lr ? 0 : abi->word)};
-    entry.return_address =
-        abi->lr ? td_slot_value(abi->lr, 0) : td_slot_memory(0, TD_CFA, -abi->word);
+    struct td_rule entry = td_entry_rule(abi);
     u64 address;
     u64 position;
     if (td_rule_return_address(walk, &entry, &address) != TD_STRIDE_MADE ||
@@ -106,8 +106,13 @@ static enum td_stride leave_frame(struct job *job, struct td_walk *walk, const s
         return stride;
     if (site->rule)
         return td_follow_rule(walk, site->rule);
-    /* If the code shows no record, the frame pointer may be an outer frame's, or no pointer. */
-    return site->has_code ? TD_STRIDE_UNRECOGNIZED : td_follow_record(walk);
+    if (!site->has_code)
+        return td_follow_record(walk);
+    /* The code shows no record. Only arm64 keeps the register for one, if maybe an outer frame's.
+     */
+    job->guessed = walk->convention->abi == TD_ABI_ARM64;
+    stride = job->guessed ? td_follow_record(walk) : TD_STRIDE_UNRECOGNIZED;
+    return stride == TD_STRIDE_DAMAGED ? TD_STRIDE_UNRECOGNIZED : stride;
 }
 
 /* False if memory ran out, like the next two. */
@@ -156,6 +161,8 @@ static bool walk_stack(struct job *job)
         }
         struct td_chain_link link = link_to(job, walk.registers.pc, walk.exact);
         const struct td_site *site = site_of(job, &link);
+        link.flags |= job->guessed ? TD_LINK_INFERRED : 0;
+        job->guessed = false;
         if (!site || !td_push(&stack->user.links, link))
             return false;
         enum td_stride stride = leave_frame(job, &walk, site);
