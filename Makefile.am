@@ -224,6 +224,13 @@ libcore_la_SOURCES = \
 	sources/kdebug/list.c \
 	sources/kdebug/samples.c \
 	sources/kdebug/threads.c \
+	sources/live/command.c \
+	sources/live/event.c \
+	sources/live/live.h \
+	sources/live/pmu.c \
+	sources/live/ring.c \
+	sources/live/ring.h \
+	sources/live/stream.c \
 	sources/perf/chunks.c \
 	sources/perf/header.c \
 	sources/perf/jitdump.c \
@@ -295,7 +302,8 @@ tracedec_SOURCES = \
 	cli/cli.h \
 	cli/main.c \
 	cli/output.c \
-	cli/progress.c
+	cli/progress.c \
+	cli/record.c
 
 dist_man_MANS = man/tracedec.1
 dist_pkgdata_DATA = share/save-trace.gdb

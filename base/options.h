@@ -175,6 +175,8 @@ struct td_given {
 struct td_options {
     struct td_arena strings;
     td_strings inputs;
+    const char *record;  /* the event of a live recording, or NULL */
+    unsigned mmap_pages; /* 0: the usual */
 
     const char *symfs;
     const char *vmlinux;

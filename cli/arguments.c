@@ -50,7 +50,7 @@ static void add_option(struct parser *parser, const struct tracedec_option *opti
 
 static void print_help(const struct parser *parser)
 {
-    puts("Usage: tracedec [-i INPUT]... [options] [OUTPUT] [-o FILE]\n"
+    puts("Usage: tracedec [-i INPUT]... [options] [OUTPUT] [-o FILE] [-- COMMAND]\n"
          "Turns hardware trace (Arm CoreSight, Intel PT, BTS) into the branches that a program "
          "took.");
     for (size_t i = 0; i < parser->count; i++) {
@@ -139,6 +139,11 @@ int parse_arguments(int argc, char **argv, struct tracedec_session *session,
         add_option(&parser, tracedec_option_at(i));
     for (size_t i = 0; i < sizeof(own_options) / sizeof(*own_options); i++)
         add_option(&parser, &own_options[i]);
+    for (int i = 1; i < argc; i++)
+        if (strcmp(argv[i], "--") == 0) {
+            arguments->command = argv + i + 1;
+            argc = i;
+        }
 
     for (int code; (code = getopt_long(argc, argv, parser.shorts, parser.longs, NULL)) != -1;) {
         const struct tracedec_option *option = find(&parser, code);

@@ -12,6 +12,7 @@
 
 struct arguments {
     const char *output; /* the file of -o, or NULL */
+    char **command;     /* what follows "--", or NULL */
     bool quiet;
     bool verbose;
 };
@@ -37,6 +38,11 @@ bool output_open(struct output *output, const char *path);
 bool output_close(struct output *output, bool keep);
 /* Whether two paths are one file. */
 bool is_same_file(const char *a, const char *b);
+
+/* record.c */
+
+/* Returns -1 to go on, or an exit status. */
+int record(struct tracedec_session *session, char **command);
 
 /* progress.c */
 

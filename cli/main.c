@@ -37,6 +37,10 @@ static int decode(struct tracedec_session *session, const struct arguments *argu
     struct output output;
     if (!output_open(&output, arguments->output))
         return EXIT_TROUBLE;
+    if (arguments->command && record(session, arguments->command) >= 0) {
+        output_close(&output, false);
+        return EXIT_TROUBLE;
+    }
     struct progress progress;
     progress_init(&progress);
     if (!arguments->quiet && isatty(STDERR_FILENO))

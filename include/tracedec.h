@@ -65,6 +65,14 @@ const struct tracedec_option *tracedec_option_at(size_t index);
 typedef int tracedec_progress_fn(void *arg, uint64_t done, uint64_t total);
 void tracedec_session_watch(struct tracedec_session *session, tracedec_progress_fn *fn, void *arg);
 
+/*
+ * Runs a command to its end and records it, as the options "record" and "mmap-pages" say. The
+ * recording is then the session's input. `argv` ends with NULL, and `status` gets waitpid()'s. If
+ * recording cannot start, the command is not run. No signal handler is installed.
+ */
+struct tracedec_error *tracedec_session_record(struct tracedec_session *session, char *const *argv,
+                                               int *status);
+
 /* Decodes the inputs and writes the output that the options chose to a file descriptor. */
 struct tracedec_error *tracedec_session_write(struct tracedec_session *session, int fd);
 

@@ -40,6 +40,13 @@ static td_error *add_string(const struct option *option, void *member, const cha
     return td_push((td_strings *)member, value) ? NULL : td_no_memory();
 }
 
+static td_error *set_string(const struct option *option, void *member, const char *value)
+{
+    (void)option;
+    *(const char **)member = value;
+    return NULL;
+}
+
 static td_error *add_source_map(const struct option *option, void *member, const char *value)
 {
     if (*value == '=' || !strchr(value, '='))
@@ -162,6 +169,7 @@ static td_error *add_given(const struct option *option, void *member, const char
 
 static const char input[] = "Input";
 static const char code[] = "Finding code";
+static const char live[] = "Recording a command";
 static const char raw[] = "Describing a raw dump";
 static const char layout[] = "Layout";
 static const char filters[] = "Filters";
@@ -206,6 +214,11 @@ static const struct option all[] = {
      add_given, MEMBER(given)},
     {{"wrap", "OFFSET", raw, "the write pointer, in bytes, of a ring that has wrapped", 0},
      add_given, MEMBER(given)},
+
+    {{"record", "EVENT", live, "intel_pt, intel_bts, cs_etm or cpu-clock, then /TERMS/uk", 0},
+     set_string, MEMBER(record)},
+    {{"mmap-pages", "N", live, "the size of each ring, a power of two", 0},
+     set_count, MEMBER(mmap_pages)},
 
     {{"fields", "LIST", layout, "the fields of a line, or +FIELD and -FIELD", 'F'},
      set_fields, MEMBER(fields)},

@@ -8,6 +8,7 @@
 #include "pipeline/run.h"
 #include "pipeline/sampled.h"
 #include "pipeline/witness.h"
+#include "sources/live/live.h"
 #include "sources/source.h"
 
 const char *tracedec_version(void)
@@ -26,7 +27,21 @@ void tracedec_session_destroy(struct tracedec_session *session)
         return;
     td_options_deinit(&session->options);
     td_report_deinit(&session->report);
+    td_file_close(session->recording);
     free(session);
+}
+
+td_error *tracedec_session_record(struct tracedec_session *session, char *const *argv, int *status)
+{
+    *status = 0;
+    if (!argv[0] || session->options.inputs.count)
+        return td_fail(TRACEDEC_ERROR_USAGE, "give a command to record or an input, but not both");
+    struct td_file *file;
+    td_error *error = td_live_record(&session->options, argv, &file, status);
+    td_file_close(error ? file : session->recording);
+    if (!error)
+        session->recording = file;
+    return error;
 }
 
 td_error *tracedec_session_set(struct tracedec_session *session, const char *name,
@@ -150,6 +165,19 @@ static td_error *run_inputs(const td_strings *paths, const struct td_run_setup *
     return error;
 }
 
+static td_error *run_recording(struct td_file *file, const struct td_run_setup *setup)
+{
+    struct td_capture capture;
+    td_capture_init(&capture, setup->sink->options);
+    capture.name = file->name;
+    td_error *error = td_source_read_as(&capture, file, &td_source_perf);
+    capture.uses_samples = td_uses_samples(&capture, setup->sink->type);
+    if (!error)
+        error = run_input(&(struct inputs){&capture, 1}, &capture, setup);
+    td_capture_deinit(&capture);
+    return error;
+}
+
 static td_error *drain(const struct td_sink *sink, struct td_buffer *out)
 {
     return out->size >= TD_WRITE_SIZE || out->failed ? td_write_text(sink->fd, out) : NULL;
@@ -170,7 +198,8 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
 
     td_error *error = sink->type->init ? sink->type->init(sink) : NULL;
     if (!error)
-        error = run_inputs(&session->options.inputs, &setup);
+        error = session->recording ? run_recording(session->recording, &setup)
+                                   : run_inputs(&session->options.inputs, &setup);
     if (!error && sink->type->finish)
         error = sink->type->finish(sink, report, &text);
     if (!error)

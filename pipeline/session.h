@@ -8,6 +8,7 @@ struct tracedec_session {
     struct td_options options;
     tracedec_progress_fn *progress;
     void *progress_arg;
+    struct td_file *recording; /* stands in for the inputs */
     struct td_report report;
     enum tracedec_outcome outcome;
 };

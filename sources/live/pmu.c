@@ -1,0 +1,177 @@
+/* Finds a PMU in sysfs, and turns an event's terms into its attributes. */
+#include <limits.h>
+#include <stdio.h>
+
+#include "base/number.h"
+#include "sources/live/live.h"
+
+enum {
+    MAX_TEXT = 256,
+    SAMPLES_PER_SECOND = 999,
+    STACK_BYTES = 8192,
+};
+
+static const char *const names[] = {"cpu-clock", "intel_pt", "intel_bts", "cs_etm"};
+
+static bool read_line(const struct td_pmu *pmu, const char *folder, const char *name, char *text)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s/%s/%s%s", pmu->root, pmu->name, folder, name);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    bool ok = fgets(text, MAX_TEXT, file);
+    fclose(file);
+    return ok;
+}
+
+bool td_pmu_number(const struct td_pmu *pmu, u64 *value, int base, const char *format, ...)
+{
+    char name[MAX_TEXT];
+    char text[MAX_TEXT];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(name, sizeof(name), format, args);
+    va_end(args);
+    char *end = text;
+    *value = read_line(pmu, "", name, text) ? strtoull(text, &end, base) : 0;
+    return end != text;
+}
+
+/* A format reads like "config2:0-7,12". Returns its bits, or 0. */
+static u64 read_format(const struct td_pmu *pmu, const char *term, unsigned *word)
+{
+    char text[MAX_TEXT];
+    if (!read_line(pmu, "format/", term, text) || !td_has_prefix(text, "config"))
+        return 0;
+    char *at = text + strlen("config");
+    *word = *at == '1' || *at == '2' ? (unsigned)(*at++ - '0') : 0;
+    u64 bits = 0;
+    for (char before = ':'; *at == before; before = ',') {
+        u64 low = strtoull(at + 1, &at, 10);
+        u64 high = *at == '-' ? strtoull(at + 1, &at, 10) : low;
+        if (low > high || high > 63)
+            return 0;
+        bits |= UINT64_MAX >> (63 - high) & UINT64_MAX << low;
+    }
+    return bits;
+}
+
+u64 td_pmu_bits(const struct td_pmu *pmu, const char *term)
+{
+    unsigned word = 0;
+    u64 bits = read_format(pmu, term, &word);
+    return word ? 0 : bits;
+}
+
+/* Returns what is wrong, or NULL. */
+static const char *set_term(struct td_pmu *pmu, const char *term, u64 value)
+{
+    unsigned word = 0;
+    u64 bits = read_format(pmu, term, &word);
+    if (!bits)
+        return "is not a term that can be set";
+    __u64 *words[] = {&pmu->attr.config, &pmu->attr.config1, &pmu->attr.config2};
+    *words[word] &= ~bits;
+    for (; bits; bits &= bits - 1, value >>= 1)
+        *words[word] |= value & 1 ? bits & -bits : 0;
+    return value ? "has too few bits for that value" : NULL;
+}
+
+static td_error *set_terms(struct td_pmu *pmu, char *terms)
+{
+    for (char *value; (value = strsep(&terms, ","));) {
+        const char *term = strsep(&value, "=");
+        const char *wrong = NULL;
+        u64 number = 1;
+        if (*term == '@')
+            wrong = td_pmu_number(pmu, &number, 16, "sinks/%s", term + 1)
+                        ? set_term(pmu, "sinkid", number)
+                        : "is not a sink";
+        else if (value && !td_parse_number(value, strlen(value), &number))
+            wrong = "needs a number";
+        else if (*term)
+            wrong = set_term(pmu, term, number);
+        if (wrong)
+            return td_fail(TRACEDEC_ERROR_USAGE, "--record %s: %s %s; see %s/%s/%s", pmu->name,
+                           term, wrong, pmu->root, pmu->name, *term == '@' ? "sinks" : "format");
+    }
+    return NULL;
+}
+
+static void sample_stacks(struct perf_event_attr *attr)
+{
+    attr->type = PERF_TYPE_SOFTWARE;
+    attr->config = PERF_COUNT_SW_CPU_CLOCK;
+    attr->freq = 1;
+    attr->sample_freq = SAMPLES_PER_SECOND;
+    attr->sample_type |= PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN;
+#if defined(__x86_64__)
+    attr->sample_regs_user = 0xff0fff; /* all but the data segments */
+#elif defined(__aarch64__)
+    attr->sample_regs_user = 0x1ffffffff;
+#endif
+    if (attr->sample_regs_user) {
+        attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+        attr->sample_stack_user = STACK_BYTES;
+        attr->exclude_callchain_user = 1;
+    }
+}
+
+static td_error *find(struct td_pmu *pmu, const char *name)
+{
+    for (size_t kind = !name; kind < td_count_of(names); kind++) {
+        if (name && strcmp(name, names[kind]) != 0)
+            continue;
+        u64 type;
+        pmu->name = names[kind];
+        pmu->kind = (enum td_pmu_kind)kind;
+        if (kind == TD_PMU_SOFTWARE) {
+            sample_stacks(&pmu->attr);
+            return NULL;
+        }
+        if (td_pmu_number(pmu, &type, 10, "type")) {
+            pmu->attr.type = (u32)type;
+            return NULL;
+        }
+    }
+    if (!pmu->name)
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "--record %s: give intel_pt, intel_bts, cs_etm or cpu-clock", name);
+    return td_fail(TRACEDEC_ERROR_INPUT,
+                   "no trace hardware: %s has no %s; virtual machines rarely do, and Arm needs the "
+                   "coresight drivers; record elsewhere, or sample stacks with --record cpu-clock",
+                   pmu->root, name ? name : "intel_pt, intel_bts or cs_etm");
+}
+
+td_error *td_pmu_choose(struct td_pmu *pmu, const char *root, const char *event)
+{
+    *pmu = (struct td_pmu){.root = root};
+    pmu->attr = (struct perf_event_attr){
+        .size = sizeof(pmu->attr),
+        .sample_period = 1,
+        .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU,
+        .disabled = 1,
+        .exclude_hv = 1,
+        .mmap = 1,
+        .mmap2 = 1,
+    };
+    char text[MAX_TEXT];
+    if (snprintf(text, sizeof(text), "%s", event ? event : "") >= MAX_TEXT)
+        return td_fail(TRACEDEC_ERROR_USAGE, "--record: the event is too long");
+    char *rest = text;
+    const char *name = strsep(&rest, "/");
+    char *terms = strsep(&rest, "/");
+    const char *modifiers = rest && *rest ? rest : "u";
+    if (modifiers[strspn(modifiers, "uk")])
+        return td_fail(TRACEDEC_ERROR_USAGE, "--record %s: the modifiers are u and k", event);
+    pmu->attr.exclude_user = !strchr(modifiers, 'u');
+    pmu->attr.exclude_kernel = !strchr(modifiers, 'k');
+    td_error *error = find(pmu, event ? name : NULL);
+    if (error)
+        return error;
+    static const char *const usual[] = {"pt", "branch", "tsc", "timestamp", "contextid"};
+    for (size_t i = 0; i < td_count_of(usual); i++)
+        set_term(pmu, usual[i], 1); /* each PMU has some of them */
+    return set_terms(pmu, terms);
+}
