@@ -122,6 +122,7 @@ libcore_la_SOURCES = \
 	image/space.h \
 	image/symbols.c \
 	image/symbols.h \
+	pipeline/attach.c \
 	pipeline/cutter.c \
 	pipeline/cutter.h \
 	pipeline/feedback.c \
@@ -327,6 +328,7 @@ TESTS = \
 	tests/unit/frames \
 	tests/unit/image \
 	tests/unit/jit \
+	tests/unit/ring \
 	tests/unit/unwind
 endif
 check_PROGRAMS = $(TESTS) bench/feedback tests/print_frames tests/print_stacks

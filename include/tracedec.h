@@ -192,14 +192,14 @@ struct tracedec_feedback_result {
     uint64_t new_edges;    /* bits of the bitmap that this run was the first to set */
     uint64_t instructions; /* from the processor's ordinary counters, like the branches */
     uint64_t branches;
-    uint64_t gaps; /* of any reason; tracedec_session_problem() describes them */
+    uint64_t gaps;  /* of any reason; tracedec_session_problem() describes them */
     uint32_t flags; /* enum tracedec_feedback_flag */
 };
 
 /*
- * Each edge that runs sets one bit of the bitmap, atomically, so threads and processes can share it.
- * The session's options say where the code is and which edges count ("kernel-only", "cut-off"). The
- * session and the bitmap must outlast the feedback, and the options must not change meanwhile.
+ * Each edge that runs sets one bit of the bitmap, atomically, so threads and processes can share
+ * it. The session's options say where the code is and which edges count ("kernel-only", "cut-off").
+ * The session and the bitmap must outlast the feedback, and the options must not change meanwhile.
  */
 struct tracedec_error *tracedec_feedback_create(struct tracedec_session *session, void *bitmap,
                                                 size_t bitmap_size,
@@ -207,12 +207,23 @@ struct tracedec_error *tracedec_feedback_create(struct tracedec_session *session
 void tracedec_feedback_destroy(struct tracedec_feedback *feedback);
 
 /*
- * Takes one run's trace from the caller's own buffer. The options describe it as they do a raw dump,
- * or the session's input is an earlier capture with the same trace units and mappings.
+ * Takes one run's trace from the caller's own buffer. The options describe it as they do a raw
+ * dump, or the session's input is an earlier capture with the same trace units and mappings.
  */
 struct tracedec_error *tracedec_feedback_decode(struct tracedec_feedback *feedback,
                                                 const void *trace, size_t size,
                                                 struct tracedec_feedback_result *result);
+
+/*
+ * Traces one thread with intel_pt or intel_bts, in place of any other. For each run, enable,
+ * collect (which stops the tracing) and reset (which zeroes the counters and drops uncollected
+ * trace).
+ */
+struct tracedec_error *tracedec_feedback_attach(struct tracedec_feedback *feedback, int32_t pid);
+struct tracedec_error *tracedec_feedback_enable(struct tracedec_feedback *feedback);
+struct tracedec_error *tracedec_feedback_collect(struct tracedec_feedback *feedback,
+                                                 struct tracedec_feedback_result *result);
+struct tracedec_error *tracedec_feedback_reset(struct tracedec_feedback *feedback);
 
 /* How the last run went. */
 

@@ -146,6 +146,7 @@ void tracedec_feedback_destroy(struct tracedec_feedback *feedback)
     td_decoding_destroy(feedback->decoding);
     td_capture_deinit(&feedback->capture);
     td_sink_destroy(feedback->setup.sink);
+    td_attachment_destroy(feedback->live);
     free(feedback);
 }
 

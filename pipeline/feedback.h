@@ -9,6 +9,7 @@ struct tracedec_feedback {
     struct tracedec_session *session;
     struct td_run_setup setup;
     u64 new_edges;
+    struct td_attachment *live; /* or NULL */
 
     /* Once there is a decoding: the machine that is traced, and what its chunks are like. */
     struct td_decoding *decoding;
@@ -25,5 +26,7 @@ td_error *td_feedback_run(struct tracedec_feedback *feedback,
                           struct tracedec_feedback_result *result);
 /* Copies as much of a result as the caller's structure has room for. */
 void td_feedback_return(struct tracedec_feedback_result *to, struct tracedec_feedback_result from);
+
+void td_attachment_destroy(struct td_attachment *live);
 
 #endif
