@@ -328,6 +328,7 @@ TESTS = \
 	tests/unit/frames \
 	tests/unit/image \
 	tests/unit/jit \
+	tests/unit/live \
 	tests/unit/ring \
 	tests/unit/unwind
 endif
