@@ -72,6 +72,8 @@ libcore_la_SOURCES = \
 	decoder/flow_output.c \
 	decoder/flow_parts.h \
 	decoder/flow_threads.c \
+	decoder/hops.c \
+	decoder/hops.h \
 	decoder/insn.c \
 	decoder/insn.h \
 	decoder/intel/bts.c \
@@ -85,6 +87,8 @@ libcore_la_SOURCES = \
 	decoder/intel/pt_packet.c \
 	decoder/intel/pt_packet.h \
 	decoder/intel/pt_sprint.c \
+	decoder/intel/pt_stride.c \
+	decoder/intel/pt_stride.h \
 	decoder/intel/pt_walk.c \
 	decoder/intel/x86.c \
 	decoder/lister.c \

@@ -40,11 +40,22 @@ struct td_edge {
     u8 isa;           /* of the run */
     u8 size;          /* of the instruction at `from`, or 0 if it did not complete */
     u16 unused;
+    u64 count; /* belongs to the one thread that adds up totals */
     u32 text_size;
-    u64 count;   /* belongs to the one thread that adds up totals */
     u8 marks;    /* what the filters made of it */
     char text[]; /* what the sink's describe() made of this edge */
 };
+
+/*
+ * On the way to edge totals, a record of this kind stands for several edges: `text_size` of them.
+ * Its `instructions` says only whether any ran.
+ */
+#define TD_KIND_BUNDLE 0xff
+
+static inline const struct td_edge *const *td_bundle_edges(const struct td_edge *bundle)
+{
+    return (const struct td_edge *const *)(bundle + 1);
+}
 
 /* Who ran some records, where and when. */
 struct td_context {

@@ -207,7 +207,7 @@ void td_flow_exception_return(struct td_flow *flow)
 
 void td_flow_event(struct td_flow *flow, u8 type, u64 payload, u64 address, u64 ticks)
 {
-    if (!(flow->machine->images.options->itrace.letters & td_event_letter(type)))
+    if (!td_flow_reports(flow, type))
         return;
     struct td_flow_state *state = flow->state;
     struct td_flow_state before;
@@ -226,7 +226,7 @@ void td_flow_event(struct td_flow *flow, u8 type, u64 payload, u64 address, u64 
 
 /* Discontinuities. */
 
-static void stop(struct td_flow_state *state)
+void td_flow_stop(struct td_flow_state *state)
 {
     begin_run(state, TD_FLOW_OFF, 0, 0);
     state->who = (struct td_who){0};
@@ -245,7 +245,7 @@ void td_flow_leave(struct td_flow *flow, u64 to)
         edge.to_view = to ? td_flow_view_of(flow, &state->next_who, to) : NULL;
         emit(flow, TD_BATCH_BRANCHES, &edge);
     }
-    stop(state);
+    td_flow_stop(state);
 }
 
 void td_flow_drop(struct td_flow *flow)
@@ -255,5 +255,5 @@ void td_flow_drop(struct td_flow *flow)
         run_edge(flow, TRACEDEC_KIND_RUN, &edge);
         emit(flow, TD_BATCH_RUN, &edge);
     }
-    stop(flow->state);
+    td_flow_stop(flow->state);
 }

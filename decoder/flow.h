@@ -119,6 +119,11 @@ void td_flow_unseen_exception(struct td_flow *flow, u8 kind, u16 cause);
 /* The branch that waits returns from an exception. */
 void td_flow_exception_return(struct td_flow *flow);
 
+static inline bool td_flow_reports(const struct td_flow *flow, u8 type)
+{
+    return flow->machine->images.options->itrace.letters & td_event_letter(type);
+}
+
 /* Reports an enum td_event_type if the options ask for it, and leaves the state as it is. */
 void td_flow_event(struct td_flow *flow, u8 type, u64 payload, u64 address, u64 ticks);
 
@@ -153,7 +158,10 @@ struct td_room {
     const struct td_edge **limit; /* TD_ROOM_SLACK more fit past this */
 };
 
-#define TD_ROOM_SLACK 64
+#define TD_ROOM_SLACK 384
+
+/* Whether a running flow that left the trace now would come back as the same thread. */
+bool td_flow_resumes_alike(struct td_flow *flow);
 
 /* Both pointers are NULL if memory ran out. */
 struct td_room td_flow_lend(struct td_flow *flow);

@@ -54,7 +54,14 @@ void td_flow_take_back(struct td_flow *flow, const struct td_edge **next,
     struct td_flow_state *state = flow->state;
     size_t added = (size_t)(next - output->records.items) - output->records.count;
     state->run = block->before;
+    if (td_block_is_off(block))
+        td_flow_stop(state);
     if (waits && added && !block->before.count) {
+        if (next[-1]->kind == TD_KIND_BUNDLE) {
+            const struct td_edge *bundle = next[-1];
+            memcpy(next - 1, td_bundle_edges(bundle), bundle->text_size * sizeof(void *));
+            added += bundle->text_size - 1;
+        }
         const struct td_edge *edge = output->records.items[output->records.count + --added];
         state->phase = TD_FLOW_BRANCHED;
         state->run =

@@ -9,6 +9,11 @@ static inline bool td_flow_is_coresight(const struct td_flow *flow)
     return flow->unit->protocol >= TD_PROTOCOL_ETMV3;
 }
 
+/* flow.c */
+
+/* Turns the flow off, with no record. */
+void td_flow_stop(struct td_flow_state *state);
+
 /* flow_threads.c */
 
 /* Asks the sideband who runs, where the trace does not say. No switch falls inside user code. */

@@ -62,6 +62,21 @@ void td_flow_settle(struct td_flow *flow, u64 address)
     state->time_moved = false;
 }
 
+bool td_flow_resumes_alike(struct td_flow *flow)
+{
+    struct td_flow_state *state = flow->state;
+    struct td_who before = state->next_who;
+    /* With a clock, a time packet comes in between, and leaves the hot loop anyway. */
+    if (has_clock(flow) || state->in_gap)
+        return false;
+    state->phase = TD_FLOW_OFF;
+    td_flow_settle(flow, state->run.end);
+    bool alike = state->next_who.tid == state->who.tid;
+    state->phase = TD_FLOW_RUNNING;
+    state->next_who = before;
+    return alike;
+}
+
 void td_flow_time(struct td_flow *flow, u64 ticks)
 {
     struct td_flow_state *state = flow->state;

@@ -21,6 +21,7 @@ enum td_mode {
     TD_MODE_ISA = 7,
     TD_MODE_WAITS_HAVE_ATOMS = 8,
     TD_MODE_IN_TRANSACTION = 16,
+    TD_MODE_OFF = 32, /* see td_block_is_off() */
 };
 
 struct td_insn {

@@ -8,7 +8,7 @@
 #define TD_RETURN_STACK_SLOTS 128
 
 struct td_return_stack {
-    u32 top; /* counts up without end; the slots are a ring */
+    u32 top; /* wraps round, as the slots are a ring */
     u32 depth;
     u64 slots[TD_RETURN_STACK_SLOTS];
 };
@@ -29,9 +29,8 @@ TD_INLINE u64 td_return_stack_peek(const struct td_return_stack *stack)
 
 TD_INLINE void td_return_stack_pop_if(struct td_return_stack *stack, bool pops)
 {
-    pops &= stack->depth > 0;
     stack->top -= pops;
-    stack->depth -= pops;
+    stack->depth -= pops & (stack->depth > 0);
 }
 
 /* Gives stacks that hold the same addresses the same bytes. */

@@ -2,14 +2,16 @@
 
 enum {
     FIRST_LINKS = 256,
-    EDGE_KEY_SIZE = offsetof(struct td_edge, text_size),
+    EDGE_KEY_SIZE = offsetof(struct td_edge, count),
 };
 
 struct td_table *td_table_create(struct td_describer describer, const struct td_machine *machine)
 {
     struct td_table *table = calloc(1, sizeof(*table));
     struct td_link *links = calloc(FIRST_LINKS, sizeof(*links));
-    if (!table || !links) {
+    if (!table || !links || !td_hops_init(&table->hops, describer.wants_totals)) {
+        if (table)
+            td_hops_deinit(&table->hops);
         free(table);
         free(links);
         return NULL;
@@ -38,13 +40,14 @@ void td_table_release(struct td_table *table)
     td_arena_deinit(&table->block_memory);
     td_arena_deinit(&table->edge_memory);
     td_buffer_deinit(&table->text);
+    td_hops_deinit(&table->hops);
     free(table->links);
     free(table);
 }
 
 size_t td_table_bytes(const struct td_table *table)
 {
-    return table->block_memory.total + table->edge_memory.total +
+    return td_hops_bytes(&table->hops) + table->block_memory.total + table->edge_memory.total +
            table->link_mask * sizeof(struct td_link) +
            (table->blocks.capacity + table->edges.capacity) * sizeof(struct td_map_slot);
 }
@@ -65,7 +68,8 @@ struct td_block *td_table_block(struct td_table *table, const struct td_view *vi
     }
     block->view = view;
     block->before = *before;
-    block->code = td_scan(view, before->end, UINT64_MAX, before->mode);
+    if (!td_block_is_off(block))
+        block->code = td_scan(view, before->end, UINT64_MAX, before->mode);
     if (block->code.insn.type == TD_INSN_PLAIN) /* it ran into the end of memory */
         block->code.insn.type = TD_INSN_UNREADABLE;
     return block;
@@ -95,21 +99,27 @@ const struct td_edge *td_table_edge(struct td_table *table, const struct td_edge
     return edge;
 }
 
+static bool is_ordinary(const struct td_table *table, const struct td_block *block, u64 target)
+{
+    const struct td_machine *machine = table->machine;
+    return block->code.insn.kind <= TRACEDEC_KIND_JMP &&
+           !(target && target == machine->switch_address) &&
+           (target >= machine->kernel_start) == (block->before.end >= machine->kernel_start);
+}
+
 /* The block at a branch's target, if the step there is an ordinary one. */
 static struct td_block *block_at_target(struct td_table *table, const struct td_block *block,
                                         u64 target, unsigned mode)
 {
-    const struct td_machine *machine = table->machine;
-    if (block->code.insn.kind > TRACEDEC_KIND_JMP ||
-        (target && target == machine->switch_address) ||
-        (target >= machine->kernel_start) != (block->before.end >= machine->kernel_start))
+    if (!is_ordinary(table, block, target))
         return NULL;
     struct td_run run = {.start = target, .end = target, .mode = mode};
     struct td_block *next = td_table_block(table, block->view, &run);
     return td_block_is_whole(next) ? next : NULL;
 }
 
-static const struct td_edge *edge_to(struct td_table *table, const struct td_block *block, u64 to)
+static const struct td_edge *edge_to(struct td_table *table, const struct td_block *block, u64 to,
+                                     u8 flags)
 {
     const struct td_insn *insn = &block->code.insn;
     struct td_edge edge = {
@@ -120,6 +130,7 @@ static const struct td_edge *edge_to(struct td_table *table, const struct td_blo
         .to = to,
         .instructions = block->before.count + block->code.count,
         .kind = insn->kind,
+        .flags = flags,
         .isa = block->before.mode & TD_MODE_ISA,
         .size = insn->size,
     };
@@ -150,7 +161,7 @@ struct td_block *td_table_link(struct td_table *table, struct td_block *block, b
     bool is_x86 = (mode & TD_MODE_ISA) >= TD_ISA_X86_64;
     if (!next || (is_x86 && td_block_jumps(block) && td_block_jumps(next) && !next->next[1]))
         return NULL;
-    block->edge = edge_to(table, block, code->insn.target);
+    block->edge = edge_to(table, block, code->insn.target, 0);
     return block->edge ? block->next[1] = next : NULL;
 }
 
@@ -188,9 +199,34 @@ const struct td_link *td_table_add_link(struct td_table *table, const struct td_
 {
     struct td_link link = {block, target,
                            .to = block_at_target(table, block, target, block->before.mode)};
-    link.edge = link.to ? edge_to(table, block, target) : NULL;
+    link.edge = link.to ? edge_to(table, block, target, 0) : NULL;
     if (!link.edge || !make_room_for_link(table))
         return NULL;
     table->link_count++;
     return place(table->links, table->link_mask, &link);
+}
+
+struct td_link td_table_leave(struct td_table *table, const struct td_block *block, u64 target)
+{
+    u64 kernel_start = table->machine->kernel_start;
+    struct td_run outside = {.end = target >= kernel_start ? kernel_start : 0,
+                             .mode = block->before.mode | TD_MODE_OFF};
+    struct td_link link = {block, target, .to = td_table_block(table, block->view, &outside)};
+    if (is_ordinary(table, block, target) && td_block_is_off(link.to))
+        link.edge = edge_to(table, block, target, TD_EDGE_ENDS_TRACE);
+    return link;
+}
+
+struct td_link td_table_resume(struct td_table *table, const struct td_block *off, u64 target)
+{
+    unsigned mode = off->before.mode & ~(unsigned)TD_MODE_OFF;
+    struct td_link link = {off, target, .to = block_at_target(table, off, target, mode)};
+    struct td_edge start = {
+        .to_view = off->view,
+        .to = target,
+        .kind = TRACEDEC_KIND_TRACE_START,
+        .flags = mode & TD_MODE_IN_TRANSACTION ? TD_EDGE_IN_TRANSACTION : 0,
+    };
+    link.edge = link.to ? td_table_edge(table, &start) : NULL;
+    return link;
 }

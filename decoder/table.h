@@ -15,6 +15,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/map.h"
+#include "decoder/hops.h"
 #include "decoder/insn.h"
 #include "image/machine.h"
 
@@ -44,14 +45,15 @@ struct td_link {
     struct td_block *to;
 };
 
-/* Lets a sink format each edge once, and a filter judge it once: it returns the marks.
- */
+/* Lets a sink format each edge once, and a filter judge it once: it returns the marks. */
 struct td_describer {
     u8 (*describe)(void *arg, const struct td_edge *edge, struct td_buffer *text);
     void *arg;
+    bool wants_totals; /* so records may be bundles */
 };
 
 struct td_table {
+    struct td_hops hops;
     struct td_link *links;
     size_t link_mask;
     size_t link_count;
@@ -84,6 +86,12 @@ static inline bool td_block_is_whole(const struct td_block *block)
     return block->code.insn.type < TD_INSN_PLAIN;
 }
 
+/* Such a block has no code, and stands for all of an address space where the trace is off. */
+static inline bool td_block_is_off(const struct td_block *block)
+{
+    return block->before.mode & TD_MODE_OFF;
+}
+
 /* Whether the block goes on to its target with no word from a PT trace. */
 static inline bool td_block_jumps(const struct td_block *block)
 {
@@ -97,6 +105,10 @@ static inline bool td_block_jumps(const struct td_block *block)
 struct td_block *td_table_link(struct td_table *table, struct td_block *block, bool taken);
 const struct td_link *td_table_add_link(struct td_table *table, const struct td_block *block,
                                         u64 target);
+
+/* The same for a branch that turns the trace off, and for its start again; these are not kept. */
+struct td_link td_table_leave(struct td_table *table, const struct td_block *block, u64 target);
+struct td_link td_table_resume(struct td_table *table, const struct td_block *off, u64 target);
 
 static inline size_t td_link_home(const struct td_block *block, u64 target)
 {

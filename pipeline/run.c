@@ -302,7 +302,10 @@ td_error *td_decoding_create(struct td_capture *capture, const struct td_run_set
     decoding->parts = (struct td_parts){.describer = {describe, decoding},
                                         .machine = &capture->machine,
                                         .lock = PTHREAD_MUTEX_INITIALIZER};
-    return td_filter_init(&decoding->filter, capture);
+    td_error *error = td_filter_init(&decoding->filter, capture);
+    decoding->parts.describer.wants_totals =
+        setup->sink->type->put_total && !decoding->filter.active;
+    return error;
 }
 
 void td_decoding_destroy(struct td_decoding *decoding)

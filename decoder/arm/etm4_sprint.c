@@ -1,50 +1,155 @@
 /* The hot loop of the fast ETMv4 and ETE engine. Its output is that of etm4_walk.c. */
 #include "decoder/arm/etm4_walk.h"
 
-/* Reads an A64 address packet that has no context, and returns its size, or 0 for any other. */
-TD_INLINE size_t read_address(const u8 *at, const u64 history[3], u64 *address)
-{
-    u64 word = td_load64(at + 1);
-    u64 low = (word & 0x7f) << 2;
-    if (td_likely(*at == 0x95)) {
-        u64 has_second = word >> 7 & 1;
-        u64 mask = 0x1ff | (0x1fe00 & -has_second);
-        *address = (history[0] & ~mask) | ((low | (word & 0xff00) << 1) & mask);
-        return 2 + has_second;
-    }
-    if (*at >= 0x90 && *at <= 0x92) {
-        *address = history[*at & 3];
-        return !(*address & 1);
-    }
-    if (*at != 0x9d && *at != 0x9a)
-        return 0;
-    u64 mask = *at == 0x9d ? UINT64_MAX : UINT32_MAX;
-    *address = (history[0] & ~mask) | ((low | (word & 0x7f00) << 1 | word >> 16 << 16) & mask);
-    return *at == 0x9d ? 9 : 5;
-}
-
-struct sprint {
-    struct td_block *block;
-    const struct td_edge **out;
-    const u8 *at;
-    u32 atoms; /* those that are left, under a 1 that marks their end */
+enum {
+    KEY_BYTES = 4, /* of atoms, before an address */
+    KEY_REACH = KEY_BYTES + 9,
+    TYPE_SHIFT = 56,
+    ADDRESS_FOLLOWS = 1,
+    ATOMS_FOLLOW = 2,
 };
 
-TD_INLINE void run(struct sprint *sprint, struct td_table *table, struct td_etm4_walk *walk,
-                   u64 history[3], const u8 *end, const struct td_edge **limit, bool has_stack)
+/* How to read an A64 address packet that has no context. For another packet the size is 0. */
+struct ending {
+    u64 mask;        /* the bits of the address that it gives */
+    u32 second_byte; /* which of the payload's bits lie there */
+    u8 size;
+    u8 is_short; /* so its second byte is optional */
+    u8 entry;    /* of the history, which gives the other bits */
+    u8 type;
+};
+
+static const struct ending endings[256] = {
+    [0x90] = {0, 0, 1, false, 0, ADDRESS_FOLLOWS},
+    [0x91] = {0, 0, 1, false, 1, ADDRESS_FOLLOWS},
+    [0x92] = {0, 0, 1, false, 2, ADDRESS_FOLLOWS},
+    [0x95] = {0x1ff, 0xff00, 2, true, 0, ADDRESS_FOLLOWS},
+    [0x9a] = {UINT32_MAX, 0x7f00, 5, false, 0, ADDRESS_FOLLOWS},
+    [0x9d] = {UINT64_MAX, 0x7f00, 9, false, 0, ADDRESS_FOLLOWS},
+    [0xc0 ... 0xff] = {.type = ATOMS_FOLLOW},
+};
+
+struct packets {
+    u64 bits;
+    u64 target; /* or 0 */
+    size_t atom_bytes;
+    size_t size;
+};
+
+/* Takes no branch, since the packets' order is what a processor cannot predict. */
+TD_INLINE struct packets read_key(const u8 *at, const u64 history[3])
+{
+    u64 word = td_load64(at);
+    u64 stops = (~(word & word << 1) >> 7 & 0x0101010101010101) | (u64)1 << 8 * KEY_BYTES;
+    unsigned shift = (unsigned)__builtin_ctzll(stops);
+    const struct ending *ending = &endings[(u8)(word >> shift)];
+    u64 payload = td_load64(at + shift / 8 + 1);
+    u64 has_second = payload >> 7 & ending->is_short;
+    u64 mask = ending->mask | (0x1fe00 & -has_second);
+    u64 high = payload >> 16 << 16 & ((u64)ending->is_short - 1);
+    u64 given = (payload & 0x7f) << 2 | (payload & ending->second_byte) << 1 | high;
+    u64 target = (history[ending->entry] & ~mask) | (given & mask);
+    return (struct packets){(word & ~stops & (stops - 1)) | (u64)ending->type << TYPE_SHIFT,
+                            target & -(u64)(ending->type & ADDRESS_FOLLOWS), shift / 8,
+                            shift / 8 + ending->size + has_second};
+}
+
+/* The history slides down a buffer, so that adding to it needs no branch. */
+enum {
+    HISTORY_ROOM = 512,
+};
+
+struct sprint {
+    struct td_table *table;
+    struct td_etm4_walk *walk;
+    u64 *history;
+    struct td_block *block;
+    const struct td_edge **out;
+    const struct td_edge **limit;
+    const u8 *at;
+    u32 atoms; /* those that are left, under a 1 that marks their end */
+    bool has_stack;
+};
+
+/* Hops for as long as the table knows the keys. */
+TD_INLINE void hop_on(struct sprint *sprint, const u8 *end, bool has_stack, bool bundles)
+{
+    struct td_return_stack *stack = &sprint->walk->stack;
+    const struct td_hops *hops = &sprint->table->hops;
+    struct td_hopper hopper = {hops->slots, hops->mask,       NULL, sprint->out, stack->slots,
+                               stack->top,  (i32)stack->depth};
+    const struct td_edge **limit = sprint->limit;
+    const void *place = sprint->block;
+    const u8 *at = sprint->at;
+    u64 room[HISTORY_ROOM + 4];
+    u64 *history = memcpy(room + HISTORY_ROOM + 1, sprint->history, 3 * sizeof(u64));
+    end = end - at > HISTORY_ROOM ? at + HISTORY_ROOM : end;
+    while (at < end && hopper.out < limit) {
+        struct packets packets = read_key(at, history);
+        struct td_hop_key key = {place, packets.bits | (u64)has_stack << 63, packets.target};
+        if (!td_hop(&hopper, key, has_stack, bundles))
+            break;
+        place = hopper.last->place;
+        at += packets.size;
+        history[-1] = packets.target;
+        history -= packets.bits >> TYPE_SHIFT & ADDRESS_FOLLOWS;
+    }
+    memcpy(sprint->history, history, 3 * sizeof(u64));
+    stack->top = hopper.top;
+    stack->depth = (u32)hopper.depth;
+    sprint->block = (struct td_block *)place;
+    sprint->at = at;
+    sprint->out = hopper.out;
+}
+
+TD_VECTORIZED
+static void hop(struct sprint *sprint, const u8 *end)
+{
+    bool bundles = sprint->table->hops.bundles;
+    if (sprint->has_stack)
+        hop_on(sprint, end, true, bundles);
+    else if (bundles)
+        hop_on(sprint, end, false, true);
+    else
+        hop_on(sprint, end, false, false);
+}
+
+/* The indirect branch at a block was taken. Returns its link, or NULL if that is not ordinary. */
+TD_INLINE const struct td_link *follow(struct sprint *sprint, struct td_draft *draft,
+                                       const struct td_block *block, const struct packets *packets,
+                                       bool is_last)
+{
+    const struct td_return_stack *stack = &sprint->walk->stack;
+    u8 type = is_last ? packets->bits >> TYPE_SHIFT : ATOMS_FOLLOW;
+    /* With a return stack, an atom that follows at once means a pop. */
+    bool pops =
+        type == ATOMS_FOLLOW && sprint->has_stack && !block->code.insn.pushes && stack->depth;
+    if ((!pops && (type != ADDRESS_FOLLOWS || (packets->target & 1))) || !sprint->walk->is_64_bit)
+        return NULL;
+    const struct td_link *link =
+        td_table_follow(sprint->table, block, pops ? td_return_stack_peek(stack) : packets->target);
+    if (link && pops) {
+        td_draft_pop_if(draft, true, true);
+    } else if (link) {
+        sprint->history[2] = sprint->history[1];
+        sprint->history[1] = sprint->history[0];
+        sprint->history[0] = packets->target;
+        sprint->at += packets->size - packets->atom_bytes;
+    }
+    return link;
+}
+
+/* Steps through one key's packets, block by block, while they are ordinary. */
+TD_INLINE void step(struct sprint *sprint, struct td_draft *draft, const struct packets *packets)
 {
     struct td_block *block = sprint->block;
     const struct td_edge **out = sprint->out;
-    const u8 *at = sprint->at;
-    const bool is_64_bit = walk->is_64_bit;
+    const u8 *end = sprint->at + packets->atom_bytes;
     u32 atoms = 1;
-    for (;;) {
+    while (atoms != 1 || sprint->at < end) {
         if (atoms == 1) {
-            u32 entry = td_etm4_atoms[*at];
-            if (td_unlikely(!entry || at >= end || out >= limit))
-                break;
+            u32 entry = td_etm4_atoms[*sprint->at++];
             atoms = entry >> 8 | 1U << (entry & 31);
-            at++;
         }
         bool taken = atoms & 1;
         const struct td_insn *insn = &block->code.insn;
@@ -53,40 +158,48 @@ TD_INLINE void run(struct sprint *sprint, struct td_table *table, struct td_etm4
             *out = block->edge;
             out += taken & (block->edge != NULL);
         } else if (insn->type != TD_INSN_INDIRECT || !taken) {
-            if (!td_table_link(table, block, taken))
+            if (!td_table_link(sprint->table, block, taken))
                 break;
             continue;
         } else {
-            u64 target = 0;
-            size_t size = atoms == 3 && at < end ? read_address(at, history, &target) : 0;
-            /* With a return stack, an atom that follows at once means a pop. */
-            bool pops = has_stack && !insn->pushes && walk->stack.depth &&
-                        (atoms != 3 || (at < end && td_etm4_atoms[*at] && out + 1 < limit));
-            if (pops)
-                target = td_return_stack_peek(&walk->stack);
             const struct td_link *link =
-                (size || pops) && is_64_bit ? td_table_follow(table, block, target) : NULL;
+                follow(sprint, draft, block, packets, atoms == 3 && sprint->at == end);
             if (td_unlikely(!link))
                 break;
-            if (pops) {
-                td_return_stack_pop_if(&walk->stack, true);
-            } else {
-                history[2] = history[1];
-                history[1] = history[0];
-                history[0] = target;
-                at += size;
-            }
             *out++ = link->edge;
             next = link->to;
         }
-        if (has_stack)
-            td_return_stack_push_if(&walk->stack, taken & insn->pushes,
-                                    block->code.end |
-                                        ((block->before.mode & TD_MODE_ISA) == TD_ISA_T32));
+        if (sprint->has_stack)
+            td_draft_push_if(draft, taken & insn->pushes,
+                             block->code.end | ((block->before.mode & TD_MODE_ISA) == TD_ISA_T32));
         block = next;
         atoms >>= 1;
     }
-    *sprint = (struct sprint){block, out, at, atoms};
+    sprint->block = block;
+    sprint->out = out;
+    sprint->atoms = atoms;
+}
+
+static void run(struct sprint *sprint, const u8 *end)
+{
+    while (sprint->at < end && sprint->out < sprint->limit) {
+        const u8 *at = sprint->at;
+        hop(sprint, end);
+        if (sprint->at - at >= HISTORY_ROOM || sprint->at >= end || sprint->out >= sprint->limit)
+            continue;
+        struct packets packets = read_key(sprint->at, sprint->history);
+        struct td_hop_key key = {sprint->block, packets.bits | (u64)sprint->has_stack << 63,
+                                 packets.target};
+        const struct td_edge **first = sprint->out;
+        const u8 *after = sprint->at + packets.size;
+        struct td_draft draft;
+        td_draft_begin(&draft, &sprint->walk->stack);
+        step(sprint, &draft, &packets);
+        if (!packets.atom_bytes || sprint->at != after || sprint->atoms != 1)
+            return;
+        td_hops_learn(&sprint->table->hops, key, &draft,
+                      &(struct td_hop_end){first, (size_t)(sprint->out - first), sprint->block});
+    }
 }
 
 void td_etm4_sprint(struct td_flow *flow, struct td_etm4_walk *walk,
@@ -100,7 +213,9 @@ void td_etm4_sprint(struct td_flow *flow, struct td_etm4_walk *walk,
             flow->state->position++;
         return;
     }
-    if (!first || !walk->has_address || !walk->has_context || walk->stack_closed)
+    /* The last bytes are left to the parser, so that a key lies wholly in the span. */
+    if (!first || !walk->has_address || !walk->has_context || walk->stack_closed ||
+        flow->state->position + KEY_REACH >= span->end)
         return;
     u64 address = walk->address & ~(u64)1;
     struct td_block *block =
@@ -112,15 +227,16 @@ void td_etm4_sprint(struct td_flow *flow, struct td_etm4_walk *walk,
     struct td_room room = td_flow_lend(flow);
     if (!room.next)
         return;
-
-    /* The last bytes are left to the parser, which checks that a packet is all there. */
-    const u8 *end =
-        td_span_at(span, td_min(span->end, td_max(span->readable, span->start + 9) - 9));
-    struct sprint sprint = {td_flow_block(flow, address, block->before.mode), room.next, start, 1};
-    if (td_etm4_has_return_stack(flow->unit))
-        run(&sprint, flow->table, walk, history->addresses, end, room.limit, true);
-    else
-        run(&sprint, flow->table, walk, history->addresses, end, room.limit, false);
+    struct sprint sprint = {flow->table,
+                            walk,
+                            history->addresses,
+                            td_flow_block(flow, address, block->before.mode),
+                            room.next,
+                            room.limit,
+                            start,
+                            1,
+                            td_etm4_has_return_stack(flow->unit)};
+    run(&sprint, td_span_at(span, span->end - KEY_REACH));
 
     const struct td_run *before = &sprint.block->before;
     walk->address = before->end | ((before->mode & TD_MODE_ISA) == TD_ISA_T32);

@@ -115,14 +115,17 @@ static void on_overflow(struct td_pt *pt, struct td_flow *flow)
     pt->fup = TD_PT_FUP_RESUME;
 }
 
-static void on_mode(struct td_pt *pt, struct td_flow *flow, const struct td_pt_packet *packet)
+u8 td_pt_mode_after(const struct td_pt *pt, const struct td_pt_packet *packet)
 {
     static const u8 isas[] = {TD_ISA_X86_16, TD_ISA_X86_64, TD_ISA_X86_32, TD_ISA_X86_64};
     if (packet->type == TD_PT_MODE_EXEC)
-        pt->next_mode = (pt->next_mode & TD_MODE_IN_TRANSACTION) | isas[packet->payload & 3];
-    else
-        pt->next_mode =
-            (pt->next_mode & TD_MODE_ISA) | (packet->payload & 1 ? TD_MODE_IN_TRANSACTION : 0);
+        return (pt->next_mode & TD_MODE_IN_TRANSACTION) | isas[packet->payload & 3];
+    return (pt->next_mode & TD_MODE_ISA) | (packet->payload & 1 ? TD_MODE_IN_TRANSACTION : 0);
+}
+
+static void on_mode(struct td_pt *pt, struct td_flow *flow, const struct td_pt_packet *packet)
+{
+    pt->next_mode = td_pt_mode_after(pt, packet);
     if (!pt->enabled || pt->in_psb || pt->fup == TD_PT_FUP_RESUME)
         return;
     if (packet->type == TD_PT_MODE_TSX)
@@ -204,7 +207,7 @@ static void handle(struct td_pt *pt, struct td_flow *flow, const struct td_pt_pa
         on_mode(pt, flow, packet);
         break;
     case TD_PT_PIP:
-        pt->next_guest = (packet->payload & 1) && !flow->unit->pt.images_are_guests;
+        pt->next_guest = td_pt_is_guest(flow, packet->payload);
         break;
     case TD_PT_PTW ... TD_PT_TRIG:
         if (packet->type <= TD_PT_PWRX) /* the two lists have these in the same order */

@@ -59,8 +59,15 @@ static inline bool td_pt_has_bits(const struct td_pt *pt)
     return pt->bits << 1;
 }
 
+static inline bool td_pt_is_guest(const struct td_flow *flow, u64 pip)
+{
+    return (pip & 1) && !flow->unit->pt.images_are_guests;
+}
+
 /* pt.c */
 
+/* What a MODE packet makes of `next_mode`. */
+u8 td_pt_mode_after(const struct td_pt *pt, const struct td_pt_packet *packet);
 bool td_pt_decode(struct td_flow *flow, const struct td_span *span);
 
 /* pt_walk.c: each follows the code as far as one packet proves. */

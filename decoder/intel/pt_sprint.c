@@ -1,92 +1,147 @@
 /* The hot loop of the fast Intel PT engine. Its output is that of pt_walk.c. */
-#include "decoder/intel/pt.h"
+#include "decoder/intel/pt_stride.h"
 
-static inline bool is_tip(u8 header)
-{
-    return (header & 0x1f) == 0x0d;
-}
-
-static inline bool is_short_tnt(u8 header)
-{
-    return !(header & 1) && header > 2;
-}
-
-struct sprint {
-    struct td_block *block;
-    const struct td_edge **out;
-    const u8 *at;
+enum {
+    KEY_BYTES = 7, /* of short TNT and PAD packets, before an address */
+    KEY_REACH = KEY_BYTES + 9,
+    TYPE_SHIFT = 56,
+    NO_PACKETS = 0x20,
 };
 
-/* Makes sure of a TNT bit or a TIP, either of which proves that the flow goes on. */
-TD_INLINE bool has_proof(const u8 **at, const u8 *end, u64 *bits)
+/* How to read a packet that may end a key. It is all zeros for one that may not. */
+struct ending {
+    u64 mask;
+    u8 size;
+    u8 extension; /* how many of the address's top bits copy the one under them */
+    u8 type;      /* the header's low bits */
+};
+
+#define ENDINGS(type)                                                                              \
+    [0x20 | (type)] = {0xffff, 3, 0, type}, [0x40 | (type)] = {0xffffffff, 5, 0, type},            \
+            [0x60 | (type)] = {0xffffffffffff, 7, 16, type},                                       \
+            [0x80 | (type)] = {0xffffffffffff, 7, 0, type},                                        \
+            [0xc0 | (type)] = {UINT64_MAX, 9, 0, type}
+
+static const struct ending endings[256] = {ENDINGS(TD_PT_TIP_BITS), ENDINGS(TD_PT_PGD_BITS),
+                                           ENDINGS(TD_PT_PGE_BITS)};
+
+struct packets {
+    u64 bits;
+    u64 target;
+    u64 last_ip;
+    size_t size;
+};
+
+/* Takes no branch, since the packets' order is what a processor cannot predict. */
+TD_INLINE struct packets read_key(const u8 *at, u64 last_ip)
 {
-    while (!(*bits << 1)) {
-        const u8 *packet = *at;
-        if (td_unlikely(packet >= end))
-            return false;
-        if (is_short_tnt(*packet)) {
-            *bits = td_pt_tnt(*packet >> 1);
-            *at += 1;
-        } else if (is_tip(*packet)) {
-            return *packet >> 5 && *packet >> 5 != 5 && *packet >> 5 != 7;
-        } else if (!*packet) {
-            *at += 1;
-        } else if (td_load16(packet) == 0xa302 && td_load64(packet) >> 16) {
-            *bits = td_pt_tnt(td_load64(packet) >> 16);
-            *at += 8;
-        } else {
-            return false;
-        }
-    }
-    return true;
+    const u64 ones = 0x0101010101010101;
+    u64 word = td_load64(at);
+    u64 twos = word ^ 2 * ones; /* 2 begins the long packets, and every odd byte another one */
+    u64 stops = ((word | ((twos - ones) & ~twos) >> 7) & ones) | (u64)1 << 8 * KEY_BYTES;
+    unsigned shift = (unsigned)__builtin_ctzll(stops);
+    const struct ending *ending = &endings[(u8)(word >> shift)];
+    u64 ip = (last_ip & ~ending->mask) | (td_load64(at + shift / 8 + 1) & ending->mask);
+    ip = (u64)((i64)(ip << ending->extension) >> ending->extension);
+    size_t size = shift / 8 + ending->size;
+    u64 kind = ending->type | (size ? 0 : NO_PACKETS); /* which padding alone would look like */
+    return (struct packets){(word & ~stops & (stops - 1)) | kind << TYPE_SHIFT,
+                            ip & -(ending->mask & 1), ip, size};
 }
 
-static void run(struct sprint *sprint, struct td_pt *pt, struct td_table *table, const u8 *end,
-                const struct td_edge **limit, bool compresses)
+/* Hops for as long as the table knows the keys, and returns the last hop or NULL. */
+TD_INLINE const struct td_hop *hop_on(struct td_pt_stride *stride, const void *place, u64 variant,
+                                      const u8 *end, bool bundles)
 {
-    struct td_block *block = sprint->block;
-    const struct td_edge **out = sprint->out;
-    const u8 *at = sprint->at;
-    u64 bits = pt->bits;
-    while (out < limit && has_proof(&at, end, &bits)) {
-        const struct td_insn *insn = &block->code.insn;
-        struct td_block *next;
-        if (insn->type == TD_INSN_DIRECT) {
-            bool taken = (bits >> 63) | !insn->conditional;
-            if (td_unlikely(insn->conditional & !(bits << 1)))
-                break;
-            next = block->next[taken];
-            if (td_unlikely(!next) && !(next = td_table_link(table, block, taken)))
-                break;
-            bits <<= insn->conditional;
-            *out = block->edge;
-            out += taken;
-        } else {
-            u64 target = td_return_stack_peek(&pt->stack);
-            size_t size = 0;
-            if (insn->pops && compresses && bits << 1) {
-                if (td_unlikely(!(bits >> 63) || !pt->stack.depth))
-                    break;
-            } else if (at >= end || !is_tip(*at) ||
-                       !(size = td_pt_read_ip(at, pt->history.last_ip, &target))) {
-                break;
-            }
-            const struct td_link *link = td_table_follow(table, block, target);
-            if (td_unlikely(!link))
-                break;
-            if (size)
-                pt->history.last_ip = target;
-            at += size;
-            bits <<= !size;
-            td_return_stack_pop_if(&pt->stack, insn->pops);
-            *out++ = link->edge;
-            next = link->to;
-        }
-        td_return_stack_push_if(&pt->stack, insn->pushes, block->code.end);
-        block = next;
+    struct td_return_stack *stack = &stride->pt->stack;
+    const struct td_hops *hops = &stride->table->hops;
+    struct td_hopper hopper = {hops->slots, hops->mask,       NULL, stride->out, stack->slots,
+                               stack->top,  (i32)stack->depth};
+    const struct td_edge **limit = stride->limit;
+    const u8 *at = stride->at;
+    u64 last_ip = stride->pt->history.last_ip;
+    while (at < end && hopper.out < limit) {
+        struct packets packets = read_key(at, last_ip);
+        struct td_hop_key key = {place, packets.bits | variant, packets.target};
+        if (!td_hop(&hopper, key, true, bundles))
+            break;
+        place = hopper.last->place;
+        at += packets.size;
+        last_ip = packets.last_ip;
     }
-    pt->bits = bits;
-    *sprint = (struct sprint){block, out, at};
+    stack->top = hopper.top;
+    stack->depth = (u32)hopper.depth;
+    stride->pt->history.last_ip = last_ip;
+    stride->at = at;
+    stride->out = hopper.out;
+    return hopper.last;
+}
+
+TD_VECTORIZED
+static const struct td_hop *hop_for_records(struct td_pt_stride *stride, const void *place,
+                                            u64 variant, const u8 *end)
+{
+    return hop_on(stride, place, variant, end, false);
+}
+
+TD_VECTORIZED
+static const struct td_hop *hop_for_totals(struct td_pt_stride *stride, const void *place,
+                                           u64 variant, const u8 *end)
+{
+    return hop_on(stride, place, variant, end, true);
+}
+
+/* Steps through one key's packets, and returns where the next hop is looked up, or NULL. */
+static const void *step_and_learn(struct td_pt_stride *stride, struct td_hop_key key, size_t size)
+{
+    struct td_draft draft;
+    const struct td_edge **first = stride->out;
+    const u8 *end = stride->at + size;
+    td_draft_begin(&draft, &stride->pt->stack);
+    td_pt_stride(stride, &draft, end);
+    u64 rest = td_pt_has_bits(stride->pt) ? stride->pt->bits : 0;
+    const struct td_hop *hop = NULL;
+    if (key.place && stride->at == end)
+        hop = td_hops_learn(
+            &stride->table->hops, key, &draft,
+            &(struct td_hop_end){first, (size_t)(stride->out - first), stride->block, rest});
+    return rest ? (const void *)hop : stride->block;
+}
+
+static void run(struct td_pt_stride *stride, const u8 *end)
+{
+    struct td_pt *pt = stride->pt;
+    u64 variant = (u64)(stride->compresses | stride->resumes << 1) << 62;
+    const u8 *last_key = end - stride->at > KEY_REACH ? end - KEY_REACH : stride->at;
+    const void *place = td_pt_has_bits(pt) ? NULL : stride->block;
+    while (stride->out < stride->limit) {
+        const struct td_hop *hop = place ? (stride->table->hops.bundles
+                                                ? hop_for_totals
+                                                : hop_for_records)(stride, place, variant, last_key)
+                                         : NULL;
+        if (hop) {
+            place = hop->place;
+            stride->block = hop->block;
+            pt->bits = hop->rest;
+        }
+        const u8 *at = stride->at;
+        const struct td_edge **out = stride->out;
+        if (out >= stride->limit)
+            break;
+        struct packets packets = read_key(at, pt->history.last_ip);
+        struct td_hop_key key = {place, packets.bits | variant, packets.target};
+        if (at >= last_key)
+            place =
+                step_and_learn(stride, (struct td_hop_key){0}, at < end ? (size_t)(end - at) : 0);
+        else if (packets.size)
+            place = step_and_learn(stride, key, packets.size);
+        else if (td_load16(at) == TD_PT_LONG_TNT || td_pt_has_bits(pt))
+            place = step_and_learn(stride, (struct td_hop_key){0}, 1);
+        else
+            td_pt_pass_quiet(stride, end);
+        if (stride->at == at && stride->out == out)
+            break;
+    }
 }
 
 /* Whether nothing waits to take effect at the next decision. */
@@ -107,12 +162,13 @@ static bool is_lost(const struct td_pt *pt)
 void td_pt_sprint(struct td_pt *pt, struct td_flow *flow, const struct td_span *span)
 {
     if (is_lost(pt)) /* until an address comes, bits only make the gap longer */
-        while (pt->flow.position < span->end && is_short_tnt(*td_span_at(span, pt->flow.position)))
+        while (pt->flow.position < span->end &&
+               td_pt_is_short_tnt(*td_span_at(span, pt->flow.position)))
             pt->flow.position++;
     if (!is_steady(pt) || pt->flow.position >= span->end)
         return;
     const u8 *start = td_span_at(span, pt->flow.position);
-    if (!td_pt_has_bits(pt) && !is_short_tnt(*start) && !is_tip(*start))
+    if (!td_pt_has_bits(pt) && !td_pt_is_short_tnt(*start) && (*start & 0x1f) != TD_PT_TIP_BITS)
         return;
     u64 address = pt->flow.run.end;
     struct td_block *block = td_flow_block(flow, address, pt->mode);
@@ -126,8 +182,11 @@ void td_pt_sprint(struct td_pt *pt, struct td_flow *flow, const struct td_span *
     /* The last bytes are left to the parser, which checks that a packet is all there. */
     const u8 *end =
         td_span_at(span, td_min(span->end, td_max(span->readable, span->start + 9) - 9));
-    struct sprint sprint = {block, room.next, start};
-    run(&sprint, pt, flow->table, end, room.limit, !flow->unit->pt.no_return_compression);
-    td_flow_take_back(flow, sprint.out, sprint.block, false);
-    pt->flow.position += (u64)(sprint.at - start);
+    struct td_pt_stride stride = {pt, flow, span, flow->table, block, room.next, room.limit, start};
+    stride.compresses = !flow->unit->pt.no_return_compression;
+    stride.resumes = td_flow_resumes_alike(flow);
+    run(&stride, end);
+    pt->enabled = !td_block_is_off(stride.block);
+    td_flow_take_back(flow, stride.out, stride.block, false);
+    pt->flow.position += (u64)(stride.at - start);
 }

@@ -1,0 +1,41 @@
+/* The steps of Intel PT's hot loop: block by block, along the table's links. */
+#ifndef TD_PT_STRIDE_H
+#define TD_PT_STRIDE_H
+
+#include "decoder/intel/pt.h"
+
+/* The low five bits of a packet's header, and the first two bytes of another. */
+enum {
+    TD_PT_PGD_BITS = 0x01,
+    TD_PT_TIP_BITS = 0x0d,
+    TD_PT_PGE_BITS = 0x11,
+    TD_PT_LONG_TNT = 0xa302,
+};
+
+static inline bool td_pt_is_short_tnt(u8 header)
+{
+    return !(header & 1) && header > 2;
+}
+
+struct td_pt_stride {
+    struct td_pt *pt; /* its bits, last IP and return stack are kept up to date */
+    struct td_flow *flow;
+    const struct td_span *span;
+    struct td_table *table;
+    struct td_block *block;
+    const struct td_edge **out;
+    const struct td_edge **limit;
+    const u8 *at;
+    bool compresses;
+    bool resumes; /* when the trace is turned on again, the same thread runs */
+
+    const u8 *psb; /* the last PSB+ that changed nothing, or NULL */
+    size_t psb_size;
+};
+
+/* Goes through the TNT, TIP, TIP.PGD and TIP.PGE packets before `end` while they are ordinary. */
+void td_pt_stride(struct td_pt_stride *stride, struct td_draft *draft, const u8 *end);
+/* Passes a packet, or a whole PSB+, that only repeats what is known. */
+void td_pt_pass_quiet(struct td_pt_stride *stride, const u8 *end);
+
+#endif
