@@ -1,18 +1,24 @@
 #include "decoder/hops.h"
 
 enum {
-    FIRST_SLOTS = 1 << 9,
+    FIRST_SHIFT = 32 - 10,
+    SPARE_SLOTS = 64, /* past the last that a hash names */
     MAX_HOPS = 1 << 17,
     MAX_MEMORY = 16 << 20,
-    SEEN_BITS = 1 << 19,
+    SEEN_BITS = 19, /* of a hash */
     /* So far from a full stack, no push within a hop can have displaced what it reads or drops. */
     MIN_DEPTH_KEPT = TD_RETURN_STACK_DEPTH / 2,
 };
 
+static size_t slot_count(unsigned shift)
+{
+    return ((size_t)1 << (32 - shift)) + SPARE_SLOTS;
+}
+
 bool td_hops_init(struct td_hops *hops, bool bundles)
 {
-    *hops = (struct td_hops){calloc(FIRST_SLOTS, sizeof(*hops->slots)), FIRST_SLOTS - 1,
-                             .bundles = bundles, .seen = calloc(SEEN_BITS / 8, 1)};
+    *hops = (struct td_hops){calloc(slot_count(FIRST_SHIFT), sizeof(*hops->slots)), FIRST_SHIFT,
+                             .bundles = bundles, .seen = calloc((1 << SEEN_BITS) / 8, 1)};
     return hops->slots && hops->seen;
 }
 
@@ -26,41 +32,48 @@ void td_hops_deinit(struct td_hops *hops)
 
 size_t td_hops_bytes(const struct td_hops *hops)
 {
-    return hops->mask * sizeof(*hops->slots) + hops->memory.total + hops->bundle_memory.total;
+    return slot_count(hops->shift) * sizeof(*hops->slots) + hops->memory.total +
+           hops->bundle_memory.total;
 }
 
-static void place(struct td_hop_slot *slots, size_t mask, const struct td_hop_slot *slot)
+/* The key's slot or a free one, or NULL where trace was made to crowd the table. */
+static struct td_hop_slot *slot_for(struct td_hop_slot *slots, unsigned shift,
+                                    struct td_hop_key key)
 {
-    size_t index = td_hop_hash(slot->key);
-    while (slots[index & mask].hop)
-        index++;
-    slots[index & mask] = *slot;
+    struct td_hop_slot *slot = td_hop_slot(slots, shift, key);
+    return slot - slots < (td_hop_hash(key) >> shift) + SPARE_SLOTS - 1 ? slot : NULL;
 }
 
 /* A second probe is a mispredicted branch, so a table that fits the cache stays sparse. */
 static bool make_room(struct td_hops *hops, size_t more)
 {
-    size_t size = hops->mask + 1;
+    size_t size = slot_count(hops->shift);
     if (hops->count + more <= (size < (1 << 14) ? size / 4 : size / 2))
         return true;
-    size_t mask = size * (size < (1 << 16) ? 4 : 2) - 1;
-    struct td_hop_slot *slots = calloc(mask + 1, sizeof(*slots));
+    unsigned shift = hops->shift - (size < (1 << 13) ? 2 : 1);
+    struct td_hop_slot *slots = calloc(slot_count(shift), sizeof(*slots));
     if (!slots)
         return false;
-    for (size_t i = 0; i < size; i++)
-        if (hops->slots[i].hop)
-            place(slots, mask, &hops->slots[i]);
+    for (const struct td_hop_slot *old = hops->slots; old < hops->slots + size; old++) {
+        struct td_hop_key key = {old->bits, old->target, old->place};
+        struct td_hop_slot *slot = old->place ? slot_for(slots, shift, key) : NULL;
+        if (slot)
+            *slot = *old;
+    }
     free(hops->slots);
     hops->slots = slots;
-    hops->mask = mask;
+    hops->shift = shift;
     return true;
 }
 
-static struct td_hop *add(struct td_hops *hops, struct td_hop_key key, size_t records)
+/* Fills a free slot. NULL if memory ran out. */
+static struct td_hop *add(struct td_hops *hops, struct td_hop_slot *slot, struct td_hop_key key,
+                          u32 next, size_t records)
 {
     struct td_hop *hop = td_arena_alloc(&hops->memory, sizeof(*hop) + records * sizeof(void *));
     if (hop) {
-        place(hops->slots, hops->mask, &(struct td_hop_slot){key, hop});
+        *slot = (struct td_hop_slot){key.bits, key.target, key.place,
+                                     next ?: td_hops_new_place(hops), hop};
         hops->count++;
     }
     return hop;
@@ -82,45 +95,51 @@ static const struct td_edge *bundle(struct td_hops *hops, const struct td_hop_en
 
 static bool came_before(struct td_hops *hops, struct td_hop_key key)
 {
-    size_t bit = td_hop_hash(key) % SEEN_BITS;
+    size_t bit = td_hop_hash(key) >> (32 - SEEN_BITS);
     bool came = hops->seen[bit / 8] >> bit % 8 & 1;
     hops->seen[bit / 8] |= (u8)(1 << bit % 8);
     return came;
 }
 
-const struct td_hop *td_hops_learn(struct td_hops *hops, struct td_hop_key key,
-                                   const struct td_draft *draft, const struct td_hop_end *end)
+u32 td_hops_learn(struct td_hops *hops, struct td_hop_key key, const struct td_draft *draft,
+                  const struct td_hop_end *end)
 {
     if (hops->count >= MAX_HOPS || hops->memory.total + hops->bundle_memory.total > MAX_MEMORY ||
         !came_before(hops, key) || end->count > TD_HOP_MAX_EDGES ||
         draft->reads > TD_HOP_MAX_READS || draft->pushes > TD_HOP_MAX_PUSHES ||
         draft->most < MIN_DEPTH_KEPT + draft->pushes || !make_room(hops, 1 + draft->reads))
-        return NULL;
-    for (u32 i = 0; i < draft->reads; i++) {
-        const struct td_hop *asking = td_hop_at(hops->slots, hops->mask, key);
-        struct td_hop *added = asking ? NULL : add(hops, key, 0);
-        if (!asking && !added)
-            return NULL;
+        return 0;
+    struct td_hop_slot *slot = slot_for(hops->slots, hops->shift, key);
+    for (u32 i = 0; slot && i < draft->reads; i++) {
+        struct td_hop *added = slot->hop ? NULL : add(hops, slot, key, 0, 0);
+        if (!slot->hop)
+            return 0;
         if (added)
             added->asks = draft->asks[i];
-        key = (struct td_hop_key){asking ?: added, 0, draft->entries[i]};
+        key = (struct td_hop_key){0, draft->entries[i], slot->next};
+        slot = slot_for(hops->slots, hops->shift, key);
     }
+    if (!slot || slot->hop)
+        return 0;
     bool bundles = hops->bundles && end->count > 1;
     const struct td_edge *all = bundles ? bundle(hops, end) : NULL;
     size_t count = bundles ? 1 : end->count;
-    struct td_hop *hop = bundles && !all ? NULL : add(hops, key, count);
+    struct td_hop *hop =
+        bundles && !all ? NULL : add(hops, slot, key, end->rest ? 0 : end->place, count);
     if (!hop)
-        return NULL;
+        return 0;
+    int change = (int)draft->pushes - (int)draft->drops;
     *hop = (struct td_hop){end->block,
                            end->rest,
-                           .place = end->rest ? (void *)hop : end->block,
-                           .count = (u8)count,
-                           .drops = (u8)draft->drops,
                            .pushes = (u8)draft->pushes,
+                           .count = (u8)count,
+                           .change = (int8_t)change,
+                           .pushes_at = (int8_t)(change - (draft->pushes > 0)),
                            .least = (u8)draft->least,
                            .most = (u8)draft->most};
     memcpy(hop->records, bundles ? &all : end->edges, count * sizeof(void *));
-    for (u32 i = 0; i < draft->pushes; i++)
-        hop->pushed[i] = draft->stack->slots[(draft->stack->top - 1 - i) % TD_RETURN_STACK_SLOTS];
-    return hop;
+    for (u32 i = 1; i <= draft->pushes; i++)
+        hop->pushed[TD_HOP_MAX_PUSHES - i] =
+            draft->stack->slots[(draft->stack->top - i) % TD_RETURN_STACK_SLOTS];
+    return slot->next;
 }

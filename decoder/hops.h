@@ -26,30 +26,38 @@ struct td_hop {
     /* Where it ends: a block, and the bits that wait there for an address, or 0. */
     struct td_block *block;
     u64 rest;
-    u64 pushed[TD_HOP_MAX_PUSHES]; /* the latest first */
-    const void *place; /* where the next hop is looked up: the block, or else this hop */
-    u8 asks;           /* 1 + how far down the entry lies, or 0 */
+    u64 pushed[TD_HOP_MAX_PUSHES]; /* the latest last */
+    u8 pushes;
+    u8 asks; /* 1 + how far down the entry lies, or 0 */
     u8 count;
-    u8 drops, pushes; /* of the return stack */
-    u8 least, most;   /* its depth afterwards, if it was empty and if it was full */
+    int8_t change; /* of the return stack's top */
+    int8_t
+        pushes_at;  /* the latest push, from the old top; without one, a harmless place above it */
+    u8 least, most; /* the stack's depth afterwards, if it was empty and if it was full */
     const struct td_edge *records[];
 };
 
+/* A *place* is a number, never 0, for a block or for a hop that does not end plainly at one. */
 struct td_hop_key {
-    const void *place;
-    u64 bits; /* the packets' bytes, and what else they depend on */
+    u64 bits; /* the packets' bytes */
     u64 target;
+    u32 place;
 };
 
 struct td_hop_slot {
-    struct td_hop_key key;
-    const struct td_hop *hop; /* NULL in a free slot */
+    u64 bits;
+    u64 target;
+    u32 place; /* 0 in a free slot */
+    u32 next;
+    const struct td_hop *hop;
 };
 
 struct td_hops {
     struct td_hop_slot *slots;
-    size_t mask;
+    unsigned shift; /* leaves as many bits of a hash as there are in a slot's index */
     size_t count;
+    u32 places;
+    u8 variant;   /* 1 + that of the trace units whose hops these are, or 0 */
     bool bundles; /* a hop has one record, of TD_KIND_BUNDLE */
     u8 *seen;     /* a bit for each hash: most keys that come once never come again */
     struct td_arena memory;
@@ -61,29 +69,42 @@ bool td_hops_init(struct td_hops *hops, bool bundles);
 void td_hops_deinit(struct td_hops *hops);
 size_t td_hops_bytes(const struct td_hops *hops);
 
-/* The place comes last, since it is the last to be known. */
-TD_INLINE size_t td_hop_hash(struct td_hop_key key)
+/* Its bits are mixed already, so that a look-up waits only for an addition. */
+static inline u32 td_hops_new_place(struct td_hops *hops)
 {
-    u64 packets = (key.bits * 0xd6e8feb86659fd93U + key.target) * 0xff51afd7ed558ccdU;
-    return ((packets ^ packets >> 29) + (uintptr_t)key.place) * 0x9e3779b97f4a7c15U >> 40;
+    return ++hops->places * 0x9e3779b1U;
 }
 
-TD_INLINE const struct td_hop *td_hop_at(const struct td_hop_slot *slots, size_t mask,
-                                         struct td_hop_key key)
+/* Whether a trace unit may use the hops. `variant` is all else that its steps depend on. */
+static inline bool td_hops_serve(struct td_hops *hops, bool variant)
 {
-    for (size_t index = td_hop_hash(key);; index++) {
-        const struct td_hop_slot *slot = &slots[index & mask];
-        u64 differs = ((uintptr_t)slot->key.place ^ (uintptr_t)key.place) |
-                      (slot->key.bits ^ key.bits) | (slot->key.target ^ key.target);
-        if (td_likely(!differs) || !slot->hop)
-            return slot->hop;
-    }
+    hops->variant = hops->variant ?: 1 + variant;
+    return hops->variant == 1 + variant;
+}
+
+TD_INLINE u32 td_hop_hash(struct td_hop_key key)
+{
+    return (u32)((key.bits * 0xd6e8feb86659fd93U + key.target * 0xff51afd7ed558ccdU) >> 32) +
+           key.place;
+}
+
+/* The key's slot, or a free one. The table ends in one, and does not wrap round. */
+TD_INLINE struct td_hop_slot *td_hop_slot(struct td_hop_slot *slots, unsigned shift,
+                                          struct td_hop_key key)
+{
+    struct td_hop_slot *slot = &slots[td_hop_hash(key) >> shift];
+    while (td_unlikely((slot->place ^ key.place) | (slot->bits ^ key.bits) |
+                       (slot->target ^ key.target)) &&
+           slot->place)
+        slot++;
+    return slot;
 }
 
 /* What a hot loop keeps in registers. */
 struct td_hopper {
-    const struct td_hop_slot *slots;
-    size_t mask;
+    struct td_hop_slot *slots;
+    unsigned shift;
+    u32 place;
     const struct td_hop *last; /* or NULL */
     const struct td_edge **out;
     u64 *stack; /* a return stack's slots, with its top and depth */
@@ -91,35 +112,50 @@ struct td_hopper {
     i32 depth;
 };
 
-/* Takes the hop for a key. False if there is none. The last two arguments should be constants. */
-TD_INLINE bool td_hop(struct td_hopper *hopper, struct td_hop_key key, bool has_stack, bool bundles)
+TD_INLINE struct td_hopper td_hopper(const struct td_hops *hops, u32 place,
+                                     const struct td_edge **out, struct td_return_stack *stack)
 {
-    const struct td_hop *hop = td_hop_at(hopper->slots, hopper->mask, key);
-    while (has_stack && hop && hop->asks) {
+    return (struct td_hopper){hops->slots, hops->shift,  place,      NULL,
+                              out,         stack->slots, stack->top, (i32)stack->depth};
+}
+
+/* Takes the hop for a key. False if there is none. The last two arguments should be constants. */
+TD_INLINE bool td_hop(struct td_hopper *hopper, u64 bits, u64 target, bool has_stack, bool bundles)
+{
+    const struct td_hop_slot *slot =
+        td_hop_slot(hopper->slots, hopper->shift, (struct td_hop_key){bits, target, hopper->place});
+    const struct td_hop *hop;
+    for (;;) {
+        if (td_unlikely(!(hop = slot->hop)))
+            return false;
+        if (!has_stack || td_likely(!hop->asks))
+            break;
         if (hopper->depth < hop->asks)
             return false;
         u64 entry = hopper->stack[(hopper->top - hop->asks) % TD_RETURN_STACK_SLOTS];
-        hop = td_hop_at(hopper->slots, hopper->mask, (struct td_hop_key){hop, 0, entry});
+        slot = td_hop_slot(hopper->slots, hopper->shift, (struct td_hop_key){0, entry, slot->next});
     }
-    if (td_unlikely(!hop))
-        return false;
+    hopper->place = slot->next;
     hopper->last = hop;
     /* One record, or as many as most hops have, whether or not this one does. */
-    memcpy(hopper->out, hop->records, (bundles ? 1 : TD_HOP_COPY) * sizeof(void *));
-    for (size_t i = TD_HOP_COPY; !bundles && i < hop->count; i += TD_HOP_COPY)
+    size_t count = hop->count;
+    if (bundles)
+        *hopper->out = hop->records[0];
+    else
+        memcpy(hopper->out, hop->records, TD_HOP_COPY * sizeof(void *));
+    for (size_t i = TD_HOP_COPY; !bundles && td_unlikely(i < count); i += TD_HOP_COPY)
         memcpy(hopper->out + i, hop->records + i, TD_HOP_COPY * sizeof(void *));
-    hopper->out += hop->count;
+    hopper->out += count;
     if (!has_stack)
         return true;
-    i32 change = hop->pushes - hop->drops;
-    i32 depth = hopper->depth + change;
+    i32 depth = hopper->depth + hop->change;
     depth = depth < hop->least ? hop->least : depth;
     hopper->depth = depth > hop->most ? hop->most : depth;
-    hopper->top += (u32)change;
-    /* Without a push, this writes just above the top, where it does no harm. */
-    hopper->stack[(hopper->top - (hop->pushes > 0)) % TD_RETURN_STACK_SLOTS] = hop->pushed[0];
+    u32 at = hopper->top + (u32)hop->pushes_at;
+    hopper->top += (u32)hop->change;
+    hopper->stack[at % TD_RETURN_STACK_SLOTS] = hop->pushed[TD_HOP_MAX_PUSHES - 1];
     for (u32 i = 1; td_unlikely(i < hop->pushes); i++)
-        hopper->stack[(hopper->top - 1 - i) % TD_RETURN_STACK_SLOTS] = hop->pushed[i];
+        hopper->stack[(at - i) % TD_RETURN_STACK_SLOTS] = hop->pushed[TD_HOP_MAX_PUSHES - 1 - i];
     return true;
 }
 
@@ -167,11 +203,12 @@ struct td_hop_end {
     const struct td_edge *const *edges;
     size_t count;
     struct td_block *block;
+    u32 place; /* of the block */
     u64 rest;
 };
 
-/* May remember the hop, and then returns it. Lack of memory only makes it forget. */
-const struct td_hop *td_hops_learn(struct td_hops *hops, struct td_hop_key key,
-                                   const struct td_draft *draft, const struct td_hop_end *end);
+/* May remember the hop, and returns the place where it ends, or else 0. Memory may lack. */
+u32 td_hops_learn(struct td_hops *hops, struct td_hop_key key, const struct td_draft *draft,
+                  const struct td_hop_end *end);
 
 #endif

@@ -2,6 +2,7 @@
 
 enum {
     FIRST_LINKS = 256,
+    MAX_JUMPS_AHEAD = 32,
     EDGE_KEY_SIZE = offsetof(struct td_edge, count),
 };
 
@@ -67,6 +68,7 @@ struct td_block *td_table_block(struct td_table *table, const struct td_view *vi
         return &table->nothing;
     }
     block->view = view;
+    block->place = td_hops_new_place(&table->hops);
     block->before = *before;
     if (!td_block_is_off(block))
         block->code = td_scan(view, before->end, UINT64_MAX, before->mode);
@@ -141,6 +143,19 @@ static const struct td_edge *edge_to(struct td_table *table, const struct td_blo
     return td_table_edge(table, &edge);
 }
 
+/* PT says nothing of jumps, so a loop of them must never be linked. */
+static bool jumps_end(struct td_table *table, const struct td_block *block)
+{
+    for (int i = 0; i < MAX_JUMPS_AHEAD; i++) {
+        if (!td_block_jumps(block) || block->next[1])
+            return true;
+        u64 target = block->code.insn.target;
+        struct td_run run = {.start = target, .end = target, .mode = block->before.mode};
+        block = td_table_block(table, block->view, &run);
+    }
+    return false;
+}
+
 struct td_block *td_table_link(struct td_table *table, struct td_block *block, bool taken)
 {
     const struct td_stretch *code = &block->code;
@@ -156,10 +171,8 @@ struct td_block *td_table_link(struct td_table *table, struct td_block *block, b
 
     struct td_block *next = block_at_target(
         table, block, code->insn.target, (mode & ~(unsigned)TD_MODE_ISA) | code->insn.target_isa);
-    /* PT says nothing of jumps. Linking a row of them from its end keeps the links free of loops.
-     */
     bool is_x86 = (mode & TD_MODE_ISA) >= TD_ISA_X86_64;
-    if (!next || (is_x86 && td_block_jumps(block) && td_block_jumps(next) && !next->next[1]))
+    if (!next || (is_x86 && td_block_jumps(block) && !jumps_end(table, next)))
         return NULL;
     block->edge = edge_to(table, block, code->insn.target, 0);
     return block->edge ? block->next[1] = next : NULL;

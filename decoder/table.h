@@ -35,6 +35,7 @@ struct td_block {
     struct td_stretch code;
     struct td_run before; /* the block is at before.end */
     const struct td_view *view;
+    u32 place; /* for hops */
 };
 
 /* Where an indirect branch has led. */

@@ -4,7 +4,6 @@
 enum {
     KEY_BYTES = 4, /* of atoms, before an address */
     KEY_REACH = KEY_BYTES + 9,
-    TYPE_SHIFT = 56,
     ADDRESS_FOLLOWS = 1,
     ATOMS_FOLLOW = 2,
 };
@@ -12,46 +11,50 @@ enum {
 /* How to read an A64 address packet that has no context. For another packet the size is 0. */
 struct ending {
     u64 mask;        /* the bits of the address that it gives */
-    u32 second_byte; /* which of the payload's bits lie there */
+    u16 second_byte; /* which of the payload's bits lie there */
     u8 size;
-    u8 is_short; /* so its second byte is optional */
-    u8 entry;    /* of the history, which gives the other bits */
+    u8 entry; /* of the history, which gives the other bits */
     u8 type;
 };
 
-static const struct ending endings[256] = {
-    [0x90] = {0, 0, 1, false, 0, ADDRESS_FOLLOWS},
-    [0x91] = {0, 0, 1, false, 1, ADDRESS_FOLLOWS},
-    [0x92] = {0, 0, 1, false, 2, ADDRESS_FOLLOWS},
-    [0x95] = {0x1ff, 0xff00, 2, true, 0, ADDRESS_FOLLOWS},
-    [0x9a] = {UINT32_MAX, 0x7f00, 5, false, 0, ADDRESS_FOLLOWS},
-    [0x9d] = {UINT64_MAX, 0x7f00, 9, false, 0, ADDRESS_FOLLOWS},
-    [0xc0 ... 0xff] = {.type = ATOMS_FOLLOW},
+/* By the header, and the top bit of the byte after it: a short address's says that it has two. */
+#define ENDING(header, ...) [header] = {__VA_ARGS__}, [0x100 | (header)] = {__VA_ARGS__}
+
+static const struct ending endings[512] = {
+    ENDING(0x90, 0, 0, 1, 0, ADDRESS_FOLLOWS),
+    ENDING(0x91, 0, 0, 1, 1, ADDRESS_FOLLOWS),
+    ENDING(0x92, 0, 0, 1, 2, ADDRESS_FOLLOWS),
+    [0x095] = {0x1ff, 0, 2, 0, ADDRESS_FOLLOWS},
+    [0x195] = {0x1ffff, 0xff00, 3, 0, ADDRESS_FOLLOWS},
+    ENDING(0x9a, UINT32_MAX, 0x7f00, 5, 0, ADDRESS_FOLLOWS),
+    ENDING(0x9d, UINT64_MAX, 0x7f00, 9, 0, ADDRESS_FOLLOWS),
+    [0x0c0 ... 0x0ff] = {.type = ATOMS_FOLLOW},
+    [0x1c0 ... 0x1ff] = {.type = ATOMS_FOLLOW},
 };
 
 struct packets {
     u64 bits;
-    u64 target; /* or 0 */
+    u64 target; /* the latest address, if they have none */
     size_t atom_bytes;
     size_t size;
+    u8 type;
 };
 
 /* Takes no branch, since the packets' order is what a processor cannot predict. */
 TD_INLINE struct packets read_key(const u8 *at, const u64 history[3])
 {
     u64 word = td_load64(at);
-    u64 stops = (~(word & word << 1) >> 7 & 0x0101010101010101) | (u64)1 << 8 * KEY_BYTES;
-    unsigned shift = (unsigned)__builtin_ctzll(stops);
-    const struct ending *ending = &endings[(u8)(word >> shift)];
+    u64 stops = (~(word & word << 1) & 0x80808080) | (u64)0x80 << 8 * KEY_BYTES;
+    size_t shift = (size_t)__builtin_ctzll(stops) - 7;
+    u64 after = word >> shift;
+    const struct ending *ending = &endings[(after & 0xff) | (after >> 7 & 0x100)];
     u64 payload = td_load64(at + shift / 8 + 1);
-    u64 has_second = payload >> 7 & ending->is_short;
-    u64 mask = ending->mask | (0x1fe00 & -has_second);
-    u64 high = payload >> 16 << 16 & ((u64)ending->is_short - 1);
+    u64 high = payload & ~(u64)0xffff & ~(u64)((ending->second_byte & 0x8000) << 1);
     u64 given = (payload & 0x7f) << 2 | (payload & ending->second_byte) << 1 | high;
-    u64 target = (history[ending->entry] & ~mask) | (given & mask);
-    return (struct packets){(word & ~stops & (stops - 1)) | (u64)ending->type << TYPE_SHIFT,
-                            target & -(u64)(ending->type & ADDRESS_FOLLOWS), shift / 8,
-                            shift / 8 + ending->size + has_second};
+    u64 base = history[ending->entry];
+    return (struct packets){(word ^ after << shift) << 8 | ending->type,
+                            base ^ ((base ^ given) & ending->mask), shift / 8,
+                            shift / 8 + ending->size, ending->type};
 }
 
 /* The history slides down a buffer, so that adding to it needs no branch. */
@@ -75,29 +78,25 @@ struct sprint {
 TD_INLINE void hop_on(struct sprint *sprint, const u8 *end, bool has_stack, bool bundles)
 {
     struct td_return_stack *stack = &sprint->walk->stack;
-    const struct td_hops *hops = &sprint->table->hops;
-    struct td_hopper hopper = {hops->slots, hops->mask,       NULL, sprint->out, stack->slots,
-                               stack->top,  (i32)stack->depth};
+    struct td_hopper hopper =
+        td_hopper(&sprint->table->hops, sprint->block->place, sprint->out, stack);
     const struct td_edge **limit = sprint->limit;
-    const void *place = sprint->block;
     const u8 *at = sprint->at;
     u64 room[HISTORY_ROOM + 4];
     u64 *history = memcpy(room + HISTORY_ROOM + 1, sprint->history, 3 * sizeof(u64));
     end = end - at > HISTORY_ROOM ? at + HISTORY_ROOM : end;
     while (at < end && hopper.out < limit) {
         struct packets packets = read_key(at, history);
-        struct td_hop_key key = {place, packets.bits | (u64)has_stack << 63, packets.target};
-        if (!td_hop(&hopper, key, has_stack, bundles))
+        if (!td_hop(&hopper, packets.bits, packets.target, has_stack, bundles))
             break;
-        place = hopper.last->place;
         at += packets.size;
         history[-1] = packets.target;
-        history -= packets.bits >> TYPE_SHIFT & ADDRESS_FOLLOWS;
+        history -= packets.type & ADDRESS_FOLLOWS;
     }
     memcpy(sprint->history, history, 3 * sizeof(u64));
     stack->top = hopper.top;
     stack->depth = (u32)hopper.depth;
-    sprint->block = (struct td_block *)place;
+    sprint->block = hopper.last ? hopper.last->block : sprint->block;
     sprint->at = at;
     sprint->out = hopper.out;
 }
@@ -120,7 +119,7 @@ TD_INLINE const struct td_link *follow(struct sprint *sprint, struct td_draft *d
                                        bool is_last)
 {
     const struct td_return_stack *stack = &sprint->walk->stack;
-    u8 type = is_last ? packets->bits >> TYPE_SHIFT : ATOMS_FOLLOW;
+    u8 type = is_last ? packets->type : ATOMS_FOLLOW;
     /* With a return stack, an atom that follows at once means a pop. */
     bool pops =
         type == ATOMS_FOLLOW && sprint->has_stack && !block->code.insn.pushes && stack->depth;
@@ -182,14 +181,15 @@ TD_INLINE void step(struct sprint *sprint, struct td_draft *draft, const struct 
 
 static void run(struct sprint *sprint, const u8 *end)
 {
+    bool hops = td_hops_serve(&sprint->table->hops, sprint->has_stack);
     while (sprint->at < end && sprint->out < sprint->limit) {
         const u8 *at = sprint->at;
-        hop(sprint, end);
+        if (hops)
+            hop(sprint, end);
         if (sprint->at - at >= HISTORY_ROOM || sprint->at >= end || sprint->out >= sprint->limit)
             continue;
         struct packets packets = read_key(sprint->at, sprint->history);
-        struct td_hop_key key = {sprint->block, packets.bits | (u64)sprint->has_stack << 63,
-                                 packets.target};
+        struct td_hop_key key = {packets.bits, packets.target, sprint->block->place};
         const struct td_edge **first = sprint->out;
         const u8 *after = sprint->at + packets.size;
         struct td_draft draft;
@@ -197,8 +197,10 @@ static void run(struct sprint *sprint, const u8 *end)
         step(sprint, &draft, &packets);
         if (!packets.atom_bytes || sprint->at != after || sprint->atoms != 1)
             return;
-        td_hops_learn(&sprint->table->hops, key, &draft,
-                      &(struct td_hop_end){first, (size_t)(sprint->out - first), sprint->block});
+        if (hops)
+            td_hops_learn(&sprint->table->hops, key, &draft,
+                          &(struct td_hop_end){first, (size_t)(sprint->out - first), sprint->block,
+                                               sprint->block->place});
     }
 }
 

@@ -144,6 +144,11 @@ void td_pt_stride(struct td_pt_stride *stride, struct td_draft *draft, const u8 
     }
 }
 
+static bool is_off(const struct td_pt_stride *stride)
+{
+    return !stride->block || td_block_is_off(stride->block);
+}
+
 static bool is_quiet(const struct td_pt_stride *stride, const struct td_pt_packet *packet)
 {
     const struct td_pt *pt = stride->pt;
@@ -157,7 +162,7 @@ static bool is_quiet(const struct td_pt_stride *stride, const struct td_pt_packe
         return (u8)packet->payload == pt->clock.core_ratio &&
                pt->reported_ratio == pt->clock.core_ratio;
     case TD_PT_MODE_EXEC ... TD_PT_MODE_TSX:
-        return td_block_is_off(stride->block) && td_pt_mode_after(pt, packet) == pt->next_mode;
+        return is_off(stride) && td_pt_mode_after(pt, packet) == pt->next_mode;
     default:
         return false;
     }
@@ -184,27 +189,24 @@ static size_t quiet_psb_size(const struct td_pt_stride *stride, const u8 *end)
 
 void td_pt_pass_quiet(struct td_pt_stride *stride, const u8 *end)
 {
-    enum {
-        PSB_START = 0x8202
-    };
     struct td_pt *pt = stride->pt;
-    if (td_load16(stride->at) != PSB_START) {
+    if (td_load16(stride->at) != TD_PT_PSB_START) {
         struct td_pt_history history = pt->history;
         struct td_pt_packet packet = td_pt_parse(&history, stride->at, (size_t)(end - stride->at));
         stride->at += is_quiet(stride, &packet) ? packet.size : 0;
         return;
     }
-    if (!td_block_is_off(stride->block) || pt->event ||
-        pt->reported_ratio != pt->clock.core_ratio || td_flow_reports(stride->flow, TD_EVENT_PSB))
+    if (!is_off(stride) || pt->event || pt->reported_ratio != pt->clock.core_ratio ||
+        td_flow_reports(stride->flow, TD_EVENT_PSB))
         return;
-    size_t size = quiet_psb_size(stride, end);
-    if (!size)
-        return;
-    pt->psb_position = stride->span->start + (u64)(stride->at - stride->span->bytes);
-    pt->history.last_ip = 0;
-    pt->stack.depth = 0;
-    td_flow_synced(stride->flow);
-    stride->psb = stride->at;
-    stride->psb_size = size;
-    stride->at += size;
+    for (size_t size; (size = quiet_psb_size(stride, end));) {
+        pt->psb_position = stride->span->start + (u64)(stride->at - stride->span->bytes);
+        pt->history.last_ip = 0;
+        pt->stack.depth = 0;
+        td_flow_synced(stride->flow);
+        stride->psb = stride->at;
+        stride->psb_size = size;
+        for (stride->at += size; stride->at < end && !*stride->at;)
+            stride->at++;
+    }
 }

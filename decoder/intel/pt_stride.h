@@ -4,12 +4,13 @@
 
 #include "decoder/intel/pt.h"
 
-/* The low five bits of a packet's header, and the first two bytes of another. */
+/* The low five bits of a packet's header, and the first two bytes of others. */
 enum {
     TD_PT_PGD_BITS = 0x01,
     TD_PT_TIP_BITS = 0x0d,
     TD_PT_PGE_BITS = 0x11,
     TD_PT_LONG_TNT = 0xa302,
+    TD_PT_PSB_START = 0x8202,
 };
 
 static inline bool td_pt_is_short_tnt(u8 header)
@@ -22,7 +23,7 @@ struct td_pt_stride {
     struct td_flow *flow;
     const struct td_span *span;
     struct td_table *table;
-    struct td_block *block;
+    struct td_block *block; /* NULL if the trace is off, and no step is to be taken */
     const struct td_edge **out;
     const struct td_edge **limit;
     const u8 *at;
@@ -35,7 +36,7 @@ struct td_pt_stride {
 
 /* Goes through the TNT, TIP, TIP.PGD and TIP.PGE packets before `end` while they are ordinary. */
 void td_pt_stride(struct td_pt_stride *stride, struct td_draft *draft, const u8 *end);
-/* Passes a packet, or a whole PSB+, that only repeats what is known. */
+/* Passes a packet, or a row of PSB+, that only repeats what is known. */
 void td_pt_pass_quiet(struct td_pt_stride *stride, const u8 *end);
 
 #endif
