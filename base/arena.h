@@ -9,6 +9,9 @@ struct td_arena {
     u8 *at;
     size_t left;
     size_t total;
+    /* Set either before the first use. */
+    struct td_arena *parent; /* owns the memory; this one only keeps its objects together */
+    bool is_hot;             /* once it has grown, it asks for huge pages */
 };
 
 /* This many bytes past the end of any object may be read, for copies of a fixed size. */
@@ -16,6 +19,8 @@ struct td_arena {
 
 /* Zeroed, aligned to 8. NULL if memory ran out. */
 void *td_arena_alloc(struct td_arena *arena, size_t size);
+/* The same, aligned to a cache line. */
+void *td_arena_alloc_lines(struct td_arena *arena, size_t size);
 /* Copies `size` bytes and adds a zero byte. */
 char *td_arena_copy(struct td_arena *arena, const void *bytes, size_t size);
 void td_arena_deinit(struct td_arena *arena);

@@ -12,14 +12,20 @@ static void place(struct td_map *map, struct td_map_slot entry)
 bool td_map_add(struct td_map *map, u64 key, void *value)
 {
     if (map->count >= map->capacity / 2) {
-        struct td_map larger = {.capacity = map->capacity ? map->capacity * 2 : 16};
-        larger.slots = calloc(larger.capacity, sizeof(*larger.slots));
+        struct td_map larger = {
+            .capacity = map->capacity
+                            ? map->capacity * (map->arena && map->capacity < 1 << 16 ? 4 : 2)
+                            : 16,
+            .arena = map->arena};
+        larger.slots =
+            map->arena ? td_arena_alloc_lines(map->arena, larger.capacity * sizeof(*larger.slots))
+                       : calloc(larger.capacity, sizeof(*larger.slots));
         if (!larger.slots)
             return false;
         for (size_t i = 0; i < map->capacity; i++)
             if (map->slots[i].value)
                 place(&larger, map->slots[i]);
-        free(map->slots);
+        td_map_deinit(map, NULL);
         *map = larger;
     }
     place(map, (struct td_map_slot){key, value});
@@ -31,7 +37,8 @@ void td_map_deinit(struct td_map *map, void (*destroy)(void *))
     for (size_t i = 0; destroy && i < map->capacity; i++)
         if (map->slots[i].value)
             destroy(map->slots[i].value);
-    free(map->slots);
+    if (!map->arena)
+        free(map->slots);
     *map = (struct td_map){0};
 }
 

@@ -5,7 +5,7 @@
 #ifndef TD_MAP_H
 #define TD_MAP_H
 
-#include "base/common.h"
+#include "base/arena.h"
 
 struct td_map_slot {
     u64 key;
@@ -16,6 +16,7 @@ struct td_map {
     struct td_map_slot *slots;
     size_t capacity; /* a power of two */
     size_t count;
+    struct td_arena *arena; /* if set, the slots come from there */
 };
 
 /* The next value stored under `key`, or NULL. `*probe` starts at 0. */

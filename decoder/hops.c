@@ -2,7 +2,8 @@
 
 enum {
     FIRST_SHIFT = 32 - 10,
-    SPARE_SLOTS = 64, /* past the last that a hash names */
+    SPARE_SLOTS = 64,    /* past the last that a hash names */
+    FREE_HOPS = 1 << 12, /* so many are kept at first sight */
     MAX_HOPS = 1 << 17,
     MAX_MEMORY = 16 << 20,
     SEEN_BITS = 19, /* of a hash */
@@ -15,25 +16,16 @@ static size_t slot_count(unsigned shift)
     return ((size_t)1 << (32 - shift)) + SPARE_SLOTS;
 }
 
-bool td_hops_init(struct td_hops *hops, bool bundles)
+static struct td_hop_slot *allocate_slots(struct td_hops *hops, unsigned shift)
 {
-    *hops = (struct td_hops){calloc(slot_count(FIRST_SHIFT), sizeof(*hops->slots)), FIRST_SHIFT,
-                             .bundles = bundles, .seen = calloc((1 << SEEN_BITS) / 8, 1)};
-    return hops->slots && hops->seen;
+    return td_arena_alloc_lines(&hops->memory, slot_count(shift) * sizeof(struct td_hop_slot));
 }
 
-void td_hops_deinit(struct td_hops *hops)
+bool td_hops_init(struct td_hops *hops, struct td_arena *memory, bool bundles)
 {
-    free(hops->slots);
-    free(hops->seen);
-    td_arena_deinit(&hops->memory);
-    td_arena_deinit(&hops->bundle_memory);
-}
-
-size_t td_hops_bytes(const struct td_hops *hops)
-{
-    return slot_count(hops->shift) * sizeof(*hops->slots) + hops->memory.total +
-           hops->bundle_memory.total;
+    *hops = (struct td_hops){.shift = FIRST_SHIFT, .bundles = bundles};
+    hops->memory.parent = hops->bundle_memory.parent = memory;
+    return (hops->slots = allocate_slots(hops, FIRST_SHIFT));
 }
 
 /* The key's slot or a free one, or NULL where trace was made to crowd the table. */
@@ -51,7 +43,7 @@ static bool make_room(struct td_hops *hops, size_t more)
     if (hops->count + more <= (size < (1 << 14) ? size / 4 : size / 2))
         return true;
     unsigned shift = hops->shift - (size < (1 << 13) ? 2 : 1);
-    struct td_hop_slot *slots = calloc(slot_count(shift), sizeof(*slots));
+    struct td_hop_slot *slots = allocate_slots(hops, shift);
     if (!slots)
         return false;
     for (const struct td_hop_slot *old = hops->slots; old < hops->slots + size; old++) {
@@ -60,7 +52,6 @@ static bool make_room(struct td_hops *hops, size_t more)
         if (slot)
             *slot = *old;
     }
-    free(hops->slots);
     hops->slots = slots;
     hops->shift = shift;
     return true;
@@ -93,8 +84,12 @@ static const struct td_edge *bundle(struct td_hops *hops, const struct td_hop_en
     return edge;
 }
 
-static bool came_before(struct td_hops *hops, struct td_hop_key key)
+static bool is_worth_keeping(struct td_hops *hops, struct td_hop_key key)
 {
+    if (hops->count < FREE_HOPS)
+        return true;
+    if (!hops->seen && !(hops->seen = td_arena_alloc_lines(&hops->memory, (1 << SEEN_BITS) / 8)))
+        return false;
     size_t bit = td_hop_hash(key) >> (32 - SEEN_BITS);
     bool came = hops->seen[bit / 8] >> bit % 8 & 1;
     hops->seen[bit / 8] |= (u8)(1 << bit % 8);
@@ -105,7 +100,7 @@ u32 td_hops_learn(struct td_hops *hops, struct td_hop_key key, const struct td_d
                   const struct td_hop_end *end)
 {
     if (hops->count >= MAX_HOPS || hops->memory.total + hops->bundle_memory.total > MAX_MEMORY ||
-        !came_before(hops, key) || end->count > TD_HOP_MAX_EDGES ||
+        !is_worth_keeping(hops, key) || end->count > TD_HOP_MAX_EDGES ||
         draft->reads > TD_HOP_MAX_READS || draft->pushes > TD_HOP_MAX_PUSHES ||
         draft->most < MIN_DEPTH_KEPT + draft->pushes || !make_room(hops, 1 + draft->reads))
         return 0;

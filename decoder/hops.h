@@ -64,10 +64,8 @@ struct td_hops {
     struct td_arena bundle_memory; /* apart, since another thread writes their counts */
 };
 
-/* False if memory ran out. */
-bool td_hops_init(struct td_hops *hops, bool bundles);
-void td_hops_deinit(struct td_hops *hops);
-size_t td_hops_bytes(const struct td_hops *hops);
+/* They live in `memory`. False if that ran out. */
+bool td_hops_init(struct td_hops *hops, struct td_arena *memory, bool bundles);
 
 /* Its bits are mixed already, so that a look-up waits only for an addition. */
 static inline u32 td_hops_new_place(struct td_hops *hops)

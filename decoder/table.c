@@ -9,15 +9,18 @@ enum {
 struct td_table *td_table_create(struct td_describer describer, const struct td_machine *machine)
 {
     struct td_table *table = calloc(1, sizeof(*table));
-    struct td_link *links = calloc(FIRST_LINKS, sizeof(*links));
-    if (!table || !links || !td_hops_init(&table->hops, describer.wants_totals)) {
-        if (table)
-            td_hops_deinit(&table->hops);
+    if (!table)
+        return NULL;
+    struct td_arena *memory = &table->memory;
+    memory->is_hot = true;
+    table->blocks.arena = table->edges.arena = table->code.arena = memory;
+    table->block_memory.parent = table->edge_memory.parent = memory;
+    table->links = td_arena_alloc_lines(memory, FIRST_LINKS * sizeof(*table->links));
+    if (!table->links || !td_hops_init(&table->hops, memory, describer.wants_totals)) {
+        td_arena_deinit(memory);
         free(table);
-        free(links);
         return NULL;
     }
-    table->links = links;
     table->link_mask = FIRST_LINKS - 1;
     table->describer = describer;
     table->machine = machine;
@@ -36,21 +39,32 @@ void td_table_release(struct td_table *table)
 {
     if (!table || --table->references)
         return;
-    td_map_deinit(&table->blocks, NULL);
-    td_map_deinit(&table->edges, NULL);
-    td_arena_deinit(&table->block_memory);
-    td_arena_deinit(&table->edge_memory);
     td_buffer_deinit(&table->text);
-    td_hops_deinit(&table->hops);
-    free(table->links);
+    td_arena_deinit(&table->memory);
     free(table);
 }
 
 size_t td_table_bytes(const struct td_table *table)
 {
-    return td_hops_bytes(&table->hops) + table->block_memory.total + table->edge_memory.total +
-           table->link_mask * sizeof(struct td_link) +
-           (table->blocks.capacity + table->edges.capacity) * sizeof(struct td_map_slot);
+    return table->memory.total;
+}
+
+/* Blocks at one address differ only in the run before them, so the first is disassembled for all.
+ */
+static bool read_code(struct td_table *table, struct td_block *block)
+{
+    const struct td_run *run = &block->before;
+    u64 key = td_mix((uintptr_t)block->view + run->mode, run->end);
+    const struct td_block *first;
+    for (size_t probe = 0; (first = td_map_next(&table->code, key, &probe));) {
+        if (first->view == block->view && first->before.end == run->end &&
+            first->before.mode == run->mode) {
+            block->code = first->code;
+            return true;
+        }
+    }
+    block->code = td_scan(block->view, run->end, UINT64_MAX, run->mode);
+    return td_map_add(&table->code, key, block);
 }
 
 struct td_block *td_table_block(struct td_table *table, const struct td_view *view,
@@ -70,8 +84,10 @@ struct td_block *td_table_block(struct td_table *table, const struct td_view *vi
     block->view = view;
     block->place = td_hops_new_place(&table->hops);
     block->before = *before;
-    if (!td_block_is_off(block))
+    if ((before->mode & TD_MODE_ISA) < TD_ISA_X86_64) /* That is faster than a look-up. */
         block->code = td_scan(view, before->end, UINT64_MAX, before->mode);
+    else if (!td_block_is_off(block))
+        table->failed |= !read_code(table, block);
     if (block->code.insn.type == TD_INSN_PLAIN) /* it ran into the end of memory */
         block->code.insn.type = TD_INSN_UNREADABLE;
     return block;
@@ -192,8 +208,8 @@ static bool make_room_for_link(struct td_table *table)
 {
     if (table->link_count < table->link_mask / 4)
         return true;
-    size_t mask = table->link_mask * 2 + 1;
-    struct td_link *links = calloc(mask + 1, sizeof(*links));
+    size_t mask = table->link_mask < 1 << 14 ? table->link_mask * 4 + 3 : table->link_mask * 2 + 1;
+    struct td_link *links = td_arena_alloc_lines(&table->memory, (mask + 1) * sizeof(*links));
     if (!links) {
         table->failed = true;
         return false;
@@ -201,7 +217,6 @@ static bool make_room_for_link(struct td_table *table)
     for (size_t i = 0; i <= table->link_mask; i++)
         if (table->links[i].from)
             place(links, mask, &table->links[i]);
-    free(table->links);
     table->links = links;
     table->link_mask = mask;
     return true;

@@ -60,6 +60,8 @@ struct td_table {
     size_t link_count;
     struct td_map blocks;
     struct td_map edges;
+    struct td_map code;     /* x86: the first block at each address */
+    struct td_arena memory; /* holds all else */
     struct td_arena block_memory;
     struct td_arena edge_memory;
     struct td_describer describer;

@@ -79,17 +79,10 @@ static td_error *begin_like_input(struct tracedec_feedback *feedback, const char
 
 /* The first buffer that shows what kind of trace it is stands for all. One that does not is lost.
  */
-static td_error *begin_like_buffer(struct tracedec_feedback *feedback, const void *trace,
-                                   size_t size)
+static td_error *begin_like_buffer(struct tracedec_feedback *feedback, struct td_file *file)
 {
     struct td_capture *capture = &feedback->capture;
-    void *copy = malloc(size);
-    if (!copy)
-        return td_no_memory();
-    struct td_file *file;
-    td_error *error = td_capture_wrap_file(capture, memcpy(copy, trace, size), size, &file);
-    if (!error)
-        error = td_source_read_as(capture, file, &td_source_raw);
+    td_error *error = td_source_read_as(capture, file, &td_source_raw);
     if (!error && capture->chunks.items->file != file)
         error = td_fail(TRACEDEC_ERROR_USAGE,
                         "%s: is text, or came through a trace port; give the "
@@ -102,7 +95,7 @@ static td_error *begin_like_buffer(struct tracedec_feedback *feedback, const voi
         return error;
     const char *message = tracedec_error_message(error);
     message += td_has_prefix(message, buffer_name) ? strlen(buffer_name) + 2 : 0;
-    td_error *noting = td_capture_note(capture, TRACEDEC_GAP_NO_SYNC, size, "%s", message);
+    td_error *noting = td_capture_note(capture, TRACEDEC_GAP_NO_SYNC, file->size, "%s", message);
     tracedec_error_destroy(error);
     return noting;
 }
@@ -153,10 +146,10 @@ void tracedec_feedback_destroy(struct tracedec_feedback *feedback)
 td_error *tracedec_feedback_decode(struct tracedec_feedback *feedback, const void *trace,
                                    size_t size, struct tracedec_feedback_result *result)
 {
-    td_error *error = feedback->decoding || !size ? NULL : begin_like_buffer(feedback, trace, size);
+    struct td_file file = {(char *)buffer_name, size, .fd = -1, .memory = (u8 *)trace};
+    td_error *error = feedback->decoding || !size ? NULL : begin_like_buffer(feedback, &file);
     if (error)
         return error;
-    struct td_file file = {(char *)buffer_name, size, .fd = -1, .memory = (u8 *)trace};
     struct td_chunk chunk = feedback->model;
     chunk.file = &file;
     chunk.size = size;

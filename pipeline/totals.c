@@ -19,8 +19,9 @@ TD_INLINE void add(struct td_totals *totals, const struct td_edge *const *record
 {
     struct td_edge **counted = totals->counted.items + totals->counted.count;
     for (size_t i = 0; i < count; i++) {
-        struct td_edge *edge = *counted = (struct td_edge *)records[i];
-        counted += !edge->count;
+        struct td_edge *edge = (struct td_edge *)records[i];
+        if (td_unlikely(!edge->count))
+            *counted++ = edge;
         edge->count += times;
     }
     totals->counted.count = (size_t)(counted - totals->counted.items);

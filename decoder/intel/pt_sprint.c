@@ -1,30 +1,26 @@
 /* The hot loop of the fast Intel PT engine. Its output is that of pt_walk.c. */
 #include "decoder/intel/pt_stride.h"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 enum {
     KEY_BYTES = 7, /* of short TNT and PAD packets, before an address */
     KEY_REACH = KEY_BYTES + 9,
 };
 
-/* How to read a packet that may end a key. It is all zeros for one that may not. */
-struct ending {
+/* How to read the address of a packet that may end a key, by the header's top three bits. */
+static const struct {
     u64 mask;
-    u8 size;
-    u8 extension;   /* how many of the address's top bits copy the one under them */
-    u8 header_bits; /* that count in the key */
+    u64 extension; /* how many of the address's top bits copy the one under them */
+} forms[8] = {
+    [1] = {0xffff},         [2] = {0xffffffff}, [3] = {UINT64_MAX, 16},
+    [4] = {0xffffffffffff}, [6] = {UINT64_MAX},
 };
 
 #define ENDINGS(type)                                                                              \
-    [0x20 | (type)] = {0xffff, 3, 0, 8}, [0x40 | (type)] = {0xffffffff, 5, 0, 8},                  \
-            [0x60 | (type)] = {UINT64_MAX, 7, 16, 8}, [0x80 | (type)] = {0xffffffffffff, 7, 0, 8}, \
-            [0xc0 | (type)] = {UINT64_MAX, 9, 0, 8}
+    [0x20 | (type)] = 3, [0x40 | (type)] = 5, [0x60 | (type)] = 7, [0x80 | (type)] = 7,            \
+            [0xc0 | (type)] = 9
 
-/* The second is for a sprint that may turn the trace on again. */
-static const struct ending all_endings[2][256] = {
+/* The sizes of those packets. The second row is for a sprint that may turn the trace on again. */
+static const u8 all_endings[2][256] = {
     {ENDINGS(TD_PT_TIP_BITS), ENDINGS(TD_PT_PGD_BITS)},
     {ENDINGS(TD_PT_TIP_BITS), ENDINGS(TD_PT_PGD_BITS), ENDINGS(TD_PT_PGE_BITS)},
 };
@@ -35,32 +31,25 @@ struct packets {
     size_t size;
 };
 
-/* How many bytes are short TNT or PAD packets. 2 begins a long packet, and an odd byte another. */
-TD_INLINE size_t count_short(const u8 *at)
+/* Takes no branch, since the packets' order is what a processor cannot predict. */
+TD_INLINE struct packets read_key(const u8 *at, u64 last_ip, const u8 *endings)
 {
-#ifdef __SSE2__
-    __m128i bytes = _mm_loadl_epi64((const __m128i *)at);
-    __m128i stops = _mm_or_si128(_mm_slli_epi16(bytes, 7), _mm_cmpeq_epi8(bytes, _mm_set1_epi8(2)));
-    return (size_t)__builtin_ctzll((unsigned)_mm_movemask_epi8(stops) | 1U << KEY_BYTES);
-#else
+    /* Short TNT and PAD packets are the even bytes but 2, which begins a long packet. */
     const u64 ones = 0x0101010101010101;
     u64 word = td_load64(at);
     u64 twos = word ^ 2 * ones;
-    u64 stops = (word | ((twos - ones) & ~twos) >> 7) & ones;
-    return (size_t)__builtin_ctzll(stops | (u64)1 << 8 * KEY_BYTES) / 8;
-#endif
-}
-
-/* Takes no branch, since the packets' order is what a processor cannot predict. */
-TD_INLINE struct packets read_key(const u8 *at, u64 last_ip, const struct ending *endings)
-{
-    size_t count = count_short(at);
-    const struct ending *ending = &endings[at[count]];
-    u64 payload = (u64)((i64)(td_load64(at + count + 1) << ending->extension) >> ending->extension);
+    u64 stops = (((twos - ones) & ~twos) >> 7 & ones) | ((word & ones) | (u64)1 << 8 * KEY_BYTES);
+    size_t shift = (size_t)__builtin_ctzll(stops);
+    u8 header = (u8)(word >> shift);
+    size_t size = endings[header];
+    u64 has_address = size & 1;
+    size_t form = header >> 5 & -has_address;
+    u64 extension = forms[form].extension;
+    u64 payload = (u64)((i64)(td_load64(at + shift / 8 + 1) << extension) >> extension);
     /* Of no bytes at all, this keeps all; the size tells. */
-    u64 bits = td_load64(at) << (-(8 * count + ending->header_bits) & 63);
-    return (struct packets){bits, last_ip ^ ((last_ip ^ payload) & ending->mask),
-                            count + ending->size};
+    u64 bits = word << (-(shift + 8 * has_address) & 63);
+    return (struct packets){bits, last_ip ^ ((last_ip ^ payload) & forms[form].mask),
+                            shift / 8 + size};
 }
 
 /* Hops for as long as the table knows the keys, and returns the place that it came to. */
@@ -68,7 +57,7 @@ TD_INLINE u32 hop_on(struct td_pt_stride *stride, u32 place, const u8 *end, bool
 {
     struct td_pt *pt = stride->pt;
     struct td_hopper hopper = td_hopper(&stride->table->hops, place, stride->out, &pt->stack);
-    const struct ending *endings = all_endings[stride->resumes];
+    const u8 *endings = all_endings[stride->resumes];
     const struct td_edge **limit = stride->limit;
     const u8 *at = stride->at;
     u64 last_ip = pt->history.last_ip;
