@@ -221,6 +221,7 @@ libcore_la_SOURCES = \
 	sources/core/headers.c \
 	sources/core/loader.c \
 	sources/core/notes.c \
+	sources/custom.c \
 	sources/ini.c \
 	sources/ini.h \
 	sources/kdebug/kdebug.c \
@@ -336,7 +337,12 @@ TESTS = \
 	tests/unit/ring \
 	tests/unit/unwind
 endif
-check_PROGRAMS = $(TESTS) bench/feedback tests/print_frames tests/print_stacks
+EXAMPLE_PROGS = examples/custom_sink examples/custom_source examples/fuzzer
+examples_fuzzer_SOURCES = examples/fuzzer.c examples/target.c examples/target.h
+examples_fuzzer_LDADD = libtracedec.la
+examples_custom_sink_LDADD = libtracedec.la
+examples_custom_source_LDADD = libtracedec.la
+check_PROGRAMS = $(TESTS) $(EXAMPLE_PROGS) bench/feedback tests/print_frames tests/print_stacks
 LDADD = libcore.la $(CMOCKA_LIBS)
 tests_unit_api_LDADD = libtracedec.la $(CMOCKA_LIBS)
 tests_unit_jit_LDADD = $(tests_unit_api_LDADD)
@@ -345,7 +351,7 @@ AM_TESTS_ENVIRONMENT = export srcdir=$(srcdir);
 CLEANFILES = pytest.xml
 run_python = TRACEDEC=$(abs_builddir)/tracedec PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
 
-check-local: all bench/feedback tests/print_frames tests/print_stacks
+check-local: all $(check_PROGRAMS)
 	cd $(srcdir) && $(run_python) -m pytest -q -rfEs --junitxml=$(abs_builddir)/pytest.xml \
 		$$($(PYTHON) -c 'import xdist; print("-n auto")' 2>/dev/null) $(PYTEST_FLAGS)
 

@@ -172,9 +172,15 @@ struct td_given {
     u8 excluded_securities;
 };
 
+struct td_custom_source {
+    struct tracedec_source table;
+    void *arg;
+};
+
 struct td_options {
     struct td_arena strings;
     td_strings inputs;
+    TD_VECTOR(struct td_custom_source) sources;
     const char *record;  /* the event of a live recording, or NULL */
     unsigned mmap_pages; /* 0: the usual */
 

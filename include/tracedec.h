@@ -148,6 +148,56 @@ typedef int tracedec_batch_fn(void *arg, const struct tracedec_batch *batch);
 struct tracedec_error *tracedec_session_read(struct tracedec_session *session,
                                              tracedec_batch_fn *fn, void *arg);
 
+enum tracedec_end {
+    TRACEDEC_END_FROM,
+    TRACEDEC_END_TO,
+};
+
+/* The strings are NULL where unknown, and valid until the callback returns. They are not escaped.
+ */
+struct tracedec_place {
+    size_t size; /* the caller sets this to the structure's size */
+    const char *file;
+    const char *symbol;
+    uint64_t offset; /* in the symbol, or else in the file */
+};
+
+/* Names one end of a record of the batch that the callback was given. */
+void tracedec_batch_place(const struct tracedec_batch *batch, size_t index, enum tracedec_end end,
+                          struct tracedec_place *place);
+
+/* Sources of your own. */
+
+/* An input that a source is reading. Valid until its read() returns. */
+struct tracedec_input;
+
+struct tracedec_source {
+    size_t size;        /* of this structure */
+    const char *format; /* its name, for --summary */
+    /* Whether a file that begins with these bytes, 64 at most, is this source's. */
+    int (*recognizes)(void *arg, const void *head, size_t size);
+    /* Adds the code and trace of a file of `size` bytes. Returns NULL, or an error from below. */
+    struct tracedec_error *(*read)(void *arg, struct tracedec_input *input, uint64_t size);
+};
+
+/* The table and its name are copied. Sources are asked in this order, before the built-in ones. */
+struct tracedec_error *tracedec_session_add_source(struct tracedec_session *session,
+                                                   const struct tracedec_source *source, void *arg);
+
+enum tracedec_trace_flag {
+    TRACEDEC_TRACE_AFTER_LOSS = 1, /* it does not go on from the CPU's last buffer */
+};
+
+struct tracedec_error *tracedec_input_read(struct tracedec_input *input, uint64_t offset,
+                                           void *bytes, size_t size);
+/* These two copy what they are given. The options describe the trace as they do a raw dump. */
+struct tracedec_error *tracedec_input_add_trace(struct tracedec_input *input, const void *bytes,
+                                                size_t size, int32_t cpu, uint32_t flags);
+struct tracedec_error *tracedec_input_add_code(struct tracedec_input *input, const char *name,
+                                               uint64_t address, const void *bytes, size_t size);
+/* An error that gives the input's name and then the message. */
+struct tracedec_error *tracedec_input_fail(struct tracedec_input *input, const char *message);
+
 /* Sampled stacks. */
 
 enum tracedec_walk_end {

@@ -327,6 +327,7 @@ void td_options_deinit(struct td_options *options)
     for (size_t i = 0; i < td_count_of(vectors); i++)
         free(vectors[i]);
     free(options->inputs.items);
+    free(options->sources.items);
     free(options->source_maps.items);
     free(options->given.images.items);
     free(options->given.settings.items);

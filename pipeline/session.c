@@ -50,6 +50,19 @@ td_error *tracedec_session_set(struct tracedec_session *session, const char *nam
     return td_options_set(&session->options, name, value);
 }
 
+td_error *tracedec_session_add_source(struct tracedec_session *session,
+                                      const struct tracedec_source *source, void *arg)
+{
+    struct td_options *options = &session->options;
+    struct td_custom_source custom = {.arg = arg};
+    struct tracedec_source *table = &custom.table;
+    memcpy(table, source, td_min(source->size, sizeof(*table)));
+    if (!table->format || !table->recognizes || !table->read)
+        return td_fail(TRACEDEC_ERROR_USAGE, "a source needs its size, a name and both functions");
+    table->format = td_arena_copy(&options->strings, table->format, strlen(table->format));
+    return table->format && td_push(&options->sources, custom) ? NULL : td_no_memory();
+}
+
 void tracedec_session_watch(struct tracedec_session *session, tracedec_progress_fn *fn, void *arg)
 {
     session->progress = fn;

@@ -12,9 +12,30 @@ struct callback {
     struct tracedec_record records[SLICE];
 };
 
-static td_error *hand_over(struct callback *self, const struct td_context *context, size_t count)
+/* What the user's function is given. */
+struct handed {
+    struct tracedec_batch batch;
+    const struct td_edge *const *edges; /* NULL for a gap */
+};
+
+void tracedec_batch_place(const struct tracedec_batch *batch, size_t index, enum tracedec_end end,
+                          struct tracedec_place *place)
 {
-    struct tracedec_batch batch = {
+    const struct td_edge *const *edges = ((const struct handed *)batch)->edges;
+    struct td_place found = {0};
+    if (edges && index < batch->count)
+        found = end == TRACEDEC_END_TO ? td_view_place(edges[index]->to_view, edges[index]->to)
+                                       : td_view_place(edges[index]->from_view, edges[index]->from);
+    struct tracedec_place whole = {place->size, found.image ? found.image->name : NULL,
+                                   found.symbol, found.symbol ? found.offset : found.position};
+    memcpy(place, &whole, td_min(place->size, sizeof(whole)));
+}
+
+static td_error *hand_over(struct callback *self, const struct td_context *context,
+                           const struct td_edge *const *edges, size_t count)
+{
+    struct handed handed = {.edges = edges};
+    handed.batch = (struct tracedec_batch){
         .records = self->records,
         .count = count,
         .stride = sizeof(*self->records),
@@ -27,7 +48,7 @@ static td_error *hand_over(struct callback *self, const struct td_context *conte
         .level = context->level,
         .security = context->security,
     };
-    if (self->fn(self->arg, &batch))
+    if (self->fn(self->arg, &handed.batch))
         return td_fail(TRACEDEC_ERROR_STOPPED, "the reader asked to stop");
     return NULL;
 }
@@ -41,7 +62,7 @@ static td_error *consume(struct td_sink *sink, const struct td_batch *batch, str
                                                     .to = batch->gap.offset,
                                                     .kind = TRACEDEC_KIND_GAP,
                                                     .gap_reason = batch->gap.reason};
-        return hand_over(self, &batch->context, 1);
+        return hand_over(self, &batch->context, NULL, 1);
     }
     td_error *error = NULL;
     for (size_t done = 0; done < batch->count && !error; done += SLICE) {
@@ -57,7 +78,7 @@ static td_error *consume(struct td_sink *sink, const struct td_batch *batch, str
                 .flags = edge->flags & (TD_EDGE_ENDS_TRACE | TD_EDGE_IN_TRANSACTION),
             };
         }
-        error = hand_over(self, &batch->context, count);
+        error = hand_over(self, &batch->context, batch->records + done, count);
     }
     return error;
 }

@@ -94,7 +94,9 @@ static void put_input(struct td_buffer *out, const struct td_capture *capture, b
     if (json) {
         td_printf(out, "%s{\"path\":", out->size ? "," : "");
         td_put_json(out, capture->name);
-        td_printf(out, ",\"format\":\"%s\",\"protocols\":[", capture->format);
+        td_put(out, ",\"format\":");
+        td_put_json(out, capture->format);
+        td_put(out, ",\"protocols\":[");
     } else {
         td_put(out, "input         ");
         td_put_name(out, capture->name);

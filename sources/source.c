@@ -7,6 +7,11 @@ static const struct td_source *const sources[] = {
     &td_source_core, &td_source_raw, /* it takes any file, so it comes last */
 };
 
+static td_error *seal(struct td_capture *capture)
+{
+    return td_seal_placed(capture) && td_machine_seal(&capture->machine) ? NULL : td_no_memory();
+}
+
 td_error *td_source_read_as(struct td_capture *capture, struct td_file *file,
                             const struct td_source *source)
 {
@@ -14,7 +19,16 @@ td_error *td_source_read_as(struct td_capture *capture, struct td_file *file,
     td_error *error = td_place_given(capture);
     if (error || (error = source->read(capture, file)))
         return error;
-    return td_seal_placed(capture) && td_machine_seal(&capture->machine) ? NULL : td_no_memory();
+    return seal(capture);
+}
+
+static td_error *read_custom(struct td_capture *capture, struct td_file *file,
+                             const struct td_custom_source *custom)
+{
+    capture->format = custom->table.format;
+    td_error *error = td_place_given(capture);
+    error = error ?: td_custom_read(capture, file, custom);
+    return error ?: seal(capture);
 }
 
 td_error *td_source_read(struct td_capture *capture, const char *path)
@@ -32,6 +46,9 @@ td_error *td_source_read(struct td_capture *capture, const char *path)
     size_t size = td_min(file->size, sizeof(head));
     if ((error = td_file_read(file, 0, head, size)))
         return error;
+    td_each (custom, &capture->options->sources)
+        if (!file->is_directory && custom->table.recognizes(custom->arg, head, size))
+            return read_custom(capture, file, custom);
     for (size_t i = 0; i < td_count_of(sources); i++)
         if (sources[i]->recognizes(file, head, size))
             return td_source_read_as(capture, file, sources[i]);

@@ -24,4 +24,8 @@ td_error *td_source_read(struct td_capture *capture, const char *path);
 td_error *td_source_read_as(struct td_capture *capture, struct td_file *file,
                             const struct td_source *source);
 
+/* custom.c: a source's read() for one that the library's user has added. */
+td_error *td_custom_read(struct td_capture *capture, struct td_file *file,
+                         const struct td_custom_source *custom);
+
 #endif

@@ -38,7 +38,7 @@ static bool is_wanted(const struct td_capture *capture, u8 id)
 static bool find_profile(const struct td_capture *capture, struct td_unit *unit)
 {
     td_each (placed, &capture->placed) {
-        int letter = applies(placed->scope.trace_id, unit->trace_id)
+        int letter = placed->mapping.image->elf && applies(placed->scope.trace_id, unit->trace_id)
                          ? td_elf_arm_profile(placed->mapping.image->elf)
                          : 0;
         if (letter) {
@@ -241,7 +241,7 @@ static td_error *check_machine(const struct td_capture *capture, bool is_intel)
 {
     td_each (placed, &capture->placed) {
         const struct td_image *image = placed->mapping.image;
-        unsigned machine = image->elf->is_elf ? image->elf->machine : EM_NONE;
+        unsigned machine = image->elf && image->elf->is_elf ? image->elf->machine : EM_NONE;
         if (is_intel ? machine == EM_ARM || machine == EM_AARCH64
                      : machine == EM_X86_64 || machine == EM_386)
             return td_fail(TRACEDEC_ERROR_USAGE,

@@ -1,0 +1,44 @@
+/* A sink of your own, which prints "caller -> callee" for each call: custom_sink FILE [SYMFS] */
+#include <stdio.h>
+
+#include <tracedec.h>
+
+static const char *function_at(const struct tracedec_batch *batch, size_t index,
+                               enum tracedec_end end)
+{
+    struct tracedec_place place = {sizeof(place)};
+    tracedec_batch_place(batch, index, end, &place);
+    return place.symbol ? place.symbol : "?";
+}
+
+static int print_calls(void *arg, const struct tracedec_batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        const struct tracedec_record *record =
+            (const void *)((const char *)batch->records + i * batch->stride);
+        if (record->kind == TRACEDEC_KIND_CALL)
+            fprintf(arg, "%s -> %s\n", function_at(batch, i, TRACEDEC_END_FROM),
+                    function_at(batch, i, TRACEDEC_END_TO));
+        else if (record->kind == TRACEDEC_KIND_GAP)
+            fputs("gap\n", arg);
+    }
+    return ferror(arg);
+}
+
+int main(int argc, char **argv)
+{
+    struct tracedec_session *session = argc > 1 ? tracedec_session_create() : NULL;
+    if (!session)
+        return 2;
+    struct tracedec_error *error = tracedec_session_set(session, "input", argv[1]);
+    if (!error && argc > 2)
+        error = tracedec_session_set(session, "symfs", argv[2]);
+    if (!error)
+        error = tracedec_session_read(session, print_calls, stdout);
+    int status = error ? 2 : 0;
+    if (error)
+        fprintf(stderr, "%s\n", tracedec_error_message(error));
+    tracedec_error_destroy(error);
+    tracedec_session_destroy(session);
+    return status;
+}
