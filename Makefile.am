@@ -159,6 +159,8 @@ libcore_la_SOURCES = \
 	pipeline/sampled.h \
 	pipeline/session.c \
 	pipeline/session.h \
+	pipeline/shard.c \
+	pipeline/shard.h \
 	pipeline/totals.c \
 	pipeline/totals.h \
 	pipeline/witness.c \

@@ -215,7 +215,8 @@ struct td_options {
 
     struct td_filters filters;
 
-    unsigned jobs; /* 0: one for each processor */
+    u32 shard, shards; /* from 1 to `shards`, which is 0 for the whole */
+    unsigned jobs;     /* 0: one for each processor */
     enum td_engine_choice engine;
     bool strict;
 };

@@ -120,6 +120,7 @@ enum td_batch_type {
     TD_BATCH_RESUME, /* the gap before it ends */
     TD_BATCH_SPIN,   /* no gap: the code spins at `gap.address`, and the trace counts no turns */
     TD_BATCH_EVENT,
+    TD_BATCH_SYNC, /* a sync point, with --shard; no sink sees it */
 };
 
 struct td_batch {

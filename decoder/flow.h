@@ -144,6 +144,11 @@ void td_flow_blocked(struct td_flow *flow, u64 address, const struct td_stretch 
 void td_flow_no_return_address(struct td_flow *flow);
 /* Notes that the code spins at `address` for turns that the trace does not count. */
 void td_flow_spin(struct td_flow *flow, u64 address);
+static inline bool td_flow_marks_syncs(const struct td_flow *flow)
+{
+    return flow->machine->images.options->shards;
+}
+
 /* A sync point: earlier gaps can have no more effect. */
 void td_flow_synced(struct td_flow *flow);
 /* The end of the trace, or of a part of it that does not go on in the next. */

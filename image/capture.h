@@ -55,11 +55,12 @@ struct td_capture {
     bool is_bare; /* it has no sideband: only `placed` says where the code is */
     TD_VECTOR(struct td_placed) placed;
     struct td_map spaces; /* made of `placed`, by their mappings */
-    u64 events; /* of a kdebug file */
+    u64 events;           /* of a kdebug file */
     u64 samples;
     struct td_sampler sampler;
-    bool is_final; /* its samples are of where the threads stopped for good, as a core's are */
-    bool uses_samples;     /* the output is made of those, and not of the trace */
+    bool is_final;     /* its samples are of where the threads stopped for good, as a core's are */
+    bool uses_samples; /* the output is made of those, and not of the trace */
+    bool has_ticks;    /* its trace may have timestamps */
     struct td_range times; /* of its first and last record, where they have one */
 
     /* What perf script would show by default. */

@@ -162,7 +162,10 @@ struct tracedec_place {
     uint64_t offset; /* in the symbol, or else in the file */
 };
 
-/* Names one end of a record of the batch that the callback was given. */
+/*
+ * Names one end of a record of the very batch that the callback was given, not of a copy. Nothing
+ * is known of a gap, or past the last record.
+ */
 void tracedec_batch_place(const struct tracedec_batch *batch, size_t index, enum tracedec_end end,
                           struct tracedec_place *place);
 
@@ -180,7 +183,10 @@ struct tracedec_source {
     struct tracedec_error *(*read)(void *arg, struct tracedec_input *input, uint64_t size);
 };
 
-/* The table and its name are copied. Sources are asked in this order, before the built-in ones. */
+/*
+ * The table and its name are copied, and `arg` must outlast the session's runs. Sources are asked
+ * in the order of adding, before the built-in ones.
+ */
 struct tracedec_error *tracedec_session_add_source(struct tracedec_session *session,
                                                    const struct tracedec_source *source, void *arg);
 
@@ -188,9 +194,13 @@ enum tracedec_trace_flag {
     TRACEDEC_TRACE_AFTER_LOSS = 1, /* it does not go on from the CPU's last buffer */
 };
 
+/* Fails unless all of the bytes are in the file. */
 struct tracedec_error *tracedec_input_read(struct tracedec_input *input, uint64_t offset,
                                            void *bytes, size_t size);
-/* These two copy what they are given. The options describe the trace as they do a raw dump. */
+/*
+ * These two copy what they are given. The options describe the trace as they do a raw dump. If the
+ * container names no CPUs, number its streams of trace from 0.
+ */
 struct tracedec_error *tracedec_input_add_trace(struct tracedec_input *input, const void *bytes,
                                                 size_t size, int32_t cpu, uint32_t flags);
 struct tracedec_error *tracedec_input_add_code(struct tracedec_input *input, const char *name,

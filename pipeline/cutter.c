@@ -114,6 +114,17 @@ static td_error *choose_end(struct td_cutter *cutter, u64 *end, u64 *kept)
     return NULL;
 }
 
+bool td_cutter_seek(struct td_cutter *cutter, size_t leg)
+{
+    const struct td_leg *legs = cutter->track->legs.items;
+    cutter->leg = leg;
+    cutter->start = cutter->begin = legs[leg].position;
+    while (leg && legs[leg - 1].chunk == legs[leg].chunk &&
+           legs[leg - 1].stretch == legs[leg].stretch)
+        leg--;
+    return td_push(&cutter->marks, (struct td_mark){legs[leg].position, legs[leg].chunk});
+}
+
 td_error *td_cutter_next(struct td_cutter *cutter, struct td_cut *cut)
 {
     *cut = (struct td_cut){.begin = cutter->begin, .first = !cutter->in_stretch};

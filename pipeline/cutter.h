@@ -45,6 +45,8 @@ static inline bool td_cutter_is_done(const struct td_cutter *cutter)
     return !cutter->in_stretch && cutter->leg == cutter->track->legs.count;
 }
 
+/* Before the first cut: takes the track up at one of its legs. False if memory ran out. */
+bool td_cutter_seek(struct td_cutter *cutter, size_t leg);
 td_error *td_cutter_next(struct td_cutter *cutter, struct td_cut *cut);
 void td_cutter_deinit(struct td_cutter *cutter);
 

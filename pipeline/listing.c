@@ -175,7 +175,7 @@ td_error *td_list_packets(struct td_capture *capture, const struct td_run_setup 
         return td_fail(TRACEDEC_ERROR_USAGE, "packets have no thread, function or time; narrow "
                                              "--packets with -C or --trace-id");
     struct listing listing = {.setup = setup, .capture = capture};
-    td_error *error = td_plan_init(&listing.plan, capture);
+    td_error *error = td_plan_init(&listing.plan, capture, UINT64_MAX);
     setup->report->trace_bytes += listing.plan.trace_bytes;
     setup->report->other_bytes += listing.plan.other_bytes;
     if (!error)

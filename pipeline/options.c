@@ -106,6 +106,22 @@ static td_error *set_address(const struct option *option, void *member, const ch
     return NULL;
 }
 
+static td_error *set_shard(const struct option *option, void *member, const char *value)
+{
+    const char *slash = strchr(value, '/');
+    u64 shard;
+    u64 shards;
+    if (!slash || !td_parse_number(value, (size_t)(slash - value), &shard) ||
+        !td_parse_number(slash + 1, strlen(slash + 1), &shards) || !shard || shard > shards ||
+        shards > 1000000)
+        return bad_value(option, value,
+                         "give K/N, where K counts from 1 to N, and N is a million at most");
+    struct td_options *options = member;
+    options->shard = (u32)shard;
+    options->shards = (u32)shards;
+    return NULL;
+}
+
 /* Sets an enum whose values from 1 on are those that the option lists, as in "fast|reference". */
 static td_error *set_choice(const struct option *option, void *member, const char *value)
 {
@@ -268,6 +284,8 @@ static const struct option all[] = {
 
     {{"jobs", "N", decoding, "use N threads; one for each processor by default", 'j'},
      set_jobs, MEMBER(jobs)},
+    {{"shard", "K/N", decoding, "decode only the Kth of N parts, from 1/N to N/N", 0},
+     set_shard, 0},
     {{"engine", "fast|reference", decoding, "force one of the two engines", 0},
      set_choice, MEMBER(engine)},
     {{"strict", NULL, decoding, "exit with status 3 if there is any gap", 0},

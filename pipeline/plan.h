@@ -8,7 +8,9 @@
 struct td_leg {
     u64 offset; /* in the chunk */
     u64 size;
-    u64 stretch; /* legs with the same number go on from one another */
+    u64 stretch;  /* legs with the same number go on from one another */
+    u64 position; /* how many bytes the track has before it, and in it */
+    u64 bytes;
     u32 chunk;
     u8 trace_id;      /* the one in force at its first frame */
     bool lost_before; /* if it begins a stretch */
@@ -26,8 +28,11 @@ struct td_plan {
     struct td_arena arena;
 };
 
-/* Reads through the chunks that have frames. What it cannot place becomes a note. */
-td_error *td_plan_init(struct td_plan *plan, struct td_capture *capture);
+/*
+ * Reads through the chunks that have frames. What it cannot place becomes a note. A leg is ended
+ * once it has `leg_size` bytes of a chunk.
+ */
+td_error *td_plan_init(struct td_plan *plan, struct td_capture *capture, u64 leg_size);
 void td_plan_deinit(struct td_plan *plan);
 
 #endif

@@ -6,12 +6,14 @@
 #include "pipeline/lane.h"
 #include "pipeline/printer.h"
 #include "pipeline/returns.h"
+#include "pipeline/shard.h"
 #include "pipeline/totals.h"
 
 enum {
     PIECE_SIZE = 32 << 10,
     SMALL_PIECE_SIZE = 8 << 10, /* with many lanes, each of which holds a piece or two */
     MANY_LANES = 16,
+    PIECES_IN_A_LEG = 8, /* with --shard, which takes tracks up at legs */
     MAX_DEFAULT_WORKERS = 16,
     TABLE_BUDGET = 128 << 20,
     MIN_TABLE_BUDGET = 48 << 20,
@@ -40,6 +42,7 @@ struct run {
     struct td_capture *capture;
     struct td_decoding *kept;
     struct td_plan plan;
+    struct td_shard shard;
     struct td_pool pool;
     struct td_printer printer;
     struct td_returns returns;
@@ -64,12 +67,12 @@ static unsigned count_workers(unsigned jobs, u64 trace_bytes, size_t piece_size)
 }
 
 /* The tests make pieces tiny, to put a seam at every sync point. */
-static size_t choose_piece_size(const struct td_plan *plan)
+static size_t choose_piece_size(size_t tracks)
 {
     const char *setting = getenv("TRACEDEC_PIECE_BYTES");
     if (setting)
         return td_min(td_max(strtoul(setting, NULL, 0), 16), 1 << 24);
-    return plan->tracks.count > MANY_LANES ? SMALL_PIECE_SIZE : PIECE_SIZE;
+    return tracks > MANY_LANES ? SMALL_PIECE_SIZE : PIECE_SIZE;
 }
 
 static td_error *open_lanes(struct run *run, size_t piece_size)
@@ -92,6 +95,8 @@ static td_error *open_lanes(struct run *run, size_t piece_size)
         lane->cutter =
             (struct td_cutter){.capture = run->capture, .track = track, .piece_size = piece_size};
         lane->cutter.find_sync = parallel ? lane->engine->find_sync : NULL;
+        if (run->shard.tracks && !td_cutter_seek(&lane->cutter, run->shard.tracks[i].first_leg))
+            return td_no_memory();
         lane->depth = parallel ? 2 + 2 * run->pool.size / td_min(count, MANY_LANES) : 1;
     }
     return NULL;
@@ -138,20 +143,29 @@ static td_error *next_part(struct run *run, struct cursor *cursor)
 static td_error *advance(struct run *run, struct cursor *cursor)
 {
     td_error *error = NULL;
-    if (cursor->part && cursor->batch != td_last(&cursor->part->output.batches))
-        cursor->batch++;
-    else
-        error = next_part(run, cursor);
+    for (;;) {
+        if (cursor->part && cursor->batch != td_last(&cursor->part->output.batches))
+            cursor->batch++;
+        else
+            error = next_part(run, cursor);
+        if (error || !cursor->batch || td_likely(cursor->batch->type != TD_BATCH_SYNC))
+            break;
+        td_shard_synced(&run->shard, (size_t)(cursor - run->cursors), cursor->batch->position);
+    }
+    if (!error && !cursor->batch && run->shard.tracks)
+        td_shard_step(&run->shard, (size_t)(cursor - run->cursors), NULL);
     if (cursor->batch && cursor->batch->context.ticks)
         cursor->ticks = cursor->batch->context.ticks;
     return error;
 }
 
-static bool account(struct td_report *report, struct cursor *cursor)
+static bool account(struct td_report *report, struct cursor *cursor, bool is_shown)
 {
     const struct td_batch *batch = cursor->batch;
     for (u32 i = 0; i < batch->count && !report->decoded; i++)
         report->decoded = batch->records[i]->instructions;
+    if (!is_shown)
+        return true;
     if (batch->type == TD_BATCH_SPIN)
         return td_report_add(report, batch);
     if (batch->type != TD_BATCH_GAP && batch->type != TD_BATCH_RESUME)
@@ -164,12 +178,16 @@ static bool account(struct td_report *report, struct cursor *cursor)
     return cursor->open_gap || batch->type == TD_BATCH_RESUME;
 }
 
-static td_error *hand_to_sink(struct run *run, const struct td_batch *batch, struct td_part *part)
+static td_error *hand_to_sink(struct run *run, struct td_batch *batch, struct td_part *part)
 {
     const struct td_run_setup *setup = run->setup;
     struct td_sink *sink = setup->sink;
-    run->has_hidden |= batch->count && batch->hidden;
-    run->has_shown |= batch->count && !batch->hidden;
+    if (run->shard.phase == TD_SHARD_INSIDE) {
+        run->has_hidden |= batch->count && batch->hidden;
+        run->has_shown |= batch->count && !batch->hidden;
+    } else {
+        batch->hidden = true;
+    }
     if (batch->hidden && !sink->type->tracks_stacks)
         return NULL;
     if (sink->type->put_total)
@@ -194,7 +212,8 @@ static td_error *deliver(struct run *run, struct cursor *cursor)
 {
     const struct td_run_setup *setup = run->setup;
     struct td_batch *batch = cursor->batch;
-    if (!account(setup->report, cursor) || !td_returns_track(&run->returns, batch))
+    if (!account(setup->report, cursor, run->shard.phase == TD_SHARD_INSIDE) ||
+        !td_returns_track(&run->returns, batch))
         return td_no_memory();
     /* A time that only says by when a chunk was written stays true when it is raised. */
     if (run->capture->machine.coarse_time && batch->count)
@@ -225,6 +244,10 @@ static td_error *merge(struct run *run)
         sift_down(run, i);
     while (run->heap_size && !error) {
         struct cursor *cursor = run->heap[0];
+        if (run->shard.tracks)
+            td_shard_step(&run->shard, (size_t)(cursor - run->cursors), cursor->batch);
+        if (run->shard.phase >= TD_SHARD_AFTER)
+            break;
         if ((error = deliver(run, cursor)) || (error = advance(run, cursor)))
             break;
         if (!cursor->batch)
@@ -250,7 +273,7 @@ static u8 describe(void *arg, const struct td_edge *edge, struct td_buffer *text
 static td_error *decode(struct run *run)
 {
     const struct td_run_setup *setup = run->setup;
-    size_t piece_size = choose_piece_size(&run->plan);
+    size_t piece_size = choose_piece_size(run->plan.tracks.count);
     td_pool_init(&run->pool, count_workers(setup->jobs ?: run->capture->options->jobs,
                                            run->plan.trace_bytes, piece_size));
     run->kept->parts.table_budget = td_max(TABLE_BUDGET / run->pool.size, MIN_TABLE_BUDGET);
@@ -271,6 +294,13 @@ static td_error *decode(struct run *run)
     td_returns_deinit(&run->returns);
     free(run->cursors);
     free(run->heap);
+    *run = (struct run){setup,
+                        run->capture,
+                        run->kept,
+                        run->plan,
+                        run->shard,
+                        .has_hidden = run->has_hidden,
+                        .has_shown = run->has_shown};
     return error;
 }
 
@@ -325,10 +355,14 @@ td_error *td_decoding_run(struct td_decoding *decoding)
     struct run run = {setup, capture, decoding};
     td_each (unit, &capture->units)
         run.returns.lacks_levels |= capture->is_bare && unit->protocol < TD_PROTOCOL_ETMV4;
-    td_error *error = td_plan_init(&run.plan, capture);
+    td_error *error = td_plan_init(&run.plan, capture,
+                                   capture->options->shards ? PIECES_IN_A_LEG * choose_piece_size(1)
+                                                            : UINT64_MAX);
     setup->report->trace_bytes += run.plan.trace_bytes;
     setup->report->other_bytes += run.plan.other_bytes;
     if (!error)
+        error = td_shard_init(&run.shard, &run.plan, capture, setup->sink->type);
+    for (bool again = true; again && !error; again = td_shard_rewind(&run.shard))
         error = decode(&run);
     if (!error)
         error = warn_of_reused_addresses(capture);
@@ -336,6 +370,7 @@ td_error *td_decoding_run(struct td_decoding *decoding)
         error = td_capture_note(capture, 0, 0,
                                 "no branch passes the filters; see what there is without them");
     td_filter_rewind(&decoding->filter);
+    td_shard_deinit(&run.shard);
     td_plan_deinit(&run.plan);
     return !error && capture->machine.images.out_of_memory ? td_no_memory() : error;
 }

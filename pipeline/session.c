@@ -72,6 +72,13 @@ void tracedec_session_watch(struct tracedec_session *session, tracedec_progress_
 static td_error *feed(struct td_capture *capture, const struct td_run_setup *setup)
 {
     const struct td_sink_type *type = setup->sink->type;
+    const struct td_options *options = capture->options;
+    if (options->shards && (capture->uses_samples || type->put_packet))
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "--shard cuts decoded trace, not samples or packets; try --time or --cpu");
+    if (options->shards && options->inputs.count > 1 && !type->put_total)
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "--shard takes one input, but for --coverage and --profile");
     if (capture->uses_samples)
         return td_run_samples(capture, setup);
     if (type->put_stack && !type->consume)

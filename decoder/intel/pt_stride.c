@@ -197,7 +197,7 @@ void td_pt_pass_quiet(struct td_pt_stride *stride, const u8 *end)
         return;
     }
     if (!is_off(stride) || pt->event || pt->reported_ratio != pt->clock.core_ratio ||
-        td_flow_reports(stride->flow, TD_EVENT_PSB))
+        td_flow_reports(stride->flow, TD_EVENT_PSB) || td_flow_marks_syncs(stride->flow))
         return;
     for (size_t size; (size = quiet_psb_size(stride, end));) {
         pt->psb_position = stride->span->start + (u64)(stride->at - stride->span->bytes);

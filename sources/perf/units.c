@@ -80,6 +80,7 @@ static td_error *read_intel(struct td_perf *perf, struct td_cursor info, bool is
             .zero = words[TIME_ZERO],
         };
     }
+    perf->capture->has_ticks = is_pt && (!words[TSC_BIT] || (event->config & words[TSC_BIT]));
     set_layout(perf, event, unit.clock.valid);
     if (is_pt)
         perf->capture->has_cpu = words[PER_CPU];
@@ -172,6 +173,7 @@ static td_error *read_coresight(struct td_perf *perf, struct td_cursor info)
             return td_no_memory();
     }
     assign_trace_ids(perf);
+    capture->has_ticks = has_clock;
     set_layout(perf, event, has_clock);
     capture->machine.images.architecture = TD_ARCH_ARM;
     return NULL;
