@@ -201,6 +201,8 @@ libcore_la_SOURCES = \
 	sinks/pace.c \
 	sinks/pace.h \
 	sinks/packets.c \
+	sinks/pairs.c \
+	sinks/pairs.h \
 	sinks/places.c \
 	sinks/places.h \
 	sinks/report.c \

@@ -2,17 +2,11 @@
 #include <inttypes.h>
 
 #include "sinks/edge_maps.h"
-
-struct total {
-    u64 from;
-    u64 to;
-    u64 count;
-};
+#include "sinks/pairs.h"
 
 struct coverage {
     struct td_sink sink;
-    TD_VECTOR(struct total) totals;
-    size_t merged; /* how many there were when they were last sorted */
+    struct td_pairs totals;
 };
 
 static const struct {
@@ -39,27 +33,6 @@ static td_error *configure(struct td_options *options, const char *value)
                                      td_sink_coverage.option.value);
 }
 
-static int by_addresses(const void *left, const void *right)
-{
-    const struct total *a = left;
-    const struct total *b = right;
-    return a->from != b->from ? td_compare(a->from, b->from) : td_compare(a->to, b->to);
-}
-
-static void merge(struct coverage *self)
-{
-    struct total *all = self->totals.items;
-    size_t kept = 0;
-    td_sort(&self->totals, by_addresses);
-    td_each (total, &self->totals) {
-        if (kept && by_addresses(&all[kept - 1], total) == 0)
-            all[kept - 1].count += total->count;
-        else
-            all[kept++] = *total;
-    }
-    self->totals.count = self->merged = kept;
-}
-
 /* The list has the kernel's edges and the user's, unless an option says otherwise. */
 static bool is_listed(const struct td_sink *sink, const struct td_edge *edge)
 {
@@ -75,10 +48,7 @@ static td_error *put_total(struct td_sink *sink, const struct td_edge *edge, u64
     struct coverage *self = (struct coverage *)sink;
     if (!is_listed(sink, edge))
         return NULL;
-    if (self->totals.count > 2 * self->merged + (1 << 18))
-        merge(self);
-    return td_push(&self->totals, (struct total){edge->from, edge->to, count}) ? NULL
-                                                                               : td_no_memory();
+    return td_pairs_add(&self->totals, edge->from, edge->to, count) ? NULL : td_no_memory();
 }
 
 static td_error *finish(struct td_sink *sink, const struct td_report *report, struct td_buffer *out)
@@ -87,9 +57,9 @@ static td_error *finish(struct td_sink *sink, const struct td_report *report, st
     struct coverage *self = (struct coverage *)sink;
     bool json = sink->options->json;
     td_error *error = NULL;
-    merge(self);
-    for (size_t i = 0; i < self->totals.count && !error; i++) {
-        const struct total *total = &self->totals.items[i];
+    td_pairs_merge(&self->totals);
+    for (size_t i = 0; i < self->totals.all.count && !error; i++) {
+        const struct td_pair *total = &self->totals.all.items[i];
         td_put(out, json ? "{\"from\":\"0x" : "");
         td_put_hex(out, total->from, 0);
         td_put(out, json ? "\",\"to\":\"0x" : " ");
@@ -104,7 +74,7 @@ static td_error *finish(struct td_sink *sink, const struct td_report *report, st
 
 static void deinit(struct td_sink *sink)
 {
-    free(((struct coverage *)sink)->totals.items);
+    free(((struct coverage *)sink)->totals.all.items);
 }
 
 const struct td_sink_type td_sink_coverage = {
