@@ -347,6 +347,13 @@ examples_fuzzer_LDADD = libtracedec.la
 examples_custom_sink_LDADD = libtracedec.la
 examples_custom_source_LDADD = libtracedec.la
 check_PROGRAMS = $(TESTS) $(EXAMPLE_PROGS) bench/feedback tests/print_frames tests/print_stacks
+bench_feedback_SOURCES = bench/driver.h bench/feedback.c
+BENCH_PROGS = bench/feedback
+if HAVE_OPENCSD
+check_PROGRAMS += bench/opencsd
+bench_opencsd_SOURCES = bench/driver.h bench/opencsd.c
+BENCH_PROGS += bench/opencsd
+endif
 LDADD = libcore.la $(CMOCKA_LIBS)
 tests_unit_api_LDADD = libtracedec.la $(CMOCKA_LIBS)
 tests_unit_jit_LDADD = $(tests_unit_api_LDADD)
@@ -360,7 +367,7 @@ check-local: all $(check_PROGRAMS)
 		$$($(PYTHON) -c 'import xdist; print("-n auto")' 2>/dev/null) $(PYTEST_FLAGS)
 
 # BENCH_FLAGS=--help lists the benchmarks and their options.
-bench: all bench/feedback
+bench: all $(BENCH_PROGS)
 	@$(run_python) $(srcdir)/bench/run.py $(BENCH_FLAGS)
 
 # For .ci/tidy.

@@ -34,6 +34,7 @@ AC_DEFUN([TD_LIBRARY], [
 
 TD_LIBRARY([opencsd], [OPENCSD], [opencsd/c_api/opencsd_c_api.h], [opencsd_c_api],
   [ocsd_create_dcd_tree], [ETMv3, PTM and the reference engine for CoreSight])
+AM_CONDITIONAL([HAVE_OPENCSD], [test $have_opencsd = yes])
 TD_LIBRARY([libipt], [LIBIPT], [intel-pt.h], [ipt], [pt_insn_alloc_decoder],
   [the reference engine for Intel PT])
 TD_LIBRARY([zydis], [ZYDIS], [Zydis/Decoder.h], [Zydis], [ZydisDecoderDecodeInstruction],

@@ -6,12 +6,11 @@
  * its own, on the same bitmap.
  */
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include <tracedec.h>
+
+#include "bench/driver.h"
 
 static unsigned char bitmap[1 << 20];
 
@@ -19,27 +18,6 @@ struct decoder {
     struct tracedec_session *session;
     struct tracedec_feedback *feedback;
 };
-
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
-static void *load(const char *path, size_t *size)
-{
-    FILE *file = fopen(path, "rb");
-    long end = file && fseek(file, 0, SEEK_END) == 0 ? ftell(file) : -1;
-    void *bytes = end < 0 ? NULL : malloc(end ? (size_t)end : 1);
-    *size = (size_t)end;
-    if (!bytes || fseek(file, 0, SEEK_SET) != 0 || fread(bytes, 1, *size, file) != *size) {
-        perror(path);
-        exit(2);
-    }
-    fclose(file);
-    return bytes;
-}
 
 static struct tracedec_error *run(struct decoder *decoder, const char *path)
 {

@@ -1,4 +1,4 @@
-"""Times commands, with their output thrown away, and finds their peak memory."""
+"""Times commands and finds their peak memory."""
 import os
 import shlex
 import subprocess
@@ -6,9 +6,10 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Sequence
+from typing import IO, Callable, Mapping, Sequence
 
 Command = Sequence[str | Path]
+Clock = Callable[[Command, Path], float]  # runs a command, with a folder for its home
 
 
 class Failure(Exception):
@@ -21,12 +22,12 @@ class Cost:
     mebibytes: float
 
 
-def _seconds(command: Command, home: Path) -> float:
+def _seconds(command: Command, home: Path, output: int | IO[bytes]) -> float:
     """From start to exit. An empty home keeps caches of binaries out of it."""
     with tempfile.TemporaryFile() as errors:
         start = time.perf_counter()
-        status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
-                                 stderr=errors, env=os.environ | {"HOME": str(home)})
+        status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors,
+                                 env=os.environ | {"HOME": str(home)})
         seconds = time.perf_counter() - start
         if status:
             errors.seek(0)
@@ -35,16 +36,51 @@ def _seconds(command: Command, home: Path) -> float:
     return seconds
 
 
-def in_turn(commands: Sequence[Command], runs: int, scratch: Path) -> list[Cost]:
+def to_null(command: Command, home: Path) -> float:
+    return _seconds(command, home, subprocess.DEVNULL)
+
+
+def to_pipe(command: Command, home: Path) -> float:
+    """Into a new pipe, which cat empties."""
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as reader:
+        assert reader.stdin
+        return _seconds(command, home, reader.stdin)
+
+
+def _reported(command: Command, home: Path) -> list[float]:
+    """The command times itself: a line for each decoding, which ends in the seconds."""
+    with tempfile.TemporaryFile() as output:
+        _seconds(command, home, output)
+        output.seek(0)
+        try:
+            times = [float(line.split()[-1]) for line in output]
+        except (ValueError, IndexError):
+            times = []
+    if len(times) < 2 or min(times) <= 0:
+        raise Failure(f"{shlex.join(map(str, command))} must print a line for each trace, "
+                      "which ends in the seconds that it took")
+    return times
+
+
+def cold(command: Command, home: Path) -> float:
+    return _reported(command, home)[0]
+
+
+def warm(command: Command, home: Path) -> float:
+    return min(_reported(command, home)[1:])
+
+
+def in_turn(commands: Mapping[str, Command], clock: Clock, runs: int,
+            scratch: Path) -> dict[str, Cost]:
     """Each command's best time and highest peak. Taking turns spreads any noise over all of them.
 
     GNU time reads the peak: a child of this process would start with Python's as its own.
     """
     peak = scratch / "peak"
-    costs = [Cost(float("inf"), 0)] * len(commands)
+    costs = dict.fromkeys(commands, Cost(float("inf"), 0))
     for _ in range(runs):
-        for index, command in enumerate(commands):
-            seconds = _seconds(["time", "-f", "%M", "-o", peak, *command], scratch)
-            costs[index] = Cost(min(costs[index].seconds, seconds),
-                                max(costs[index].mebibytes, int(peak.read_text()) / 1024))
+        for name, command in commands.items():
+            seconds = clock(["time", "-f", "%M", "-o", peak, *command], scratch)
+            costs[name] = Cost(min(costs[name].seconds, seconds),
+                               max(costs[name].mebibytes, int(peak.read_text()) / 1024))
     return costs

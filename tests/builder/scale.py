@@ -5,9 +5,11 @@ Prints the number of branches and instructions that the capture holds.
 import argparse
 import json
 import random
+import struct
 
 from .capture import record
 from .options import ISAS
+from .perfdata import _AUX, _AUXTRACE
 from .program import PAGE, Program, stub_kernel
 from .scenario import Scenario
 from .systems import lap, park, settle, worker
@@ -19,7 +21,7 @@ def _scenario(protocol):
     return Scenario(stub_kernel(ISAS[protocol]) if needs_kernel else None)
 
 
-def long_trace(protocol, directory, repeat, steps=20_000):
+def long_trace(protocol, directory, repeat, steps=20_000, **settings):
     """One random walk, `repeat` times. The capture's truth is that of one."""
     rng, scenario = random.Random(0), _scenario(protocol)
     program = random_program(rng, ISAS[protocol], functions=20)
@@ -27,7 +29,29 @@ def long_trace(protocol, directory, repeat, steps=20_000):
                     unambiguous=True)
     if not scenario.kernel:
         thread.interrupt()
-    return record(scenario, protocol, directory, repeat=repeat)
+    return record(scenario, protocol, directory, repeat=repeat, **settings)
+
+
+def huge_trace(protocol, directory, megabytes):
+    """The same in a file larger than memory. Returns the capture and the number of walks."""
+    capture = long_trace(protocol, directory, 16, steps=200_000, pipe=True)
+    data, at, trace, offsets, trace_size = capture.perf_data.read_bytes(), 16, bytearray(), [], 0
+    while at < len(data):
+        kind, _, size = struct.unpack_from("<IHH", data, at)
+        payload = struct.unpack_from("<Q", data, at + 8)[0] if kind == _AUXTRACE else 0
+        if kind in (_AUX, _AUXTRACE):
+            offsets.append(len(trace) + (8 if kind == _AUX else 16))
+            trace += data[at:at + size + payload]
+            trace_size += struct.unpack_from("<Q", data, at + 16)[0] if kind == _AUX else 0
+        at += size + payload
+    copies = -(-megabytes * 10**6 // len(trace))
+    with capture.perf_data.open("ab") as file:
+        for _ in range(1, copies):
+            for at in offsets:
+                offset, = struct.unpack_from("<Q", trace, at)
+                struct.pack_into("<Q", trace, at, offset + trace_size)
+            file.write(trace)
+    return capture, copies * capture.options.repeat
 
 
 def many_threads(protocol, directory, count):
@@ -57,14 +81,17 @@ def main():
     parser.add_argument("protocol", choices=ISAS)
     parser.add_argument("directory")
     size = parser.add_mutually_exclusive_group(required=True)
-    for option in ("--repeat", "--threads", "--mappings"):
+    for option in ("--repeat", "--threads", "--mappings", "--megabytes"):
         size.add_argument(option, type=int, metavar="N")
     args = parser.parse_args()
     if args.threads and args.protocol == "bts":
         parser.error("BTS cannot tell the threads of one CPU apart")
-    build = long_trace if args.repeat else many_threads if args.threads else many_mappings
-    capture = build(args.protocol, args.directory, args.repeat or args.threads or args.mappings)
-    times = capture.options.repeat
+    if args.megabytes:
+        capture, times = huge_trace(args.protocol, args.directory, args.megabytes)
+    else:
+        build = long_trace if args.repeat else many_threads if args.threads else many_mappings
+        capture = build(args.protocol, args.directory, args.repeat or args.threads or args.mappings)
+        times = capture.options.repeat
     print(json.dumps({"branches": times * len(capture.records),
                       "instructions": times * capture.instructions}))
 
