@@ -364,6 +364,8 @@ td_error *td_decoding_run(struct td_decoding *decoding)
         error = td_shard_init(&run.shard, &run.plan, capture, setup->sink->type);
     for (bool again = true; again && !error; again = td_shard_rewind(&run.shard))
         error = decode(&run);
+    /* A shard may well be empty, or lie within one gap. */
+    setup->report->decoded |= run.shard.tracks != NULL;
     if (!error)
         error = warn_of_reused_addresses(capture);
     if (!error && run.has_hidden && !run.has_shown)

@@ -65,6 +65,17 @@ def test_summaries_add_up(record):
         [capture.instructions, len(capture.branches), 0]
 
 
+def test_a_part_within_a_gap_is_a_result(record):
+    capture = walk(record, "pt", False)
+    for file in capture.symfs.rglob("*"):
+        if file.is_file():
+            file.unlink()
+    results = [tracedec(capture, f"--shard={number}/3", piece_bytes=16) for number in (1, 2, 3)]
+    assert "no image" in results[0].stderr
+    assert not any("nothing could be decoded" in result.stderr for result in results)
+    tracedec(capture, "--shard=1/3", "--strict", status=3)
+
+
 @pytest.mark.parametrize("arguments, words", [
     (["--shard=0/3"], "counts from 1"), (["--shard=4/3"], "counts from 1"), (["--shard=2"], "K/N"),
     (["--shard=1/2", "--packets"], "not samples or packets")])
