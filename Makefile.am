@@ -21,12 +21,19 @@ libcore_la_SOURCES = \
 	base/call_stack.c \
 	base/call_stack.h \
 	base/common.h \
+	base/crc.c \
+	base/crc.h \
 	base/cursor.h \
 	base/error.c \
 	base/error.h \
 	base/fields.c \
 	base/file.c \
 	base/file.h \
+	base/golden/golden.h \
+	base/golden/read.c \
+	base/golden/write.c \
+	base/intern.c \
+	base/intern.h \
 	base/itrace.c \
 	base/kdebug.h \
 	base/map.c \
@@ -188,6 +195,15 @@ libcore_la_SOURCES = \
 	sinks/flame_page.c \
 	sinks/flame_page.h \
 	sinks/folded.c \
+	sinks/golden/golden.c \
+	sinks/golden/match.c \
+	sinks/golden/match.h \
+	sinks/golden/namer.c \
+	sinks/golden/recorder.c \
+	sinks/golden/recorder.h \
+	sinks/golden/text.c \
+	sinks/golden/text.h \
+	sinks/golden/verdict.c \
 	sinks/history.c \
 	sinks/history.h \
 	sinks/instructions.c \
@@ -226,6 +242,7 @@ libcore_la_SOURCES = \
 	sources/core/loader.c \
 	sources/core/notes.c \
 	sources/custom.c \
+	sources/golden.c \
 	sources/ini.c \
 	sources/ini.h \
 	sources/kdebug/kdebug.c \

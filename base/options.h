@@ -98,6 +98,29 @@ enum td_weight {
     TD_WEIGHT_PERIOD,
 };
 
+/* Golden traces store the values of these two. */
+enum td_match {
+    TD_MATCH_USUAL,
+    TD_MATCH_BRANCHES,
+    TD_MATCH_CALLS,
+    TD_MATCH_COVERAGE,
+};
+
+enum td_also {
+    TD_ALSO_ADDRESSES = 1,
+    TD_ALSO_PIDS = 2,
+    TD_ALSO_TIME = 4,
+    TD_ALSO_INTERRUPTS = 8,
+    TD_ALSO_ALL = 15,
+};
+
+/* How --match-also spells a bit of enum td_also. NULL past the last. */
+static inline const char *td_also_name(unsigned bit)
+{
+    static const char *const names[] = {"addresses", "pids", "time", "interrupts"};
+    return bit < td_count_of(names) ? names[bit] : NULL;
+}
+
 typedef TD_VECTOR(const char *) td_strings;
 
 /* Numbers or times, with both ends included. */
@@ -212,6 +235,9 @@ struct td_options {
     bool json;
     enum td_weight weight;
     u64 min_duration; /* in nanoseconds */
+
+    enum td_match match;
+    unsigned match_also; /* enum td_also */
 
     struct td_filters filters;
 

@@ -64,9 +64,9 @@ static void print_help(const struct parser *parser)
             width = !putchar('\n');
         printf("%*s%s\n", HELP_COLUMN - width, "", option->help);
     }
-    puts("\nExit status: 0 a result, 1 nothing could be decoded, 2 wrong usage or unreadable "
-         "input,\n"
-         "3 a gap under --strict. See tracedec(1).");
+    puts(
+        "\nExit status: 0 a result, 1 nothing could be decoded or the paths differ, 2 wrong usage\n"
+        "or unreadable input, 3 a gap under --strict or --compare. See tracedec(1).");
 }
 
 int complain(struct tracedec_error *error)
@@ -95,6 +95,7 @@ static const struct tracedec_option *find(const struct parser *parser, int code)
 static int apply(const struct parser *parser, const struct tracedec_option *option,
                  struct tracedec_session *session, struct arguments *arguments)
 {
+    arguments->compares |= strcmp(option->name, "compare") == 0;
     if (option->group != general) {
         struct tracedec_error *error =
             tracedec_session_set(session, option->name, option->value ? optarg : NULL);

@@ -13,6 +13,7 @@
 struct arguments {
     const char *output; /* the file of -o, or NULL */
     char **command;     /* what follows "--", or NULL */
+    bool compares;      /* so exit status 1 comes with a result */
     bool quiet;
     bool verbose;
 };

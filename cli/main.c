@@ -57,7 +57,8 @@ static int decode(struct tracedec_session *session, const struct arguments *argu
     } else if (error) {
         status = complain(error);
     }
-    bool keep = status == TRACEDEC_OUTCOME_RESULT || status == TRACEDEC_OUTCOME_OPEN;
+    bool keep = status == TRACEDEC_OUTCOME_RESULT || status == TRACEDEC_OUTCOME_OPEN ||
+                (status == TRACEDEC_OUTCOME_DIFFERENT && arguments->compares);
     return output_close(&output, keep) ? status : EXIT_TROUBLE;
 }
 

@@ -52,7 +52,8 @@ struct td_capture {
     TD_VECTOR(struct td_unit) units;
     TD_VECTOR(struct td_chunk) chunks;
     TD_VECTOR(struct td_note) notes;
-    bool is_bare; /* it has no sideband: only `placed` says where the code is */
+    const struct td_file *golden; /* if the input is a golden trace, and no capture */
+    bool is_bare;                 /* it has no sideband: only `placed` says where the code is */
     TD_VECTOR(struct td_placed) placed;
     struct td_map spaces; /* made of `placed`, by their mappings */
     u64 events;           /* of a kdebug file */

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/crc.h"
 #include "image/debuginfod.h"
 #include "image/kernel.h"
 
@@ -240,21 +241,6 @@ bool td_image_search(struct td_image *image)
     return td_buffer_string(&image->tried) && ok;
 }
 
-/* The CRC-32 of .gnu_debuglink. */
-static u32 checksum(const struct td_elf *elf)
-{
-    u32 table[256];
-    for (u32 i = 0; i < 256; i++) {
-        table[i] = i;
-        for (int bit = 0; bit < 8; bit++)
-            table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xedb88320 : 0);
-    }
-    u32 sum = UINT32_MAX;
-    for (size_t i = 0; i < elf->size; i++)
-        sum = sum >> 8 ^ table[(sum ^ elf->bytes[i]) & 0xff];
-    return ~sum;
-}
-
 /* A debug file must prove itself: by its build ID, or else by the link's checksum. */
 static void try_debug(struct td_image *image, const struct td_build_id *id, const u32 *sum,
                       struct td_path path)
@@ -263,7 +249,8 @@ static void try_debug(struct td_image *image, const struct td_build_id *id, cons
     if (!image->debug && td_elf_open(path.text, &elf) == ENOMEM)
         image->set->out_of_memory = true;
     if (elf && (elf->has_dwarf || (elf->has_symtab && !(image->elf && image->elf->has_symtab))) &&
-        (id->size ? td_build_id_equal(id, &elf->build_id) : sum && *sum == checksum(elf)))
+        (id->size ? td_build_id_equal(id, &elf->build_id)
+                  : sum && *sum == td_crc32(elf->bytes, elf->size)))
         image->debug = elf;
     else
         td_elf_close(elf);

@@ -290,8 +290,9 @@ struct tracedec_error *tracedec_feedback_reset(struct tracedec_feedback *feedbac
 /* The values are tracedec(1)'s exit statuses. */
 enum tracedec_outcome {
     TRACEDEC_OUTCOME_RESULT = 0,
-    TRACEDEC_OUTCOME_NOTHING = 1, /* nothing could be decoded */
-    TRACEDEC_OUTCOME_OPEN = 3,    /* a gap left the answer open */
+    TRACEDEC_OUTCOME_NOTHING = 1,   /* nothing could be decoded */
+    TRACEDEC_OUTCOME_DIFFERENT = 1, /* with "compare": the paths differ */
+    TRACEDEC_OUTCOME_OPEN = 3,      /* a gap left the answer open */
 };
 
 enum tracedec_outcome tracedec_session_outcome(const struct tracedec_session *session);

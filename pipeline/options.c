@@ -138,6 +138,23 @@ static td_error *set_choice(const struct option *option, void *member, const cha
                    option->public.value);
 }
 
+static td_error *add_also(const struct option *option, void *member, const char *value)
+{
+    for (const char *at = value;; at++) {
+        size_t size = strcspn(at, ",");
+        unsigned bit = 0;
+        const char *name;
+        while ((name = td_also_name(bit)) && (strlen(name) != size || !td_has_prefix(at, name)))
+            bit++;
+        if (!name)
+            return bad_value(option, value, "give some of addresses,pids,time,interrupts");
+        *(unsigned *)member |= 1U << bit;
+        at += size;
+        if (!*at)
+            return NULL;
+    }
+}
+
 static td_error *set_duration(const struct option *option, void *member, const char *value)
 {
     static const char *const units[] = {"ns", "us", "ms", "s"};
@@ -188,6 +205,7 @@ static const char code[] = "Finding code";
 static const char live[] = "Recording a command";
 static const char raw[] = "Describing a raw dump";
 static const char layout[] = "Layout";
+static const char golden[] = "Golden traces";
 static const char filters[] = "Filters";
 static const char decoding[] = "Decoding";
 
@@ -256,6 +274,11 @@ static const struct option all[] = {
      set_choice, MEMBER(stacks_from)},
     {{"stack-period", "N", layout, "from trace, take a stack every N instructions (10000)", 0},
      set_count, MEMBER(stack_period)},
+
+    {{"match", "branches|calls|coverage", golden, "what must be the same; branches by default", 0},
+     set_choice, MEMBER(match)},
+    {{"match-also", "LIST", golden, "and these too: addresses, pids, time, interrupts", 0},
+     add_also, MEMBER(match_also)},
 
     {{"cpu", "LIST", filters, "only these CPUs, as in 0,2-3", 'C'},
      add_numbers, MEMBER(filters.cpus)},

@@ -8,6 +8,7 @@
 #include "pipeline/run.h"
 #include "pipeline/sampled.h"
 #include "pipeline/witness.h"
+#include "sinks/golden/text.h"
 #include "sources/live/live.h"
 #include "sources/source.h"
 
@@ -137,6 +138,10 @@ static td_error *run_input(struct inputs *inputs, struct td_capture *capture,
                            const struct td_run_setup *setup)
 {
     struct td_sink *sink = setup->sink;
+    if (capture->golden) {
+        setup->report->any_decoded = true;
+        return td_golden_print(sink, capture->golden, setup->text);
+    }
     sink->capture = capture;
     td_error *error = sink->type->begin_input ? sink->type->begin_input(sink) : NULL;
     if (!error)
@@ -227,6 +232,8 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
     if (!error && (report->any_decoded || sink->type->always_has_result))
         session->outcome = session->options.strict && report->gaps ? TRACEDEC_OUTCOME_OPEN
                                                                    : TRACEDEC_OUTCOME_RESULT;
+    if (!error && sink->outcome)
+        session->outcome = sink->outcome;
     td_buffer_deinit(&text);
     td_sink_destroy(sink);
     return error;
@@ -244,6 +251,9 @@ td_error *tracedec_session_write(struct tracedec_session *session, int fd)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "-F: brstack and brstacksym need last branches, as in --itrace=i1000il");
     const struct td_sink_type *type = td_sink_type_at(index);
+    if ((options->match || options->match_also) && type != &td_sink_golden &&
+        type != &td_sink_compare)
+        return td_fail(TRACEDEC_ERROR_USAGE, "--match and --match-also go with --golden");
     return run(session, td_sink_create(type->choose ? type->choose(options) : type, options), fd);
 }
 

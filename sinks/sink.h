@@ -14,6 +14,7 @@ struct td_sink {
     int fd;                     /* of the output */
     /* Writes `out` and empties it if it has grown large, for a function that writes much. */
     td_error *(*drain)(const struct td_sink *sink, struct td_buffer *out);
+    enum tracedec_outcome outcome; /* finish() may set it, to overrule a plain result */
 };
 
 #define TD_OUTPUTS "Output (one of)"
@@ -31,7 +32,7 @@ struct td_sink_type {
     td_error *(*configure)(struct td_options *options, const char *value);
     /* The sink that does the job with these options, which may be another. */
     const struct td_sink_type *(*choose)(const struct td_options *options);
-    /* Checks the options, before any input is opened. */
+    /* Checks the options, before any input is opened. It may put others in their place. */
     td_error *(*init)(struct td_sink *sink);
     td_error *(*begin_input)(struct td_sink *sink);
     /* Makes the text that an edge carries from then on. Any thread calls it, once or more. */
@@ -83,6 +84,8 @@ extern const struct td_sink_type td_sink_kdebug;
 extern const struct td_sink_type td_sink_coverage;
 extern const struct td_sink_type td_sink_afl;
 extern const struct td_sink_type td_sink_honggfuzz;
+extern const struct td_sink_type td_sink_golden;
+extern const struct td_sink_type td_sink_compare;
 extern const struct td_sink_type td_sink_summary;
 
 /* The outputs that an option can choose; NULL past the last. The first is the default. */

@@ -4,7 +4,7 @@
 
 static const struct td_source *const sources[] = {
     &td_source_perf, &td_source_kdebug, &td_source_snapshot,
-    &td_source_core, &td_source_raw, /* it takes any file, so it comes last */
+    &td_source_core, &td_source_golden, &td_source_raw, /* it takes any file, so it comes last */
 };
 
 static td_error *seal(struct td_capture *capture)

@@ -16,6 +16,7 @@ extern const struct td_source td_source_perf;
 extern const struct td_source td_source_kdebug;
 extern const struct td_source td_source_snapshot;
 extern const struct td_source td_source_core;
+extern const struct td_source td_source_golden;
 extern const struct td_source td_source_raw;
 
 /* Reads an input of any known kind, and seals the capture's machine. */

@@ -1,0 +1,19 @@
+/* Golden traces for a reader, as text or JSON. */
+#ifndef TD_GOLDEN_TEXT_H
+#define TD_GOLDEN_TEXT_H
+
+#include "base/golden/golden.h"
+#include "sinks/sink.h"
+
+/* As --match spells it. */
+const char *td_match_name(enum td_match match);
+
+/* Text with no line's end, or a JSON object. */
+void td_put_golden_place(struct td_buffer *out, const struct td_path *path, u64 place, bool json);
+void td_put_golden_step(struct td_buffer *out, const struct td_path *path, u32 step, bool json);
+
+/* Prints all of a golden trace. The sink lends its options and its output. */
+td_error *td_golden_print(const struct td_sink *sink, const struct td_file *file,
+                          struct td_buffer *out);
+
+#endif
