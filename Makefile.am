@@ -221,6 +221,9 @@ libcore_la_SOURCES = \
 	sinks/pairs.h \
 	sinks/places.c \
 	sinks/places.h \
+	sinks/profile.c \
+	sinks/profile_binaries.c \
+	sinks/profile_binaries.h \
 	sinks/report.c \
 	sinks/report.h \
 	sinks/sampler.c \

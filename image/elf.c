@@ -145,7 +145,8 @@ static int read_headers(struct td_elf *elf)
         if (segment.p_type != PT_LOAD || segment.p_offset >= elf->size || !segment.p_filesz)
             continue;
         u64 size = td_min(segment.p_filesz, elf->size - segment.p_offset);
-        if (!td_push(&elf->segments, (struct td_segment){segment.p_vaddr, segment.p_offset, size}))
+        if (!td_push(&elf->segments, (struct td_segment){segment.p_vaddr, segment.p_offset, size,
+                                                         segment.p_flags & PF_X}))
             return ENOMEM;
     }
     return read_sections(elf);

@@ -25,6 +25,7 @@ struct td_segment {
     u64 address;
     u64 offset;
     u64 file_size;
+    bool is_code;
 };
 
 struct td_elf {

@@ -11,6 +11,19 @@ struct marked_frames {
     size_t outermost[2];
 };
 
+static bool hides_by_dso(const struct td_filter *filter)
+{
+    return filter->lists->dsos.count && !filter->ignores_dsos;
+}
+
+static bool can_hide(const struct td_filter *filter)
+{
+    const struct td_filters *lists = filter->lists;
+    return lists->times.count || lists->time_shares.count || filter->by_stack ||
+           lists->cpus.count || lists->pids.count || lists->tids.count || lists->comms.count ||
+           lists->symbols.count || hides_by_dso(filter);
+}
+
 td_error *td_filter_init(struct td_filter *filter, const struct td_capture *capture)
 {
     const struct td_filters *lists = &capture->options->filters;
@@ -18,14 +31,18 @@ td_error *td_filter_init(struct td_filter *filter, const struct td_capture *capt
     *filter = (struct td_filter){.lists = lists, .times = capture->times};
     td_stacks_init(&filter->stacks, capture, sizeof(struct marked_frames));
     filter->by_stack = lists->within.count || lists->outside.count;
-    filter->active = by_time || filter->by_stack || lists->cpus.count || lists->pids.count ||
-                     lists->tids.count || lists->comms.count || lists->dsos.count ||
-                     lists->symbols.count;
+    filter->active = can_hide(filter);
     if (by_time && (capture->chunks.count || capture->uses_samples) && !capture->times.last)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "%s: has no times, so --time cannot apply; record with timestamps",
                        capture->name);
     return NULL;
+}
+
+void td_filter_ignore_dsos(struct td_filter *filter)
+{
+    filter->ignores_dsos = true;
+    filter->active = can_hide(filter);
 }
 
 static bool in_ranges(const td_ranges *ranges, u64 value)
@@ -57,13 +74,14 @@ static bool is_named(const td_strings *names, const char *name)
 u8 td_filter_marks(const struct td_filter *filter, const struct td_view *view, u64 address)
 {
     const struct td_filters *lists = filter->lists;
-    if (!lists->dsos.count && !lists->symbols.count && !filter->by_stack)
+    if (!hides_by_dso(filter) && !lists->symbols.count && !filter->by_stack)
         return 0;
     struct td_place place = td_view_place(view, address);
     const char *path = place.image ? place.image->name : NULL;
     const char *slash = path ? strrchr(path, '/') : NULL;
     bool wanted = is_named(&lists->symbols, place.symbol) &&
-                  (is_named(&lists->dsos, path) || (slash && is_named(&lists->dsos, slash + 1)));
+                  (filter->ignores_dsos || is_named(&lists->dsos, path) ||
+                   (slash && is_named(&lists->dsos, slash + 1)));
     return (wanted ? 0 : UNWANTED) | (is_named(&lists->within, place.symbol) ? IS_WITHIN : 0) |
            (lists->outside.count && is_named(&lists->outside, place.symbol) ? IS_OUTSIDE : 0);
 }

@@ -8,11 +8,14 @@ struct td_filter {
     const struct td_filters *lists;
     struct td_range times; /* of the capture */
     bool active;
+    bool ignores_dsos;
     bool by_stack;
     struct td_stacks stacks;
 };
 
 td_error *td_filter_init(struct td_filter *filter, const struct td_capture *capture);
+/* For a sink that reads --dsos itself. */
+void td_filter_ignore_dsos(struct td_filter *filter);
 
 /* Forgets the threads' stacks, for a trace that starts afresh. */
 void td_filter_rewind(struct td_filter *filter);

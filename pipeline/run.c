@@ -333,6 +333,8 @@ td_error *td_decoding_create(struct td_capture *capture, const struct td_run_set
                                         .machine = &capture->machine,
                                         .lock = PTHREAD_MUTEX_INITIALIZER};
     td_error *error = td_filter_init(&decoding->filter, capture);
+    if (setup->sink->type->reads_dsos)
+        td_filter_ignore_dsos(&decoding->filter);
     decoding->parts.describer.wants_totals =
         setup->sink->type->put_total && !decoding->filter.active;
     return error;

@@ -227,6 +227,10 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
                                    : run_inputs(&session->options.inputs, &setup);
     if (!error && sink->type->finish)
         error = sink->type->finish(sink, report, &text);
+    /* Where gaps fail the run, the first line must be the reason. */
+    if (!error && (sink->remark.size || sink->remark.failed) &&
+        !td_report_remark(report, &sink->remark, !session->options.strict))
+        error = td_no_memory();
     if (!error)
         error = td_write_text(fd, &text);
     if (!error && (report->any_decoded || sink->type->always_has_result))

@@ -243,3 +243,19 @@ bool td_report_witness(struct td_report *report, const struct td_capture *captur
     report->any_decoded = any_decoded;
     return ok;
 }
+
+bool td_report_remark(struct td_report *report, struct td_buffer *text, bool leads)
+{
+    const char *message = keep(report, text);
+    struct td_loss *loss = message ? add_loss(report) : NULL;
+    if (!loss)
+        return false;
+    *loss = (struct td_loss){.count = 1, .message = message, .is_remark = true};
+    if (leads) {
+        struct td_loss **all = report->losses.items;
+        memmove(all + 1, all, (report->losses.count - 1) * sizeof(struct td_loss *));
+        all[0] = loss;
+    }
+    report->first_of_input = report->losses.count;
+    return true;
+}

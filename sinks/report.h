@@ -43,5 +43,7 @@ void td_report_add_bytes(struct td_report *report, struct td_loss *loss, u64 byt
 bool td_report_end_input(struct td_report *report, const struct td_capture *capture);
 /* The same for one that only lent its samples to another. It does not count as a result. */
 bool td_report_witness(struct td_report *report, const struct td_capture *capture);
+/* After the last input: adds a line that is no problem, first or last. Empties `text`. */
+bool td_report_remark(struct td_report *report, struct td_buffer *text, bool leads);
 
 #endif

@@ -4,7 +4,8 @@ static const struct td_sink_type *const types[] = {
     &td_sink_branches,    &td_sink_instructions, &td_sink_call_trace, &td_sink_call_ret_trace,
     &td_sink_itrace,      &td_sink_packets,      &td_sink_last,       &td_sink_folded,
     &td_sink_flame_graph, &td_sink_timeline,     &td_sink_stacks,     &td_sink_kdebug,
-    &td_sink_coverage,    &td_sink_golden,       &td_sink_compare,    &td_sink_summary,
+    &td_sink_coverage,    &td_sink_profile,      &td_sink_golden,     &td_sink_compare,
+    &td_sink_summary,
 };
 
 const struct td_sink_type *td_sink_type_at(size_t index)
@@ -24,5 +25,7 @@ void td_sink_destroy(struct td_sink *sink)
 {
     if (sink && sink->type->deinit)
         sink->type->deinit(sink);
+    if (sink)
+        td_buffer_deinit(&sink->remark);
     free(sink);
 }

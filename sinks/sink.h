@@ -15,6 +15,7 @@ struct td_sink {
     /* Writes `out` and empties it if it has grown large, for a function that writes much. */
     td_error *(*drain)(const struct td_sink *sink, struct td_buffer *out);
     enum tracedec_outcome outcome; /* finish() may set it, to overrule a plain result */
+    struct td_buffer remark;       /* a line about the whole result, which finish() may leave */
 };
 
 #define TD_OUTPUTS "Output (one of)"
@@ -26,6 +27,7 @@ struct td_sink_type {
     bool always_has_result; /* even if nothing could be decoded */
     bool tracks_stacks;     /* so it needs the batches that filters hide, too */
     bool renders_all;       /* render() gets every batch, gaps too */
+    bool reads_dsos;        /* itself, so --dsos hides nothing from it */
     u32 most_records;       /* that consume() takes at once, if they make much text; or 0 */
 
     /* Reads the value of its option, which may be NULL, as soon as that is set. */
@@ -86,6 +88,7 @@ extern const struct td_sink_type td_sink_afl;
 extern const struct td_sink_type td_sink_honggfuzz;
 extern const struct td_sink_type td_sink_golden;
 extern const struct td_sink_type td_sink_compare;
+extern const struct td_sink_type td_sink_profile;
 extern const struct td_sink_type td_sink_summary;
 
 /* The outputs that an option can choose; NULL past the last. The first is the default. */

@@ -1,0 +1,48 @@
+/* The binaries that ran in all inputs, their counts, and which one a profile is for. */
+#ifndef TD_PROFILE_BINARIES_H
+#define TD_PROFILE_BINARIES_H
+
+#include "image/capture.h"
+#include "sinks/pairs.h"
+
+/* Each is by ELF address. */
+enum td_profile_table {
+    TD_PROFILE_RANGES,
+    TD_PROFILE_BRANCHES,
+    TD_PROFILE_RETURNS, /* from and to the address that a return came back to */
+    TD_PROFILE_TABLES,
+};
+
+/* One build at one path. It outlives the inputs. */
+struct td_binary {
+    const char *name;
+    const char *build; /* its build ID in hex, or else words with a hash of its contents */
+    struct td_build_id build_id;
+    u64 load_base;           /* the ELF address of its first segment */
+    u64 code_base;           /* that of the 4 KiB page where its first executable one begins */
+    bool begins_with_header; /* so no function is at `load_base` */
+    u8 rank;                 /* the highest is the likeliest to be meant */
+    bool wanted;             /* --dsos names it, or nothing */
+    u64 instructions;
+    struct td_pairs tables[TD_PROFILE_TABLES];
+};
+
+/* A zeroed set is empty. */
+struct td_binaries {
+    TD_VECTOR(struct td_binary *) all;
+    struct td_map by_image; /* of the input at hand */
+    struct td_arena arena;
+};
+
+void td_binaries_deinit(struct td_binaries *binaries);
+
+/* Leaves `*binary` NULL for an image that is no linked ELF file. False if memory ran out. */
+bool td_binaries_find(struct td_binaries *binaries, struct td_image *image,
+                      struct td_binary **binary);
+/* Notes the files that --dsos names even if they did not run. False if memory ran out. */
+bool td_binaries_end_input(struct td_binaries *binaries, struct td_capture *capture);
+/* Picks the binary, adds the counts of its copies at other paths, and says so in `remark`. */
+td_error *td_binaries_choose(struct td_binaries *binaries, const struct td_options *options,
+                             struct td_binary **chosen, struct td_buffer *remark);
+
+#endif
