@@ -20,7 +20,7 @@ td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup);
 struct td_decoding;
 
 td_error *td_decoding_create(struct td_capture *capture, const struct td_run_setup *setup,
-                             struct td_decoding **decoding);
+                             struct td_decoding **created);
 td_error *td_decoding_run(struct td_decoding *decoding);
 void td_decoding_destroy(struct td_decoding *decoding);
 
