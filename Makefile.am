@@ -48,8 +48,6 @@ libcore_la_SOURCES = \
 	base/trace.h \
 	base/vector.c \
 	base/vector.h \
-	decoder/arm/a64.c \
-	decoder/arm/aarch32.c \
 	decoder/arm/arm_flow.c \
 	decoder/arm/arm_flow.h \
 	decoder/arm/arm_list.h \
@@ -81,8 +79,6 @@ libcore_la_SOURCES = \
 	decoder/flow_threads.c \
 	decoder/hops.c \
 	decoder/hops.h \
-	decoder/insn.c \
-	decoder/insn.h \
 	decoder/intel/bts.c \
 	decoder/intel/bts.h \
 	decoder/intel/intel_list.c \
@@ -97,7 +93,6 @@ libcore_la_SOURCES = \
 	decoder/intel/pt_stride.c \
 	decoder/intel/pt_stride.h \
 	decoder/intel/pt_walk.c \
-	decoder/intel/x86.c \
 	decoder/lister.c \
 	decoder/lister.h \
 	decoder/return_stack.h \
@@ -113,6 +108,11 @@ libcore_la_SOURCES = \
 	image/elf.h \
 	image/image.c \
 	image/image.h \
+	image/insn/a64.c \
+	image/insn/aarch32.c \
+	image/insn/insn.c \
+	image/insn/insn.h \
+	image/insn/x86.c \
 	image/jit.c \
 	image/jit.h \
 	image/kernel.c \

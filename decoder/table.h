@@ -16,7 +16,7 @@
 #include "base/buffer.h"
 #include "base/map.h"
 #include "decoder/hops.h"
-#include "decoder/insn.h"
+#include "image/insn/insn.h"
 #include "image/machine.h"
 
 /* The instructions that have completed since the last taken branch. */

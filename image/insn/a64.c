@@ -1,5 +1,5 @@
 /* Classifies A64 instructions by their encodings (Arm DDI 0487, C4.1). */
-#include "decoder/insn.h"
+#include "image/insn/insn.h"
 
 static struct td_insn direct(u64 address, u32 offset, unsigned bits, u8 kind)
 {

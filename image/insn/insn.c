@@ -1,4 +1,4 @@
-#include "decoder/insn.h"
+#include "image/insn/insn.h"
 
 #include "image/space.h"
 

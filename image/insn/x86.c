@@ -1,5 +1,5 @@
 /* Classifies x86 instructions. Zydis finds their length and opcode. */
-#include "decoder/insn.h"
+#include "image/insn/insn.h"
 
 #ifdef HAVE_ZYDIS
 #include <Zydis/Decoder.h>

@@ -1,5 +1,5 @@
 /* Classifies A32 and T32 instructions by their encodings (Arm DDI 0487, F3 and F4; DDI 0553). */
-#include "decoder/insn.h"
+#include "image/insn/insn.h"
 
 enum {
     SP = 13,
