@@ -106,6 +106,8 @@ libcore_la_SOURCES = \
 	image/debuginfod.h \
 	image/elf.c \
 	image/elf.h \
+	image/graph.c \
+	image/graph.h \
 	image/image.c \
 	image/image.h \
 	image/insn/a64.c \
@@ -119,6 +121,7 @@ libcore_la_SOURCES = \
 	image/kernel.h \
 	image/lines.c \
 	image/lines.h \
+	image/lines_parts.h \
 	image/machine.c \
 	image/machine.h \
 	image/module.c \
@@ -126,6 +129,8 @@ libcore_la_SOURCES = \
 	image/placed.c \
 	image/placed.h \
 	image/plt.c \
+	image/routines.c \
+	image/routines.h \
 	image/sampled.h \
 	image/search.c \
 	image/search.h \
@@ -214,6 +219,15 @@ libcore_la_SOURCES = \
 	sinks/last.c \
 	sinks/layout.c \
 	sinks/layout.h \
+	sinks/lcov/blocks.c \
+	sinks/lcov/blocks.h \
+	sinks/lcov/count.c \
+	sinks/lcov/count.h \
+	sinks/lcov/lcov.c \
+	sinks/lcov/tally.c \
+	sinks/lcov/tally.h \
+	sinks/lcov/tracefile.c \
+	sinks/lcov/tracefile.h \
 	sinks/pace.c \
 	sinks/pace.h \
 	sinks/packets.c \

@@ -269,7 +269,7 @@ const char *td_elf_problem(int problem)
 
 void td_elf_close(struct td_elf *elf)
 {
-    if (!elf)
+    if (!elf || elf->shares--)
         return;
     elf_end(elf->handle);
     if (elf->in_heap)
@@ -387,6 +387,21 @@ bool td_elf_symbols(const struct td_elf *elf, const u64 *bases, struct td_symbol
 bool td_elf_resolvers(const struct td_elf *elf, struct td_symbols *symbols)
 {
     return add_symbols(elf, NULL, true, symbols);
+}
+
+bool td_elf_mapping_symbols(const struct td_elf *elf, struct td_symbols *symbols)
+{
+    for (struct symbol_walk walk = {.handle = elf->handle}; next_symbol(&walk);) {
+        const char *name = walk.name;
+        GElf_Shdr section;
+        if (name[0] == '$' && name[1] && strchr("atxd", name[1]) && strchr(".", name[2]) &&
+            gelf_getshdr(elf_getscn(walk.handle, walk.symbol.st_shndx), &section) &&
+            (section.sh_flags & SHF_EXECINSTR) &&
+            !td_symbols_add(symbols, walk.symbol.st_value, 0, name,
+                            name[1] == 'd' ? TD_BINDING_LOCAL : TD_BINDING_GLOBAL))
+            return false;
+    }
+    return true;
 }
 
 static u64 take_uleb(struct td_cursor *cursor)

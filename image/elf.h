@@ -36,6 +36,7 @@ struct td_elf {
     bool debug_only; /* its code was stripped out */
     bool has_symtab;
     bool has_dwarf;
+    unsigned shares; /* how many more td_elf_close() calls it outlives */
     struct Elf *handle;
     unsigned type;
     unsigned machine;
@@ -79,6 +80,8 @@ int td_elf_arm_profile(const struct td_elf *elf);
 bool td_elf_symbols(const struct td_elf *elf, const u64 *bases, struct td_symbols *symbols);
 /* Adds only the functions that choose an implementation when the program loads. */
 bool td_elf_resolvers(const struct td_elf *elf, struct td_symbols *symbols);
+/* Adds Arm's $a, $t, $x and $d, which say where each instruction set, or data, begins. */
+bool td_elf_mapping_symbols(const struct td_elf *elf, struct td_symbols *symbols);
 /* plt.c: adds NAME@plt for each stub. `debug`, which may be NULL, helps to name resolvers. */
 bool td_elf_plt_symbols(const struct td_elf *elf, const struct td_elf *debug,
                         struct td_arena *names, struct td_symbols *symbols);

@@ -83,6 +83,24 @@ struct td_image *td_images_add_bytes(struct td_images *images, const char *name,
     return image;
 }
 
+static struct td_elf *share(struct td_elf *elf)
+{
+    if (elf)
+        elf->shares++;
+    return elf;
+}
+
+struct td_image *td_images_adopt(struct td_images *images, const struct td_image *other)
+{
+    struct td_image *image = create(images, TD_IMAGE_BYTES, other->name);
+    if (!image)
+        return NULL;
+    image->elf = share(other->elf);
+    image->debug = share(other->debug);
+    image->searched = image->debug_searched = true;
+    return td_extents_add_segments(&image->extents, image->elf, 0) ? image : NULL;
+}
+
 static int by_position(const void *a, const void *b)
 {
     return td_compare(((const struct td_extent *)a)->position,

@@ -112,6 +112,11 @@ struct td_image *td_images_add_instance(struct td_images *images, enum td_image_
 /* A new image that holds a copy of some bytes, from position 0. */
 struct td_image *td_images_add_bytes(struct td_images *images, const char *name, const void *bytes,
                                      size_t size);
+/*
+ * A new image with the files that were found for one of another set, which it may outlive. Its
+ * positions are ELF addresses. NULL without memory.
+ */
+struct td_image *td_images_adopt(struct td_images *images, const struct td_image *other);
 
 /* Adds a file's segments, each at its ELF address plus `slide`. False if memory ran out. */
 bool td_extents_add_segments(td_extents *extents, const struct td_elf *elf, u64 slide);
@@ -136,6 +141,8 @@ bool td_image_address(struct td_image *image, u64 position, u64 *address);
 const char *td_image_symbol(struct td_image *image, u64 position, u64 *offset);
 /* The same, but never demangled. */
 const char *td_image_linker_symbol(struct td_image *image, u64 position, u64 *offset);
+/* That symbol itself, which has ELF addresses unless it is from kallsyms. */
+const struct td_symbol *td_image_find_symbol(struct td_image *image, u64 position);
 /* Whether that symbol is a Thumb function's. */
 bool td_image_is_thumb(struct td_image *image, u64 position);
 /* The run-time address of the kernel's symbol of that name, or 0. */

@@ -1,12 +1,9 @@
 #include "image/lines.h"
 
-#include <dwarf.h>
-#include <elfutils/libdw.h>
-
+#include "image/lines_parts.h"
 #include "image/search.h"
 
 enum {
-    MAX_DEPTH = 256,
     AT_GNU_DISCRIMINATOR = 0x2136, /* dwarf.h lacks it */
 };
 
@@ -47,14 +44,18 @@ void td_lines_destroy(struct td_lines *lines)
     free(lines);
 }
 
+bool td_lines_next_range(const struct td_lines *lines, Dwarf_Die *die, struct td_die_range *range)
+{
+    while ((range->at = dwarf_ranges(die, range->at, &range->base, &range->start, &range->end)) > 0)
+        if (range->start < range->end && (range->start || lines->code_at_zero))
+            return true;
+    return false;
+}
+
 static void add_spans(struct td_lines *lines, spans *all, Dwarf_Die *die, struct unit *unit)
 {
-    Dwarf_Addr base;
-    Dwarf_Addr start;
-    Dwarf_Addr end;
-    for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;)
-        if (start < end && (start || lines->code_at_zero) &&
-            !td_push(all, (struct span){start, end, *die, unit}))
+    for (struct td_die_range range = {0}; td_lines_next_range(lines, die, &range);)
+        if (!td_push(all, (struct span){range.start, range.end, *die, unit}))
             lines->images->out_of_memory = true;
 }
 
@@ -104,23 +105,33 @@ static bool open_lines(struct td_image *image)
     return true;
 }
 
+Dwarf *td_lines_open(struct td_image *image)
+{
+    if (!image->lines && !open_lines(image))
+        image->set->out_of_memory = true;
+    return image->set->out_of_memory ? NULL : image->lines->dwarf;
+}
+
+Dwarf_Die *td_die_next(struct td_die_walk *walk, bool descend)
+{
+    Dwarf_Die *path = walk->path;
+    const char *seen = path[walk->depth].addr; /* a damaged sibling link must not lead back */
+    if (descend && walk->depth + 1 < TD_MAX_DIE_DEPTH &&
+        dwarf_child(&path[walk->depth], &path[walk->depth + 1]) == 0)
+        walk->depth++;
+    else
+        while (walk->depth && dwarf_siblingof(&path[walk->depth], &path[walk->depth]) != 0)
+            walk->depth--;
+    return walk->depth && (const char *)path[walk->depth].addr > seen ? &path[walk->depth] : NULL;
+}
+
 /* Functions lie at any depth: in namespaces, types and other functions. */
 static void index_functions(struct td_lines *lines, struct unit *unit, Dwarf_Die *root)
 {
-    Dwarf_Die path[MAX_DEPTH];
-    size_t depth = dwarf_child(root, &path[0]) == 0;
-    const char *seen = root->addr; /* a damaged sibling link must not lead back */
-    while (depth && (const char *)path[depth - 1].addr > seen) {
-        Dwarf_Die *die = &path[depth - 1];
-        seen = die->addr;
+    struct td_die_walk walk = {.path = {*root}};
+    for (Dwarf_Die *die; (die = td_die_next(&walk, true));)
         if (dwarf_tag(die) == DW_TAG_subprogram)
             add_spans(lines, &unit->functions, die, unit);
-        if (depth < MAX_DEPTH && dwarf_child(die, &path[depth]) == 0)
-            depth++;
-        else
-            while (depth && dwarf_siblingof(&path[depth - 1], &path[depth - 1]) != 0)
-                depth--;
-    }
     td_sort(&unit->functions, by_start);
     unit->indexed = true;
 }
@@ -135,7 +146,7 @@ static size_t find_scopes(struct td_lines *lines, struct span *home, u64 address
         return 0;
     size_t count = 0;
     Dwarf_Die die = scopes[count++] = function->die;
-    for (int status = dwarf_child(&die, &die); status == 0 && count < MAX_DEPTH;) {
+    for (int status = dwarf_child(&die, &die); status == 0 && count < TD_MAX_DIE_DEPTH;) {
         int tag = dwarf_tag(&die);
         if (tag == DW_TAG_subprogram || dwarf_haspc(&die, address) <= 0) {
             status = dwarf_siblingof(&die, &die);
@@ -154,7 +165,7 @@ static const char *text_of(Dwarf_Die *die, unsigned name)
     return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
 }
 
-static unsigned number_of(Dwarf_Die *die, unsigned name)
+unsigned td_die_number(Dwarf_Die *die, unsigned name)
 {
     Dwarf_Attribute attribute;
     Dwarf_Word value;
@@ -187,7 +198,7 @@ static void put_mapped(struct td_buffer *out, const td_strings *maps, const char
     td_put(out, path);
 }
 
-static const char *full_path(struct td_lines *lines, Dwarf_Die *unit, const char *name)
+const char *td_lines_path(struct td_lines *lines, Dwarf_Die *unit, const char *name)
 {
     if (!name)
         return NULL;
@@ -211,26 +222,38 @@ static const char *full_path(struct td_lines *lines, Dwarf_Die *unit, const char
     return remember(lines, key, known);
 }
 
+const char *td_lines_file(struct td_lines *lines, Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word index;
+    Dwarf_Die unit; /* of the attribute, which a function may have from another unit */
+    Dwarf_Files *files;
+    if (dwarf_formudata(dwarf_attr_integrate(die, name, &attribute), &index) != 0 ||
+        !dwarf_cu_die(attribute.cu, &unit, NULL, NULL, NULL, NULL, NULL, NULL) ||
+        dwarf_getsrcfiles(&unit, &files, NULL) != 0)
+        return NULL;
+    return td_lines_path(lines, &unit, dwarf_filesrc(files, index, NULL, NULL));
+}
+
+const char *td_die_linker_name(Dwarf_Die *die)
+{
+    return text_of(die, DW_AT_linkage_name) ?: text_of(die, DW_AT_MIPS_linkage_name) ?: text_of(die, DW_AT_name);
+}
+
 static void name_frame(struct td_lines *lines, Dwarf_Die *scope, struct td_source_frame *frame)
 {
-    const char *name = text_of(scope, DW_AT_linkage_name);
-    if (!name && !(name = text_of(scope, DW_AT_MIPS_linkage_name)))
-        name = text_of(scope, DW_AT_name);
-    frame->first_line = number_of(scope, DW_AT_decl_line);
+    const char *name = td_die_linker_name(scope);
+    frame->first_line = td_die_number(scope, DW_AT_decl_line);
     frame->linker_name = name;
     if (name && !(frame->function = td_map_get(&lines->strings, (uintptr_t)name)))
         frame->function = remember(lines, (uintptr_t)name, td_images_demangle(lines->images, name));
 }
 
-static struct td_source_frame call_site(struct td_lines *lines, Dwarf_Die *unit, Dwarf_Die *call)
+static struct td_source_frame call_site(struct td_lines *lines, Dwarf_Die *call)
 {
-    struct td_source_frame frame = {.line = number_of(call, DW_AT_call_line),
-                                    .discriminator = number_of(call, AT_GNU_DISCRIMINATOR)};
-    Dwarf_Files *files;
-    if (dwarf_hasattr(call, DW_AT_call_file) && dwarf_getsrcfiles(unit, &files, NULL) == 0)
-        frame.file = full_path(lines, unit,
-                               dwarf_filesrc(files, number_of(call, DW_AT_call_file), NULL, NULL));
-    return frame;
+    return (struct td_source_frame){.file = td_lines_file(lines, call, DW_AT_call_file),
+                                    .line = td_die_number(call, DW_AT_call_line),
+                                    .discriminator = td_die_number(call, AT_GNU_DISCRIMINATOR)};
 }
 
 static size_t find_frames(struct td_lines *lines, u64 address, struct td_source_frame *frames,
@@ -239,7 +262,7 @@ static size_t find_frames(struct td_lines *lines, u64 address, struct td_source_
     struct span *home = find_span(&lines->unit_spans, address);
     if (!home)
         return 0;
-    Dwarf_Die scopes[MAX_DEPTH];
+    Dwarf_Die scopes[TD_MAX_DIE_DEPTH];
     size_t depth = find_scopes(lines, home, address, scopes);
     Dwarf_Line *row = dwarf_getsrc_die(&home->die, address);
     if (!row && !depth)
@@ -248,13 +271,13 @@ static size_t find_frames(struct td_lines *lines, u64 address, struct td_source_
     int line;
     if (row && dwarf_lineno(row, &line) == 0) {
         frames[0].line = (unsigned)line;
-        frames[0].file = full_path(lines, &home->die, dwarf_linesrc(row, NULL, NULL));
+        frames[0].file = td_lines_path(lines, &home->die, dwarf_linesrc(row, NULL, NULL));
         dwarf_linediscriminator(row, &frames[0].discriminator);
     }
     size_t count = td_min(depth, max);
     for (size_t i = 0; i < count; i++) {
         if (i)
-            frames[i] = call_site(lines, &home->die, &scopes[depth - i]);
+            frames[i] = call_site(lines, &scopes[depth - i]);
         name_frame(lines, &scopes[depth - 1 - i], &frames[i]);
     }
     return td_max(count, 1);
@@ -267,9 +290,7 @@ size_t td_image_frames(struct td_image *image, u64 position, struct td_source_fr
     if (!max || !td_image_address(image, position, &address))
         return 0;
     pthread_mutex_lock(&image->set->lock);
-    if (!image->lines && !open_lines(image))
-        image->set->out_of_memory = true;
-    size_t count = image->set->out_of_memory ? 0 : find_frames(image->lines, address, frames, max);
+    size_t count = td_lines_open(image) ? find_frames(image->lines, address, frames, max) : 0;
     pthread_mutex_unlock(&image->set->lock);
     u64 offset;
     if (count == 1 && !frames->function) { /* assembly has lines, but often no functions */

@@ -158,10 +158,15 @@ const char *td_image_linker_symbol(struct td_image *image, u64 position, u64 *of
     return symbol ? symbol->name : NULL;
 }
 
-bool td_image_is_thumb(struct td_image *image, u64 position)
+const struct td_symbol *td_image_find_symbol(struct td_image *image, u64 position)
 {
     u64 offset;
-    const struct td_symbol *symbol = find_symbol(image, position, &offset);
+    return find_symbol(image, position, &offset);
+}
+
+bool td_image_is_thumb(struct td_image *image, u64 position)
+{
+    const struct td_symbol *symbol = td_image_find_symbol(image, position);
     return symbol && symbol->is_thumb;
 }
 

@@ -14,6 +14,7 @@ static const struct {
     const struct td_sink_type *type;
 } formats[] = {
     {"edges", &td_sink_coverage},
+    {"lcov", &td_sink_lcov},
     {"afl", &td_sink_afl},
     {"honggfuzz", &td_sink_honggfuzz},
 };

@@ -84,6 +84,7 @@ extern const struct td_sink_type td_sink_timeline;
 extern const struct td_sink_type td_sink_stacks;
 extern const struct td_sink_type td_sink_kdebug;
 extern const struct td_sink_type td_sink_coverage;
+extern const struct td_sink_type td_sink_lcov;
 extern const struct td_sink_type td_sink_afl;
 extern const struct td_sink_type td_sink_honggfuzz;
 extern const struct td_sink_type td_sink_golden;

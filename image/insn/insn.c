@@ -19,6 +19,11 @@ TD_INLINE struct td_insn classify(const u8 *bytes, size_t size, u64 address, uns
     }
 }
 
+struct td_insn td_insn_in(const u8 *bytes, size_t size, u64 address, unsigned mode)
+{
+    return classify(bytes, size, address, mode);
+}
+
 struct td_insn td_insn_at(const struct td_view *view, u64 address, unsigned mode)
 {
     u8 bytes[TD_MAX_INSN_SIZE];

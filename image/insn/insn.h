@@ -46,6 +46,9 @@ struct td_insn td_a32_insn(const u8 *bytes, size_t size, u64 address, unsigned m
 struct td_insn td_t32_insn(const u8 *bytes, size_t size, u64 address, unsigned mode);
 struct td_insn td_x86_insn(const u8 *bytes, size_t size, u64 address, unsigned mode);
 
+/* The same in the instruction set that the mode names. */
+struct td_insn td_insn_in(const u8 *bytes, size_t size, u64 address, unsigned mode);
+
 struct td_insn td_insn_at(const struct td_view *view, u64 address, unsigned mode);
 
 /* Consecutive instructions, up to one that is not plain. */

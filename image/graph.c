@@ -1,0 +1,112 @@
+#include "image/graph.h"
+
+#include "image/insn/insn.h"
+
+enum {
+    DATA = -1, /* in place of an instruction set */
+};
+
+bool td_graph_init(struct td_graph *graph, struct td_image *image)
+{
+    *graph = (struct td_graph){image};
+    if (image->elf->machine != EM_ARM && image->elf->machine != EM_AARCH64)
+        return true;
+    bool ok = td_elf_mapping_symbols(image->elf, &graph->mapping);
+    if (ok && !graph->mapping.all.count && image->debug)
+        ok = td_elf_mapping_symbols(image->debug, &graph->mapping);
+    td_symbols_seal(&graph->mapping);
+    return ok;
+}
+
+void td_graph_deinit(struct td_graph *graph)
+{
+    td_symbols_deinit(&graph->mapping);
+    free(graph->steps.items);
+}
+
+bool td_graph_is_certain(const struct td_graph *graph)
+{
+    return graph->image->elf->machine != EM_ARM || graph->mapping.all.count;
+}
+
+/* What lies at an address. Lowers `end` to where that changes (Arm IHI 0044, "Mapping symbols"). */
+static int isa_at(const struct td_graph *graph, u64 address, u64 *end)
+{
+    const struct td_symbol *marks = graph->mapping.all.items;
+    size_t rank = td_rank(&graph->mapping.all, address);
+    if (rank < graph->mapping.all.count)
+        *end = td_min(*end, marks[rank].start);
+    int letter = rank ? marks[rank - 1].name[1] : 0;
+    if (letter == 'd')
+        return DATA;
+    switch (graph->image->elf->machine) {
+    case EM_X86_64:
+        return TD_ISA_X86_64;
+    case EM_386:
+        return TD_ISA_X86_32;
+    case EM_AARCH64:
+        return TD_ISA_A64;
+    case EM_ARM:
+        return (letter ? letter == 't' : td_image_is_thumb(graph->image, address)) ? TD_ISA_T32
+                                                                                   : TD_ISA_A32;
+    default:
+        return DATA;
+    }
+}
+
+static struct td_step step_of(const struct td_insn *insn, u64 address, bool in_it_block)
+{
+    struct td_step step = {address, insn->target, .goes_on = insn->type != TD_INSN_UNDEFINED};
+    if (insn->type > TD_INSN_INDIRECT)
+        return step;
+    step.is_branch = true;
+    step.is_jump = insn->kind == TRACEDEC_KIND_JCC || insn->kind == TRACEDEC_KIND_JMP;
+    step.is_call = insn->kind == TRACEDEC_KIND_CALL;
+    step.is_direct = insn->type == TD_INSN_DIRECT;
+    step.is_conditional = insn->conditional || in_it_block;
+    step.goes_on = step.is_conditional || step.is_call || insn->kind == TRACEDEC_KIND_SYSCALL ||
+                   insn->kind == TRACEDEC_KIND_INT;
+    return step;
+}
+
+/* Reads code of one instruction set. */
+static bool read_steps(struct td_graph *graph, const struct td_routine *routine, u64 address,
+                       u64 end, unsigned isa)
+{
+    size_t row = td_rank(&routine->rows, address);
+    unsigned in_it_block = 0;
+    while (address < end) {
+        const u8 *bytes = NULL;
+        size_t size = td_min(td_image_bytes(graph->image, address, &bytes), end - address);
+        struct td_insn insn = td_insn_in(bytes, size, address, isa);
+        if (!td_push(&graph->steps, step_of(&insn, address, in_it_block)))
+            return false;
+        in_it_block = insn.it_count ? insn.it_count : in_it_block - (in_it_block > 0);
+        /* A row begins at an instruction, which puts the reading right after any unmarked data. */
+        while (row < routine->rows.count && routine->rows.items[row].start <= address)
+            row++;
+        u64 next_row = row < routine->rows.count ? routine->rows.items[row].start : end;
+        address = insn.size ? td_min(address + insn.size, next_row) : next_row;
+    }
+    return true;
+}
+
+bool td_graph_read(struct td_graph *graph, const struct td_routine *routine)
+{
+    graph->steps.count = 0;
+    td_each (range, &routine->code) {
+        for (u64 start = range->start, end; start < range->end; start = end) {
+            end = range->end;
+            int isa = isa_at(graph, start, &end);
+            if (isa != DATA && !read_steps(graph, routine, start, end, (unsigned)isa))
+                return false;
+            if (graph->steps.count && (isa == DATA || end == range->end))
+                td_last(&graph->steps)->goes_on = false;
+        }
+    }
+    td_each (range, &routine->inlined)
+        for (size_t i = td_graph_step_from(graph, range->start);
+             i < graph->steps.count && graph->steps.items[i].address < range->end; i++)
+            graph->steps.items[i].body = range->body;
+    return true;
+}

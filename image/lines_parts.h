@@ -1,0 +1,44 @@
+/* What lines.c shares with routines.c. None of it takes the images' lock. */
+#ifndef TD_LINES_PARTS_H
+#define TD_LINES_PARTS_H
+
+#include <dwarf.h>
+#include <elfutils/libdw.h>
+
+#include "image/lines.h"
+
+#define TD_MAX_DIE_DEPTH 256
+
+/* Sets the image's `lines`. NULL if it has no DWARF that can be read. */
+Dwarf *td_lines_open(struct td_image *image);
+
+/* A zeroed range stands before the first. */
+struct td_die_range {
+    ptrdiff_t at;
+    Dwarf_Addr base;
+    Dwarf_Addr start;
+    Dwarf_Addr end;
+};
+
+/* Passes over empty ranges, and those of code that the linker dropped. */
+bool td_lines_next_range(const struct td_lines *lines, Dwarf_Die *die, struct td_die_range *range);
+
+/* The full path, after --source-map, of a name in a unit's line table. NULL for NULL. */
+const char *td_lines_path(struct td_lines *lines, Dwarf_Die *unit, const char *name);
+/* The same for the file that an attribute names. */
+const char *td_lines_file(struct td_lines *lines, Dwarf_Die *die, unsigned name);
+
+/* The value of an attribute, or 0. */
+unsigned td_die_number(Dwarf_Die *die, unsigned name);
+const char *td_die_linker_name(Dwarf_Die *die);
+
+/* A walk through all that lies below path[0], parents first. */
+struct td_die_walk {
+    size_t depth;
+    Dwarf_Die path[TD_MAX_DIE_DEPTH];
+};
+
+/* The next entry, which is no child of the current one unless `descend`. NULL at the end. */
+Dwarf_Die *td_die_next(struct td_die_walk *walk, bool descend);
+
+#endif

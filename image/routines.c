@@ -1,0 +1,216 @@
+#include "image/routines.h"
+
+#include "image/lines_parts.h"
+
+struct lister {
+    struct td_image *image;
+    td_routine_fn *fn;
+    void *arg;
+    u8 *claimed; /* a bit for each byte of the file that some routine has */
+    Dwarf_Die unit;
+    TD_VECTOR(struct td_row) rows; /* of the unit */
+    struct td_routine routine;
+};
+
+/* The assembler gives a Thumb function's addresses as its symbol has them. */
+static u64 code_address(const struct lister *self, u64 address)
+{
+    return self->image->elf->machine == EM_ARM ? address & ~(u64)1 : address;
+}
+
+static bool read_rows(struct lister *self)
+{
+    Dwarf_Lines *table;
+    size_t count;
+    self->rows.count = 0;
+    if (dwarf_getsrclines(&self->unit, &table, &count) != 0)
+        return true;
+    const char *name = NULL;
+    const char *path = NULL;
+    for (size_t i = 0; i + 1 < count; i++) {
+        Dwarf_Line *line = dwarf_onesrcline(table, i);
+        struct td_row row = {0};
+        bool ends_sequence;
+        int number;
+        if (dwarf_lineendsequence(line, &ends_sequence) != 0 || ends_sequence ||
+            dwarf_lineaddr(line, &row.start) != 0 || dwarf_lineno(line, &number) != 0 ||
+            dwarf_lineaddr(dwarf_onesrcline(table, i + 1), &row.end) != 0 ||
+            dwarf_linebeginstatement(line, &row.is_statement) != 0)
+            continue;
+        const char *next_name = dwarf_linesrc(line, NULL, NULL);
+        if (next_name != name)
+            path = td_lines_path(self->image->lines, &self->unit, name = next_name);
+        row.source = (struct td_source_line){path, path && number > 0 ? (u32)number : 0};
+        if (!td_push(&self->rows, row))
+            return false;
+    }
+    return true;
+}
+
+/* The index of the first row that has an address from `start` on. */
+static size_t first_row(const struct lister *self, u64 start)
+{
+    size_t rank = start ? td_rank(&self->rows, start - 1) : 0;
+    return rank - (rank && self->rows.items[rank - 1].end > start);
+}
+
+/* Takes a range up to the first byte that is taken: each unit describes a function they share. */
+static bool claim(struct lister *self, u64 start, u64 end)
+{
+    const u8 *bytes;
+    u64 most = td_min(td_image_bytes(self->image, start, &bytes), end - td_min(start, end));
+    u64 size = 0;
+    for (; size < most; size++) {
+        size_t bit = (size_t)(bytes - self->image->elf->bytes) + size;
+        if (self->claimed[bit / 8] >> bit % 8 & 1)
+            break;
+        self->claimed[bit / 8] |= (u8)(1 << bit % 8);
+    }
+    return !size || td_push(&self->routine.code, (struct td_body_range){start, start + size, 0});
+}
+
+static struct td_source_line source_of(struct lister *self, Dwarf_Die *die, unsigned file,
+                                       unsigned line)
+{
+    const char *path = td_lines_file(self->image->lines, die, file);
+    return (struct td_source_line){path, path ? td_die_number(die, line) : 0};
+}
+
+static bool add_body(struct lister *self, Dwarf_Die *die, u32 parent, u64 first_address)
+{
+    struct td_body body = {
+        .name = td_die_linker_name(die),
+        .declared = source_of(self, die, DW_AT_decl_file, DW_AT_decl_line),
+        .called = source_of(self, die, DW_AT_call_file, DW_AT_call_line),
+        .parent = parent,
+    };
+    if (dwarf_entrypc(die, &body.entry) != 0 || dwarf_haspc(die, body.entry) <= 0)
+        body.entry = first_address;
+    body.entry = code_address(self, body.entry);
+    return td_push(&self->routine.bodies, body);
+}
+
+static bool add_inlined_calls(struct lister *self, Dwarf_Die *function)
+{
+    struct td_routine *routine = &self->routine;
+    struct td_die_walk walk = {.path = {*function}};
+    u32 around[TD_MAX_DIE_DEPTH] = {0};
+    int tag = 0;
+    for (Dwarf_Die *die; (die = td_die_next(&walk, tag != DW_TAG_subprogram));) {
+        u32 parent = around[walk.depth] = around[walk.depth - 1];
+        if ((tag = dwarf_tag(die)) != DW_TAG_inlined_subroutine)
+            continue;
+        u32 body = (u32)routine->bodies.count;
+        for (struct td_die_range range = {0}; td_lines_next_range(self->image->lines, die, &range);)
+            if ((routine->bodies.count == body && !add_body(self, die, parent, range.start)) ||
+                !td_push(&routine->inlined, (struct td_body_range){range.start, range.end, body}))
+                return false;
+        if (routine->bodies.count > body)
+            around[walk.depth] = body;
+    }
+    return true;
+}
+
+static int by_start(const void *a, const void *b)
+{
+    return td_compare(((const struct td_body_range *)a)->start,
+                      ((const struct td_body_range *)b)->start);
+}
+
+/* Gives the routine its rows, hands it over, and makes way for the next. */
+static bool deliver(struct lister *self)
+{
+    struct td_routine *routine = &self->routine;
+    struct td_body *body = routine->bodies.items;
+    td_sort(&routine->code, by_start);
+    td_each (range, &routine->code) {
+        for (size_t i = first_row(self, range->start);
+             i < self->rows.count && self->rows.items[i].start < range->end; i++) {
+            struct td_row row = self->rows.items[i];
+            row.start = td_max(row.start, range->start);
+            row.end = td_min(row.end, range->end);
+            if (!body->declared.line)
+                body->declared = row.source;
+            if (!td_push(&routine->rows, row))
+                return false;
+        }
+    }
+    bool ok = !routine->rows.count || self->fn(self->arg, routine);
+    routine->bodies.count = routine->code.count = routine->inlined.count = routine->rows.count = 0;
+    return ok;
+}
+
+static bool list_function(struct lister *self, Dwarf_Die *die)
+{
+    struct td_routine *routine = &self->routine;
+    for (struct td_die_range range = {0}; td_lines_next_range(self->image->lines, die, &range);)
+        if (!claim(self, code_address(self, range.start), code_address(self, range.end)))
+            return false;
+    if (!routine->code.count)
+        return true;
+    if (!add_body(self, die, 0, routine->code.items->start) || !add_inlined_calls(self, die))
+        return false;
+    struct td_body *body = routine->bodies.items;
+    const struct td_symbol *symbol = td_image_find_symbol(self->image, body->entry);
+    const char *name = symbol && symbol->start == body->entry ? symbol->name : "";
+    routine->is_split_off = strstr(name, ".part.");
+    /* GCC gives a static C++ function no linkage name, so its overloads would look alike. */
+    if (td_has_prefix(name, "_Z") && !dwarf_hasattr(die, DW_AT_abstract_origin) &&
+        !dwarf_hasattr_integrate(die, DW_AT_linkage_name))
+        body->name = name;
+    return deliver(self);
+}
+
+/* Assembly, split DWARF and clang's -gline-tables-only have lines outside any function's entry. */
+static bool list_symbols(struct lister *self, u64 start, u64 end)
+{
+    for (size_t i = first_row(self, start); i < self->rows.count; i++) {
+        const struct td_row *row = &self->rows.items[i];
+        if (row->start >= end)
+            break;
+        const struct td_symbol *symbol =
+            row->start < start ? NULL : td_image_find_symbol(self->image, row->start);
+        if (!symbol)
+            continue;
+        if (!claim(self, row->start, td_min(symbol->end, end)))
+            return false;
+        if (!self->routine.code.count)
+            continue;
+        struct td_body body = {.name = row->start == symbol->start ? symbol->name : NULL,
+                               .entry = row->start};
+        self->routine.is_split_off = false;
+        if (!td_push(&self->routine.bodies, body) || !deliver(self))
+            return false;
+    }
+    return true;
+}
+
+static bool list_unit(struct lister *self)
+{
+    bool ok = read_rows(self);
+    struct td_die_walk walk = {.path = {self->unit}};
+    for (Dwarf_Die *die; ok && self->rows.count && (die = td_die_next(&walk, true));)
+        ok = dwarf_tag(die) != DW_TAG_subprogram || list_function(self, die);
+    struct td_die_range range = {0};
+    while (ok && td_lines_next_range(self->image->lines, &self->unit, &range))
+        ok = list_symbols(self, range.start, range.end);
+    return ok;
+}
+
+bool td_image_routines(struct td_image *image, td_routine_fn *fn, void *arg)
+{
+    struct lister self = {image, fn, arg, calloc(image->elf->size / 8 + 1, 1)};
+    Dwarf *dwarf = td_lines_open(image);
+    bool ok = self.claimed;
+    u8 type;
+    for (Dwarf_CU *at = NULL;
+         ok && dwarf && !dwarf_get_units(dwarf, at, &at, NULL, &type, &self.unit, NULL);)
+        ok = (type != DW_UT_compile && type != DW_UT_skeleton) || list_unit(&self);
+    free(self.claimed);
+    free(self.rows.items);
+    free(self.routine.bodies.items);
+    free(self.routine.code.items);
+    free(self.routine.inlined.items);
+    free(self.routine.rows.items);
+    return ok && !image->set->out_of_memory;
+}

@@ -1,0 +1,229 @@
+"""--coverage=lcov against known paths, with line tables made for the purpose."""
+import random
+import re
+import shutil
+from collections import Counter
+
+import pytest
+
+from builder import ISAS, Program, Scenario, stub_kernel
+from builder.events import Kind
+from builder.isa import Op
+from builder.simple import LOOP, laps
+from builder.walks import random_program, wander
+from command import run, tracedec
+from compiled import Linked, build, symbols, tool, visit
+from tracefile import lcov, parse
+
+TOOLS = {"x86-64": "x86_64-linux-gnu", "a64": "aarch64-linux-gnu", "a32": "arm-linux-gnueabihf",
+         "t32": "arm-linux-gnueabihf"}
+SETS = [("x86-64", "pt"), ("x86-64", "bts"), ("a64", "etm4"), ("a32", "ptm"), ("t32", "etm4"),
+        ("t32", "etm3")]
+WITH_KERNEL = ("bts", "ptm", "etm3")
+# Conditional branches, if they were code.
+DATA = {"a64": 0x54000041, "a32": 0x1a000001, "t32": 0xd101d101}
+
+
+def directive(instruction):
+    code = instruction.code
+    if instruction.isa == "x86-64":
+        return ".byte " + ",".join(map(str, code))
+    if instruction.isa == "t32":
+        return f".inst.{'nw'[len(code) // 4]} {int.from_bytes(code[2:] + code[:2], 'little')}"
+    return f".inst {int.from_bytes(code, 'little')}"
+
+
+def assemble(folder, program, lines=None, file="app.s"):
+    """Links the program so that instruction N is on line N, or on the Nth of `lines`.
+
+    On Arm, each udf becomes data that looks like a conditional branch.
+    """
+    isa = program.isa
+    starts = {address: name for name, address in program.labels.items() if name[0] != "."}
+    text = [f'.file 1 "{file}"', *[".syntax unified; .thumb"] * (isa == "t32")]
+    function = None
+    for number, (address, instruction) in enumerate(program.instructions.items()):
+        if address in starts:
+            text += [f'.size "{function}", . - "{function}"'] * bool(function)
+            function = starts[address]
+            text += [f'.type "{function}", %function', f'"{function}":']
+        if instruction.op is Op.UDF and isa in DATA:
+            text.append(f".{len(instruction.code)}byte {DATA[isa] % 256 ** len(instruction.code)}")
+        else:
+            text += [f".loc 1 {lines[number] if lines else number + 1} view .Lview{number}",
+                     directive(instruction)]
+    text.append(f'.size "{function}", . - "{function}"\n')
+    (folder / "app.s").write_text("\n".join(text))
+    tool(f"{TOOLS[isa]}-as", "app.s", "-o", "app.o", cwd=folder)
+    tool(f"{TOOLS[isa]}-ld", f"-Ttext={program.base:#x}", f"-e{program.base:#x}", "app.o", "-o",
+         "app", cwd=folder)
+    return folder / "app"
+
+
+@pytest.fixture
+def traced(record, tmp_path):
+    def capture(protocol, program, walk, **settings):
+        """The capture of walk(thread), with the thread's scenario in it."""
+        linked = Linked(assemble(tmp_path, program, **settings), program.isa.replace("t32", "a32"),
+                        "/usr/bin/app")
+        scenario = Scenario(stub_kernel(ISAS[protocol]) if protocol in WITH_KERNEL else None)
+        thread = scenario.spawn(linked, start=program.base)
+        thread.space.add(program)
+        walk(thread).interrupt().resume()
+        result = record(scenario, protocol, sync_period=200)
+        shutil.copy(linked.file, result.image(linked))
+        result.scenario = scenario
+        return result
+    return capture
+
+
+@pytest.mark.parametrize("isa, protocol", SETS)
+def test_counts_are_those_of_a_random_path(traced, isa, protocol):
+    rng = random.Random(4)
+    program = random_program(rng, isa)
+    capture = traced(protocol, program, lambda thread: wander(
+        thread.take(), rng, program, 600, exceptions=0.05 * (protocol != "bts")))
+    steps = [event for event in capture.scenario.events if event.kind is Kind.STEP]
+    # BTS says nothing of the instruction before its first branch.
+    runs = Counter(step.instruction.address for step in steps[protocol == "bts":])
+    taken = Counter(step.instruction.address for step in steps if step.taken)
+    numbered = list(enumerate(program.instructions.values(), 1))
+    source = lcov(capture)["app.s"]
+    assert source.lines == {line: runs[each.address] for line, each in numbered}
+    assert source.branches == {
+        line: [runs[each.address] - taken[each.address], taken[each.address]]
+        if runs[each.address] else [None, None] for line, each in numbered if each.op is Op.JCC}
+    assert set(source.functions) == {name for name in program.labels if name[0] != "."}
+    for other in "-j3", "--engine=reference":
+        assert lcov(capture, other, piece_bytes=64)["app.s"] == source
+
+
+@pytest.mark.parametrize("isa, protocol", SETS[2:5])
+def test_data_in_code_has_no_branches(traced, isa, protocol):
+    program = Program(isa, "main: nop; jmp .on; udf; udf; .on: call leaf; test: jcc main; "
+                           "udf; udf; leaf: ret; udf")
+    source = lcov(traced(protocol, program, lambda thread: laps(thread, 3)))["app.s"]
+    assert source.branches == {6: [0, 3]}
+    assert source.lines == dict.fromkeys((1, 2, 5, 6, 9), 3)
+
+
+def test_arm_code_without_mapping_symbols_has_only_lines(traced):
+    capture = traced("etm4", Program("a32", LOOP), lambda thread: laps(thread, 3))
+    lines = lcov(capture)["app.s"].lines
+    tool("arm-linux-gnueabihf-objcopy", "-wN$*", capture.symfs / "usr/bin/app")
+    result = tracedec(capture, "--coverage=lcov")
+    source, = parse(result.stdout).values()
+    assert "no mapping symbols" in result.stderr and (source.lines, source.branches) == (lines, {})
+
+
+def test_a_branch_in_an_it_block_is_conditional(traced):
+    program = Program("t32", "main: it; b.it main; nop; bl main")
+    capture = traced("etm4", program, lambda thread: thread.take().take().skip().take())
+    assert lcov(capture)["app.s"].branches == {2: [1, 2]}
+
+
+@pytest.mark.parametrize("isa, protocol", [("x86-64", "pt"), ("a64", "etm4")])
+def test_calls_and_interrupts_do_not_count_a_line_again(traced, isa, protocol):
+    def walk(thread):
+        for _ in range(3):
+            thread.step().interrupt().resume().take().take().interrupt().resume().to("test").take()
+        return thread.step()
+    program = Program(isa, "main: nop; nop; call leaf; add; call leaf; test: jcc main; leaf: ret")
+    source = lcov(traced(protocol, program, walk, lines=[1, 2, 2, 2, 2, 3, 4]))["app.s"]
+    assert source.lines == {1: 4, 2: 3, 3: 3, 4: 6} and source.functions["leaf"] == (4, 6)
+
+
+def test_lines_after_a_crash_did_not_run(traced):
+    program = Program("a64", "main: jcc .on; .on: nop; here: nop; nop; ret")
+    capture = traced("etm4", program, lambda thread: thread.take().to("here"))
+    assert lcov(capture)["app.s"].lines == {1: 1, 2: 1, 3: 0, 4: 0, 5: 0}
+
+
+def test_a_gap_is_reported_and_nothing_is_counted_in_it(traced):
+    def walk(thread):
+        return thread.take().overflow().move(".late").take().take()
+    program = Program("a64", "main: jcc .on; .on: jcc .on; other: call main; .late: jcc .end; "
+                             ".end: jcc main")
+    capture = traced("etm4", program, walk, lines=[1, 2, 3, 3, 4])
+    result = tracedec(capture, "--coverage=lcov", "--strict", status=3)
+    source, = parse(result.stdout).values()
+    assert "overflow" in result.stderr
+    assert source.lines == {1: 1, 2: 0, 3: 1, 4: 1} and source.functions["other"] == (3, 1)
+
+
+def test_hostile_names_stay_text(traced, tmp_path):
+    program = Program("a64", LOOP.replace("leaf", "a,b<i>"))
+    capture = traced("etm4", program, lambda thread: laps(thread, 2),
+                     file=r"/x/./y/../a,b\nend_of_record\nSF:c")
+    app = capture.symfs / "usr/bin/app"
+    app.write_bytes(app.read_bytes().replace(b"\0test\0", b"\0t\n\r\xff\0"))
+    tracedec(capture, "--coverage=lcov", "-o", tmp_path / "run.info")
+    (path, source), = parse((tmp_path / "run.info").read_text()).items()
+    assert path == r"/x/a,b\x0aend_of_record\x0aSF:c"
+    assert source.functions[r"a\x2cb<i>"] == (5, 2) and r"t\x0a\x0d\xff" in source.functions
+    assert "(3 of 3 functions)" in tool("lcov", "-a", "run.info", "-o", "out.info", cwd=tmp_path)
+
+
+def test_damaged_dwarf_is_survived(record, tmp_path):
+    file = build(tmp_path, "a.c", TABLES, "gcc", "-O2", "-g", "-fPIC", "-shared", "-nostdlib")
+    linked = Linked(file)
+    capture = visit(record, linked, [symbols(file)["pick"]])
+    spans = re.findall(r"\.debug_\w+ +\w+ +\w+ (\w+) (\w+)", tool("readelf", "-SW", file))
+    rng, results = random.Random(1), set()
+    for _ in range(80):
+        data = bytearray(file.read_bytes())
+        for offset, size in rng.choices(spans, k=3):
+            data[int(offset, 16) + rng.randrange(int(size, 16))] = rng.choice((0, 1, 127, 255))
+        capture.image(linked).write_bytes(data)
+        result = run("-i", capture.perf_data, "--symfs", capture.symfs, "--coverage=lcov",
+                     "--dsos=built")
+        assert result.returncode in (0, 2), result.stderr
+        results.add(str(parse(result.stdout)))
+    assert len(results) > 5
+
+
+TABLES = """
+volatile unsigned v;
+static inline void twice(unsigned n) { while (v < n) v += 0x1a00d101; }
+void pick(unsigned n) {
+    switch (n) {
+    case 0: v = 0xd1fed1fe; break;
+    case 1: v ^= 0x1a000001; break;
+    case 2: twice(9); break;
+    case 3: v |= 0x0ad0d0d0; break;
+    case 4: if (v) v = 3; break;
+    case 5: twice(v); break;
+    }
+}
+void dropped(void) { if (v) v++; }
+"""
+
+
+@pytest.mark.parametrize("lines", ["-gdwarf-4", "-gdwarf-5", "-gline-tables-only"])
+@pytest.mark.parametrize("mode", ["-marm", "-mthumb"])
+def test_compiled_arm_code_has_objdumps_branches(record, tmp_path, mode, lines):
+    file = build(tmp_path, "a.c", TABLES, "clang", "--target=armv7a-linux-gnueabihf", mode, "-Oz",
+                 "-mno-movt", lines, "-nostdlib", "-static", "-fuse-ld=lld", "-ffunction-sections",
+                 "-Wl,-e,pick,--gc-sections")
+    listing = tool("arm-linux-gnueabihf-objdump", "-d", file)
+    condition = "(?:eq|ne|cs|cc|hi|ls|ge|lt|gt|le|mi|pl)"
+    found = re.findall(rf"\t(?:cbn?z\t|b[xl]?{condition}(?:\.[nw])?\t|pop{condition}.*pc)", listing)
+    (name, source), = lcov(visit(record, Linked(file, "a32"), [symbols(file)["pick"] & -4]),
+                           "--dsos=built").items()
+    assert ".word" in listing and set(source.functions) == {"pick", "twice"}
+    assert sum(map(len, source.branches.values())) == 2 * len(found) > 0
+
+
+def test_cxx_overloads_and_templates_are_apart(record, tmp_path):
+    text = """static int f(int n) { return n; }
+              static int f(long n) { return n + 1; }
+              template <class A, class B> A g(A a, B b) { return b ? f(a) : 0; }
+              extern "C" int use() { return g(1, 2L) + g(1L, 2); }"""
+    file = build(tmp_path, "a.cc", text, "g++", "-g", "-shared", "-nostdlib")
+    source = lcov(visit(record, Linked(file), [symbols(file)["use"]]), "--dsos=built")["a.cc"]
+    assert source.functions == {"_ZL1fi": (1, 0), "_ZL1fl": (2, 0), "_Z1gIilET_S0_T0_": (3, 0),
+                                "_Z1gIliET_S0_T0_": (3, 0), "use": (4, 0)}
+
+
+def test_there_is_no_json_form():
+    assert "no JSON form" in run("--coverage=lcov", "--json").stderr
