@@ -2,10 +2,15 @@
 #include "base/golden/golden.h"
 #include "sources/source.h"
 
+/* One byte may be wrong, or line ends converted: a damaged one must not pass for a raw dump. */
 static bool recognizes(const struct td_file *file, const u8 *head, size_t size)
 {
     (void)file;
-    return size >= TD_GOLDEN_MAGIC_SIZE && memcmp(head, TD_GOLDEN_MAGIC, TD_GOLDEN_MAGIC_SIZE) == 0;
+    size_t right = 0;
+    for (size_t i = 0; i < td_min(size, TD_GOLDEN_MAGIC_SIZE); i++)
+        right += head[i] == (u8)TD_GOLDEN_MAGIC[i];
+    return right >= TD_GOLDEN_MAGIC_SIZE - 1 ||
+           (size >= 4 && memcmp(head, TD_GOLDEN_MAGIC, 4) == 0);
 }
 
 static td_error *read_golden(struct td_capture *capture, struct td_file *file)

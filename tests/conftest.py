@@ -7,7 +7,9 @@ import pytest
 
 import builder
 
-pytest.register_assert_rewrite("command")
+pytest.register_assert_rewrite("command", "goldens")
+
+from command import tracedec  # noqa: E402
 
 
 @pytest.fixture
@@ -16,6 +18,18 @@ def record(tmp_path):
     numbers = itertools.count()
     return lambda scenario, protocol, **settings: builder.record(
         scenario, protocol, tmp_path / str(next(numbers)), **settings)
+
+
+@pytest.fixture
+def golden(tmp_path):
+    """Writes a capture's golden trace, and gives its path."""
+    numbers = itertools.count()
+
+    def write(capture, *arguments, **settings):
+        path = tmp_path / f"{next(numbers)}.golden"
+        tracedec(capture, "--golden", "-o", path, *arguments, **settings)
+        return path
+    return write
 
 
 @pytest.fixture(params=["fast", "reference"])

@@ -1,5 +1,4 @@
 """Golden traces: what counts as the same path, and what --compare says when it is not."""
-import itertools
 import json
 import os
 import random
@@ -12,7 +11,8 @@ from builder import ISAS, Program, Scenario
 from builder.isa import BRANCHES
 from builder.simple import ALL, LOOP, PACKETS, begin, laps
 from command import ROOT, run, tracedec
-from compiled import Linked, build, symbols
+from compiled import Linked, build, symbols, tool
+from goldens import brief, compare, listed
 from test_corpus import case  # noqa: F401
 
 APP = """
@@ -29,18 +29,6 @@ MODES = ["branches", "calls", "coverage"]
 
 
 @pytest.fixture
-def golden(tmp_path):
-    """Writes a capture's golden trace, and gives its path."""
-    numbers = itertools.count()
-
-    def write(capture, *arguments, **settings):
-        path = tmp_path / f"{next(numbers)}.golden"
-        tracedec(capture, "--golden", "-o", path, *arguments, **settings)
-        return path
-    return write
-
-
-@pytest.fixture
 def app(record):
     """Records APP. `walk` takes the thread somewhere, from where it runs to its end."""
     def capture(walk=lambda thread: thread, protocol="etm4", kernel=False, listing=APP, **settings):
@@ -48,26 +36,6 @@ def app(record):
         walk(thread).to("trap").syscall().resume().step()
         return record(scenario, protocol, bts_side=None if kernel else "user")
     return capture
-
-
-def compare(capture, path, *arguments, status):
-    verdict = json.loads(
-        tracedec(capture, "--compare", path, "--json", *arguments, status=status).stdout)
-    assert verdict["result"] == {0: "same", 1: "different", 3: "open"}[status]
-    return verdict
-
-
-def listed(path):
-    result = run("-i", path, "--json")
-    assert result.returncode == 0, result.stderr
-    head, *steps = map(json.loads, result.stdout.splitlines())
-    return head, steps
-
-
-def brief(steps):
-    return [" ".join([step["kind"]] + [(step[end] or {}).get("sym") or "-"
-                                       for end in ("from", "to") if end in step])
-            for step in steps]
 
 
 def rare(thread):
@@ -150,6 +118,7 @@ def test_one_changed_branch_fails_at_that_branch(app, golden, protocol):
     assert brief(verdict["before"][-2:]) == ["jcc test again", "call again work"]
     assert brief(verdict["golden"][:2]) == ["call choice leaf", "return leaf choice"]
     assert brief(verdict["capture"][:2]) == ["jcc choice choice", "jmp choice other"]
+    assert verdict["taken_in"] == "capture"
     for side in "golden_stack", "capture_stack":
         assert [frame["sym"] for frame in verdict[side]] == ["choice", "again"]
 
@@ -157,6 +126,7 @@ def test_one_changed_branch_fails_at_that_branch(app, golden, protocol):
 def test_the_report_is_kept_when_the_paths_differ(app, golden, tmp_path):
     tracedec(app(rare), "--compare", golden(app()), "-o", tmp_path / "report", status=1)
     text = (tmp_path / "report").read_text()
+    assert "The branch at choice was taken only in the capture.\n" in text
     assert "Then the capture:\n    jcc     choice => choice+0xc\n" in text
     assert "The stack in the capture:\n    #0  choice\n    #1  again\n" in text
 
@@ -208,6 +178,32 @@ def test_a_rebuild_passes_by_name_until_it_makes_another_call(app, golden):
     assert [frame["sym"] for frame in verdict["capture_stack"]] == ["leaf", "choice", "again"]
     verdict = compare(extra, coverage, status=1)
     assert (brief(verdict["capture"]), verdict["golden"]) == (["line other"], [])
+
+
+@pytest.mark.parametrize("old, new, status", [
+    ("f.part.0", "f.part.12", 0), ("f", "f.constprop.0.isra.0", 0), ("f.llvm.17", "f.llvm.4", 0),
+    ("_ZN1a1f17h0123456789abcdefE", "_ZN1a1f17h00112233445566ffE", 0),
+    ("f@@VERSION_1", "f", 0), ("main.read", "main.write", 1), ("main.x.Read", "main.x.Write", 1),
+    ("_ZN6a..b_c1f17h0123456789abcdefE", "_ZN6a..b_c1g17h0123456789abcdefE", 1)])
+def test_a_name_counts_without_what_each_build_adds(record, golden, old, new, status):
+    def capture(name):
+        program = Program("a64", APP)
+        scenario = Scenario()
+        scenario.spawn(program).to("trap").interrupt()
+        result = record(scenario, "etm4")
+        tool("aarch64-linux-gnu-objcopy", f"--redefine-sym=leaf={name}", result.image(program))
+        return result
+    for mode in MODES[1:]:
+        compare(capture(new), golden(capture(old), "--match", mode), status=status)
+
+
+def test_code_without_names_is_not_passed_in_silence(app, tmp_path):
+    capture = app()
+    tool("aarch64-linux-gnu-strip", capture.image(Program("a64", APP)))
+    write = "--golden", "-o", tmp_path / "golden"
+    assert "any run would match" in tracedec(capture, *write, "--match=coverage", status=2).stderr
+    assert "have no names" in tracedec(capture, *write, "--match=calls").stderr
+    assert not tracedec(capture, *write).stderr
 
 
 def test_a_tail_call_is_a_call(app, golden):
@@ -266,6 +262,8 @@ def test_wrong_usage(app, golden):
                              (("--compare", path, "--match-also=pids"), "--match-also"),
                              (("--golden", "--match-also=pids,"), "give some of"),
                              (("--golden", "--match=coverage", "--match-also=time"), "only inter"),
+                             (("--golden", "--cut-off", "0x1000"), "does not apply"),
+                             (("--compare", path, "--shard", "1/2"), "does not apply"),
                              (("--match=calls",), "go with --golden"),
                              (("--compare", path, "-o", path), "would overwrite"),
                              (("--compare", capture.perf_data), "not a golden trace"),
@@ -300,7 +298,12 @@ def test_a_gap_is_never_a_match(app, golden, protocol, mode):
     whole = app(lambda thread: thread.to("test").take(), protocol)
     holed, wrong = app(lose, protocol), app(lambda thread: lose(rare(thread)), protocol)
     path, holed_path = golden(whole, "--match", mode), golden(holed, "--match", mode)
-    assert compare(holed, path, status=3)["capture_gaps"] == 1
+    verdict = compare(holed, path, status=3)
+    assert verdict["capture_gaps"] == 1
+    if mode == "branches":
+        # CoreSight shows the branch before the gap, but not where it went.
+        seen = [step for step in brief(listed(holed_path)[1]) if step not in ("gap", "jcc test -")]
+        assert verdict["common"] == len(seen) < verdict["golden_steps"], seen
     assert compare(whole, holed_path, status=3)["golden_gaps"] == 1
     compare(holed, holed_path, status=3)
     compare(wrong, path, status=1)
@@ -351,7 +354,10 @@ def test_the_runs_of_fib_match_each_other(tmp_path):
         trace, trace_id, _, *maps = (folder / f"trace{number}/decoderargs.txt").read_text().split()
         return ["-i", folder / trace, "--trace-id", trace_id,
                 *(f"--elf={folder / name}@{base}" for name, base in zip(maps[::3], maps[1::3]))]
-    written(tmp_path / "whole", *fib(1))
-    # The second run has an overflow, and the fourth begins before its first sync point.
-    assert [run(*fib(n), "--compare", tmp_path / "whole").returncode for n in (1, 2, 3, 4)] == \
-        [0, 3, 0, 3]
+    for options in [], ["--within", "main"], ["--match=calls"], ["--match=coverage"]:
+        written(tmp_path / "first", *fib(1), *options)
+        # The second run has an overflow, and the fourth has trace before its first sync point.
+        for number, status in (2, 3), (3, 0), (4, 3):
+            result = run(*fib(number), "--compare", tmp_path / "first", "--json")
+            verdict = json.loads(result.stdout)
+            assert (result.returncode, verdict["common"]) == (status, verdict["golden_steps"])

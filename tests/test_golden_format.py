@@ -103,11 +103,14 @@ def test_a_long_run_is_small_and_unpacks_to_the_truth(record, tmp_path):
     tracedec(capture, "--compare", path)
 
 
-def test_any_damage_is_refused(tmp_path):
+def test_any_damage_is_refused(show, tmp_path):
     data = (ROOT / "testdata/golden/pt-checksum.calls.golden").read_bytes()
     flips = [data[:i] + bytes([data[i] ^ 1 << i % 8]) + data[i + 1:] for i in range(len(data))]
-    for damaged in flips + [data[:i] for i in range(0, len(data), 7)] + [data + b"\0"]:
-        (tmp_path / "file").write_bytes(damaged)
+    converted = [data.replace(b"\r\n", b"\n"), data.replace(b"\n", b"\r\n")]
+    for damaged in flips + converted + [data[:i] for i in range(len(data))] + [data + b"\0"]:
+        result = show(damaged)
+        assert result.returncode == 2 and not result.stdout
+        assert "damaged" in result.stderr or len(damaged) < 4
         result = run("-i", ROOT / "testdata/pt-checksum/perf.data", "--compare", tmp_path / "file")
         assert result.returncode == 2 and "damaged" in result.stderr and not result.stdout
 

@@ -24,6 +24,9 @@ enum {
     TD_STEP_KINDS,
 };
 
+_Static_assert(TRACEDEC_KIND_UNKNOWN == 15 && TRACEDEC_GAP_UNSUPPORTED == 7,
+               "golden traces store these numbers");
+
 /* Names, places, chains and steps are numbers in the tables of their path, from 1. 0 is none. */
 struct td_golden_place {
     u64 image;

@@ -221,7 +221,9 @@ td_error *td_golden_parse(struct td_golden *golden, const char *name)
     in.end -= sizeof(u32);
     if (td_crc32(golden->bytes.data, golden->bytes.size - sizeof(u32)) != td_load32(in.end))
         return damaged(name, "its checksum is wrong");
-    if (version != TD_GOLDEN_VERSION)
+    if (!version)
+        return damaged(name, "it has no version");
+    if (version > TD_GOLDEN_VERSION)
         return td_fail(TRACEDEC_ERROR_INPUT,
                        "%s: the golden trace is of version %u, which needs a newer tracedec", name,
                        version);

@@ -12,6 +12,20 @@ struct golden {
     struct td_options options; /* the user's, with the filters of `expected` */
 };
 
+/* These cut by addresses or by bytes of trace, which are not the same in the next run. */
+static td_error *refuse_unrepeatable(const struct td_options *options)
+{
+    const char *name = options->filters.kernel_only ? "kernel-only"
+                       : options->filters.cut_off   ? "cut-off"
+                       : options->shards            ? "shard"
+                                                    : NULL;
+    return name ? td_fail(TRACEDEC_ERROR_USAGE,
+                          "--%s does not apply to golden traces; narrow one with --dsos, --within "
+                          "or --outside",
+                          name)
+                : NULL;
+}
+
 static td_error *init_golden(struct td_sink *sink)
 {
     const struct td_options *options = sink->options;
@@ -28,7 +42,7 @@ static td_error *init_golden(struct td_sink *sink)
     ((struct golden *)sink)->recorder.settings =
         (struct td_golden_settings){options->match ?: TD_MATCH_BRANCHES, options->match_also,
                                     options->no_demangle, options->filters};
-    return NULL;
+    return refuse_unrepeatable(options);
 }
 
 static bool includes(const td_strings *all, const td_strings *some)
@@ -70,7 +84,7 @@ static td_error *init_compare(struct td_sink *sink)
     const struct td_options *options = sink->options;
     const struct td_golden_settings *settings = &self->expected.settings;
     struct td_file *file = NULL;
-    td_error *error = td_file_open(options->output_value, &file);
+    td_error *error = refuse_unrepeatable(options) ?: td_file_open(options->output_value, &file);
     if (!error)
         error = td_golden_read(&self->expected, file);
     td_file_close(file);
@@ -128,6 +142,11 @@ static td_error *finish_golden(struct td_sink *sink, const struct td_report *rep
 {
     struct td_recorder *recorder = &((struct golden *)sink)->recorder;
     td_error *error = td_recorder_finish(recorder, out);
+    if (!error && recorder->writer.paths.count && recorder->settings.match == TD_MATCH_COVERAGE &&
+        !recorder->namer.has_names)
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "--match=coverage: no function that ran has a name, so any run would match; "
+                       "give files with symbols, or use --match=branches");
     if (error || recorder->writer.paths.count)
         return error;
     out->size = 0;

@@ -93,6 +93,7 @@ static bool prepare(struct td_comparison *self, int index)
         return false;
     for (size_t i = 0; i < side->count; i++) {
         side->paths[i].path = &side->golden->paths.items[i];
+        side->steps += side->paths[i].path->count;
         if (!classify(self, index, &side->paths[i]) ||
             !td_path_open(&self->readers[index], side->paths[i].path))
             return false;
@@ -132,20 +133,42 @@ struct fit {
     bool agrees; /* to the end, or up to a gap */
 };
 
+/* Whether the next steps count as the same. A path that has ended gives a step like no other. */
+static bool read_both(struct td_comparison *self, const struct td_matched_path *expected,
+                      const struct td_matched_path *actual)
+{
+    u32 class = expected->classes[td_path_next(&self->readers[TD_EXPECTED])];
+    return class == actual->classes[td_path_next(&self->readers[TD_ACTUAL])];
+}
+
 static struct fit try_pair(struct td_comparison *self, struct td_matched_path *expected,
                            const struct td_matched_path *actual)
 {
     struct fit fit = {expected, 0, true};
     td_path_open(&self->readers[TD_EXPECTED], expected->path);
     td_path_open(&self->readers[TD_ACTUAL], actual->path);
-    for (u64 limit = td_min(expected->path->certain, actual->path->certain); fit.shared < limit;
-         fit.shared++) {
-        u32 class = expected->classes[td_path_next(&self->readers[TD_EXPECTED])];
-        fit.agrees = class == actual->classes[td_path_next(&self->readers[TD_ACTUAL])];
-        if (!fit.agrees || !class)
-            break;
-    }
+    u64 limit = td_min(td_min(expected->path->certain, actual->path->certain),
+                       td_max(expected->path->count, actual->path->count));
+    while (fit.shared < limit && (fit.agrees = read_both(self, expected, actual)))
+        fit.shared++;
     return fit;
+}
+
+/* How many steps two paths with a gap have in common at their ends, after the first `shared`. */
+static u64 count_common_end(struct td_comparison *self, const struct td_matched_path *expected,
+                            const struct td_matched_path *actual, u64 shared)
+{
+    const struct td_matched_path *pair[TD_SIDES] = {expected, actual};
+    u64 left = td_min(expected->path->count, actual->path->count) - shared;
+    for (int side = 0; side < TD_SIDES && left; side++) {
+        td_path_open(&self->readers[side], pair[side]->path);
+        while (self->readers[side].done < pair[side]->path->count - left)
+            td_path_next(&self->readers[side]);
+    }
+    u64 common = 0;
+    for (; left; left--)
+        common = read_both(self, expected, actual) ? common + 1 : 0;
+    return common;
 }
 
 /* The free thread of the golden trace that agrees with this one, or else goes with it longest. */
@@ -196,7 +219,8 @@ static void compare_threads(struct td_comparison *self)
         if (!fit.agrees)
             continue;
         fit.partner->paired = actual->paths[i].paired = true;
-        self->agreed += fit.shared;
+        self->agreed +=
+            fit.shared + count_common_end(self, fit.partner, &actual->paths[i], fit.shared);
         while (first_free < expected->count && expected->paths[first_free].paired)
             first_free++;
     }
@@ -204,7 +228,7 @@ static void compare_threads(struct td_comparison *self)
     bool may_lack = expected->golden->gaps && expected->count < actual->count;
     for (size_t i = 0, tried = 0; i < actual->count && tried < MAX_DIFFERING; i++) {
         const struct td_matched_path *path = &actual->paths[i];
-        if (path->paired)
+        if (path->paired || !path->path->certain)
             continue;
         struct fit fit = find_partner(self, path, first_free);
         if (!fit.shared && may_lack)
@@ -212,8 +236,9 @@ static void compare_threads(struct td_comparison *self)
         note_parting(self, fit.partner ? fit.partner->path : NULL, path->path, fit.shared);
         tried++;
     }
-    if (first_free < expected->count && !actual->golden->gaps)
-        note_parting(self, expected->paths[first_free].path, NULL, 0);
+    for (size_t i = first_free; i < expected->count && !actual->golden->gaps; i++)
+        if (!expected->paths[i].paired && expected->paths[i].path->certain)
+            note_parting(self, expected->paths[i].path, NULL, 0);
 }
 
 bool td_compare_paths(struct td_comparison *self)

@@ -20,6 +20,7 @@ struct td_matched_side {
     const struct td_golden *golden;
     struct td_matched_path *paths;
     size_t count;
+    u64 steps;                 /* in all paths */
     TD_VECTOR(u32) lone_steps; /* for coverage: those that the other side lacks for certain */
 };
 
@@ -27,7 +28,7 @@ struct td_matched_side {
 struct td_comparison {
     struct td_matched_side sides[TD_SIDES];
     enum tracedec_outcome outcome;
-    u64 agreed; /* steps, in all pairs */
+    u64 agreed; /* steps, in all pairs: before their first gaps, and at their ends */
     /* Of paths that differ. One is NULL for a thread with no partner; both are for coverage. */
     const struct td_path *parted[TD_SIDES];
     u64 shared;          /* how many steps those two have in common */

@@ -6,6 +6,7 @@
 enum {
     MAX_INLINED = 64,
     MAX_INSTRUCTION_SIZE = 15,
+    RUST_HASH_SIZE = 20, /* 17h, sixteen digits and E */
 };
 
 /* Where the answer about these three is kept, which is 0 at first. NULL if memory ran out. */
@@ -55,12 +56,32 @@ static void note_build(struct td_namer *namer, struct td_image *image)
     td_golden_add_image(namer->writer, image_name(image), take_text(namer));
 }
 
-/* Compilers number their copies of a function, as in f.part.0 and f.llvm.123, anew in each build.
- */
+/* A dot alone proves nothing: Go's names and Rust's have them too. */
+static bool is_suffix_of_copy(const char *dot)
+{
+    static const char *const numbered[] = {".part.",     ".isra.", ".constprop.", ".cold.",
+                                           ".lto_priv.", ".llvm.", ".__uniq.",    ".specialized."};
+    for (size_t i = 0; i < td_count_of(numbered); i++)
+        if (td_has_prefix(dot, numbered[i]) && strspn(dot + strlen(numbered[i]), "0123456789"))
+            return true;
+    return strcmp(dot, ".cold") == 0 || strcmp(dot, ".localalias") == 0;
+}
+
+/* A name without what a build adds: the suffix of a compiler's copy, a version, Rust's hash. */
 static void put_stem(struct td_buffer *out, const char *name)
 {
-    if (name && *name)
-        td_put_bytes(out, name, 1 + strcspn(name + 1, "."));
+    if (!name || !*name)
+        return;
+    const char *end = name + 1;
+    while (*end && !(*end == '.' && is_suffix_of_copy(end)) &&
+           !(*end == '@' && strcmp(end, "@plt") != 0))
+        end++;
+    size_t size = (size_t)(end - name);
+    if (td_has_prefix(name, "_ZN") && size > RUST_HASH_SIZE &&
+        td_has_prefix(end - RUST_HASH_SIZE, "17h") && end[-1] == 'E' &&
+        strspn(end - RUST_HASH_SIZE + 3, "0123456789abcdef") == 16)
+        size -= RUST_HASH_SIZE;
+    td_put_bytes(out, name, size);
 }
 
 /* Where in its image, whatever the address at which that was loaded. */
@@ -95,9 +116,7 @@ static u64 look_up(struct td_namer *namer, struct td_path_writer *path, const st
         entry.file = td_path_name(path, frame.file ? td_base_name(frame.file) : NULL);
         entry.line = frame.line;
     }
-    if (namer->settings->match != TD_MATCH_BRANCHES) {
-        namer->nameless += !place.symbol;
-    } else if (place.image) {
+    if (namer->settings->match == TD_MATCH_BRANCHES && place.image) {
         set_offset(&entry, &place);
         note_build(namer, place.image);
     }
@@ -115,6 +134,34 @@ u64 td_namer_place(struct td_namer *namer, struct td_path_writer *path, const st
     return namer->places.items[index] = place;
 }
 
+static bool is_entry_of_plt(const struct td_place *place)
+{
+    return place->symbol && strstr(place->symbol, "@plt");
+}
+
+/* The code that binds an entry on its first use has no symbol of its own. */
+static bool is_lazy_binder(const struct td_place *place)
+{
+    struct td_image *image = place->image;
+    if (!image || image->kind != TD_IMAGE_FILE || !image->elf || is_entry_of_plt(place))
+        return false;
+    struct td_section plt;
+    pthread_mutex_lock(&image->set->lock);
+    bool has_plt = td_elf_find_section(image->elf, ".plt", &plt);
+    pthread_mutex_unlock(&image->set->lock);
+    return has_plt && place->position - plt.header.sh_offset < plt.header.sh_size;
+}
+
+bool td_namer_is_stub(struct td_namer *namer, const struct td_view *view, u64 address)
+{
+    u64 *known = remember(namer, view, address, UINT64_MAX);
+    if (known && !*known) {
+        struct td_place place = td_view_place(view, address);
+        *known = 1 + (is_entry_of_plt(&place) || is_lazy_binder(&place));
+    }
+    return known && *known == 2;
+}
+
 /* A member of the set is six strings, so that its bytes give its order. */
 static void add_line(struct td_namer *namer, const char *image, const struct td_source_frame *frame)
 {
@@ -129,7 +176,7 @@ static void add_line(struct td_namer *namer, const char *image, const struct td_
 static void cover_address(struct td_namer *namer, const struct td_view *view, u64 address)
 {
     struct td_place place = td_view_place(view, address);
-    if (!place.image)
+    if (!place.image || is_lazy_binder(&place))
         return;
     u64 offset;
     struct td_source_frame frames[MAX_INLINED];
@@ -142,6 +189,7 @@ static void cover_address(struct td_namer *namer, const struct td_view *view, u6
         outer->linker_name = td_image_linker_symbol(place.image, place.position, &offset);
     }
     namer->nameless += !outer->function;
+    namer->has_names |= outer->function != NULL;
     for (size_t i = 0; i < count; i++)
         if (frames[i].line || !frames[i].file)
             add_line(namer, image_name(place.image), &frames[i]);

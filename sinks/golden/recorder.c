@@ -29,6 +29,7 @@ struct thread {
     size_t interrupted;    /* 1 + the index of the outermost interrupt's frame, or 0 */
     struct move left;      /* how the trace left, until it shows where the thread went on */
     bool has_left;
+    bool is_in_gap;
     struct move end; /* the last step, if nothing follows */
     u64 restarted;   /* the address of a system call that is about to be made again */
     u64 first_time, time;
@@ -130,19 +131,26 @@ static void add_step(struct td_recorder *recorder, struct td_stack *stack, const
         step.from = td_namer_place(&recorder->namer, &thread->path, move->from_view, move->from);
         step.to = td_namer_place(&recorder->namer, &thread->path, move->to_view, move->to);
         key.step = td_path_step(&thread->path, &step);
+        if (recorder->settings.match == TD_MATCH_CALLS && move->to)
+            recorder->namer.nameless += !td_view_place(move->to_view, move->to).symbol;
         *slot = key;
     }
     td_path_append(&thread->path, slot->step);
 }
 
-/* A jump to the start of another function is a tail call. */
+/*
+ * A jump to the start of another function is a tail call. One from the PLT is not: the call to the
+ * entry has the name, and where it leads depends on lazy binding and on the CPU's features.
+ */
 static bool is_call(struct td_recorder *recorder, const struct move *move)
 {
     if (move->kind != TRACEDEC_KIND_JMP && move->kind != TRACEDEC_KIND_JCC)
         return move->kind == TRACEDEC_KIND_CALL;
     struct td_function to = td_stacks_function(&recorder->stacks, move->to_view, move->to);
-    return to.is_entry &&
-           to.id != td_stacks_function(&recorder->stacks, move->from_view, move->from).id;
+    if (!to.is_entry ||
+        to.id == td_stacks_function(&recorder->stacks, move->from_view, move->from).id)
+        return false;
+    return !td_namer_is_stub(&recorder->namer, move->from_view, move->from);
 }
 
 /* Adds a record to the path, if it is of the kind that the path is made of. */
@@ -244,6 +252,8 @@ static void follow(struct td_recorder *recorder, struct td_stack *stack, const s
                    bool hidden)
 {
     struct thread *thread = stack->user;
+    bool is_after_gap = thread->is_in_gap; /* where the decoder finds its way again is no step */
+    thread->is_in_gap = false;
     if (leaves_untraced_kernel(stack, edge) && ignores_interrupts(recorder)) {
         thread->has_left = thread->has_left && thread->left.kind != TRACEDEC_KIND_RUN;
         return;
@@ -264,7 +274,8 @@ static void follow(struct td_recorder *recorder, struct td_stack *stack, const s
     } else if (edge->kind == TRACEDEC_KIND_TRACE_START) {
         /* Only then does the stack know whether this is in a handler. */
         td_stack_step(stack, edge);
-        take(recorder, stack, &move);
+        if (!is_after_gap || !thread->path.count)
+            take(recorder, stack, &move);
     } else {
         take(recorder, stack, &move);
         td_stack_step(stack, edge);
@@ -318,8 +329,10 @@ td_error *td_recorder_consume(struct td_recorder *recorder, const struct td_batc
     struct td_stack *stack = td_stacks_begin(&recorder->stacks, batch);
     if (!stack)
         return td_no_memory();
-    if (batch->type == TD_BATCH_GAP)
+    if (batch->type == TD_BATCH_GAP) {
         stay_away(recorder, stack, false);
+        ((struct thread *)stack->user)->is_in_gap = true;
+    }
     for (u32 i = 0; i < batch->count; i++)
         follow(recorder, stack, batch->records[i], batch->hidden);
     return recorder->namer.failed || stack->failed ? td_no_memory() : NULL;

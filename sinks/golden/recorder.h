@@ -9,7 +9,8 @@
 struct td_namer {
     const struct td_golden_settings *settings;
     struct td_golden_writer *writer;
-    u64 nameless; /* how often a name had to count, and there was none */
+    u64 nameless;   /* how often a name had to count, and there was none */
+    bool has_names; /* some member of the set of lines is in a known function */
     bool failed;
 
     /* Private. */
@@ -24,6 +25,8 @@ struct td_namer {
 /* The place of an address in a path's table; 0 for address 0. */
 u64 td_namer_place(struct td_namer *namer, struct td_path_writer *path, const struct td_view *view,
                    u64 address);
+/* Whether an address is in a PLT. */
+bool td_namer_is_stub(struct td_namer *namer, const struct td_view *view, u64 address);
 /* Adds the functions and lines of an edge's run to the set. */
 void td_namer_cover(struct td_namer *namer, const struct td_edge *edge);
 void td_namer_end_input(struct td_namer *namer);
@@ -38,9 +41,9 @@ struct td_recorder {
     struct td_golden_settings settings;
     struct td_golden_writer writer;
     bool has_gap; /* in the latest input */
+    struct td_namer namer;
 
     /* Private. */
-    struct td_namer namer;
     struct td_stacks stacks;
     struct td_recent_step *recent;
 };

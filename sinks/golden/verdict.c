@@ -120,6 +120,47 @@ static void put_frames(struct td_buffer *out, const struct scene *scene,
     }
 }
 
+static bool have_one_name(const struct scene *scenes, u64 golden, u64 capture)
+{
+    return strcmp(scenes[TD_EXPECTED].path->names[golden] ?: "",
+                  scenes[TD_ACTUAL].path->names[capture] ?: "") == 0;
+}
+
+/*
+ * A branch that was not taken is no step, so the first steps that differ may be two branches of one
+ * straight run. The side that took the earlier one, or TD_SIDES if it is not like that.
+ */
+static int find_taker(const struct scene *scenes)
+{
+    const struct td_golden_step *steps[TD_SIDES];
+    const struct td_golden_place *from[TD_SIDES];
+    for (int side = 0; side < TD_SIDES; side++) {
+        if (!scenes[side].step)
+            return TD_SIDES;
+        steps[side] = &scenes[side].path->steps[scenes[side].step];
+        from[side] = &scenes[side].path->places[steps[side]->from];
+    }
+    int taker = from[TD_ACTUAL]->offset < from[TD_EXPECTED]->offset;
+    bool is_one_run = from[0]->offset != from[1]->offset && from[0]->image &&
+                      have_one_name(scenes, from[0]->image, from[1]->image) &&
+                      have_one_name(scenes, from[0]->function, from[1]->function);
+    return is_one_run && steps[taker]->kind == TRACEDEC_KIND_JCC ? taker : TD_SIDES;
+}
+
+static void put_taker(struct td_buffer *out, const struct scene *scenes, int side, bool json)
+{
+    if (side == TD_SIDES) {
+        td_put(out, json ? "\"taken_in\":null," : "");
+    } else if (json) {
+        td_printf(out, "\"taken_in\":\"%s\",", side_keys[side]);
+    } else {
+        const struct td_path *path = scenes[side].path;
+        td_put(out, "The branch at ");
+        td_put_golden_place(out, path, path->steps[scenes[side].step].from, false);
+        td_printf(out, " was taken only in %s.\n", side_names[side]);
+    }
+}
+
 static void put_divergence(struct td_buffer *out, const struct td_comparison *comparison,
                            const struct td_options *options)
 {
@@ -127,8 +168,10 @@ static void put_divergence(struct td_buffer *out, const struct td_comparison *co
     struct scene scenes[TD_SIDES] = {{comparison->parted[0]}, {comparison->parted[1]}};
     for (int side = 0; side < TD_SIDES; side++)
         out->failed |= scenes[side].path && !go_to(&scenes[side], comparison->shared);
-    if (!out->failed)
+    if (!out->failed) {
+        put_taker(out, scenes, comparison->rebuilt ? TD_SIDES : find_taker(scenes), json);
         put_before(out, &scenes[TD_ACTUAL], comparison->shared, json);
+    }
     for (int side = 0; side < TD_SIDES && !out->failed; side++)
         put_after(out, &scenes[side], side, json);
     for (int side = 0; side < TD_SIDES && !out->failed; side++) {
@@ -159,20 +202,35 @@ static void put_sets(struct td_buffer *out, const struct td_comparison *comparis
     }
 }
 
+static u64 count_common(const struct td_comparison *comparison, enum td_match match)
+{
+    bool has_parted =
+        comparison->outcome == TRACEDEC_OUTCOME_DIFFERENT && match != TD_MATCH_COVERAGE;
+    return has_parted ? comparison->shared : comparison->agreed;
+}
+
 static void put_summary(struct td_buffer *out, const struct td_comparison *comparison,
                         const char *name, enum td_match match)
 {
     static const char *const units[] = {NULL, "step", "call", "line"};
     bool differs = comparison->outcome == TRACEDEC_OUTCOME_DIFFERENT;
     bool is_open = comparison->outcome == TRACEDEC_OUTCOME_OPEN;
-    u64 count = differs && match != TD_MATCH_COVERAGE ? comparison->shared : comparison->agreed;
+    u64 count = count_common(comparison, match);
     td_put(out, differs   ? "The capture differs from "
                 : is_open ? "A gap leaves it open whether the capture matches "
                           : "The capture matches ");
     td_put_name(out, name);
     td_printf(out, " (--match=%s): ", td_match_name(match));
     td_put_count(out, count);
-    td_printf(out, " %s%s in common.\n", units[match], count == 1 ? "" : "s");
+    td_printf(out, " %s%s in common", units[match], count == 1 ? "" : "s");
+    if (is_open) {
+        td_put(out, ", of the golden trace's ");
+        td_put_count(out, comparison->sides[TD_EXPECTED].steps);
+    }
+    td_put(out, ".\n");
+    if (!comparison->sides[TD_ACTUAL].count)
+        td_put(out, "Nothing of the capture was decoded and passed the filters; -i shows those "
+                    "that the golden trace brings.\n");
     for (int side = 0; side < TD_SIDES; side++) {
         const struct td_golden *golden = comparison->sides[side].golden;
         if (golden->gaps)
@@ -201,9 +259,10 @@ void td_put_verdict(struct td_buffer *out, const struct td_comparison *compariso
     if (options->json) {
         td_printf(out,
                   "{\"result\":\"%s\",\"match\":\"%s\",\"common\":%" PRIu64
-                  ",\"golden_gaps\":%" PRIu64 ",\"capture_gaps\":%" PRIu64 ",\"rebuilt\":",
+                  ",\"golden_steps\":%" PRIu64 ",\"golden_gaps\":%" PRIu64
+                  ",\"capture_gaps\":%" PRIu64 ",\"rebuilt\":",
                   results[comparison->outcome], td_match_name(match),
-                  differs && match != TD_MATCH_COVERAGE ? comparison->shared : comparison->agreed,
+                  count_common(comparison, match), comparison->sides[TD_EXPECTED].steps,
                   expected->gaps, comparison->sides[TD_ACTUAL].golden->gaps);
         td_put_json(out, comparison->rebuilt);
         td_put_char(out, ',');
