@@ -41,8 +41,8 @@ struct td_comparison {
 };
 
 /* match.c. False if memory ran out. */
-bool td_compare_paths(struct td_comparison *comparison);
-void td_comparison_deinit(struct td_comparison *comparison);
+bool td_compare_paths(struct td_comparison *self);
+void td_comparison_deinit(struct td_comparison *self);
 
 /* verdict.c. `name` is the golden trace's. */
 void td_put_verdict(struct td_buffer *out, const struct td_comparison *comparison, const char *name,

@@ -9,7 +9,7 @@
 const char *td_match_name(enum td_match match);
 
 /* Text with no line's end, or a JSON object. */
-void td_put_golden_place(struct td_buffer *out, const struct td_path *path, u64 place, bool json);
+void td_put_golden_place(struct td_buffer *out, const struct td_path *path, u64 number, bool json);
 void td_put_golden_step(struct td_buffer *out, const struct td_path *path, u32 step, bool json);
 
 /* Prints all of a golden trace. The sink lends its options and its output. */
