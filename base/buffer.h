@@ -45,6 +45,25 @@ static inline void td_put_char(struct td_buffer *buffer, char c)
     td_put_bytes(buffer, &c, 1);
 }
 
+/* Unsigned LEB128, which takes up to this many bytes. */
+#define TD_MAX_VARINT 10
+
+static inline size_t td_encode_varint(char *bytes, u64 value)
+{
+    size_t size = 0;
+    for (; value >= 0x80; value >>= 7)
+        bytes[size++] = (char)(value | 0x80);
+    bytes[size++] = (char)value;
+    return size;
+}
+
+static inline void td_put_varint(struct td_buffer *buffer, u64 value)
+{
+    char *room = td_buffer_reserve(buffer, TD_MAX_VARINT);
+    if (room)
+        buffer->size += td_encode_varint(room, value);
+}
+
 void td_printf(struct td_buffer *buffer, const char *format, ...) TD_PRINTF(2, 3);
 void td_put_repeated(struct td_buffer *buffer, char c, size_t count);
 

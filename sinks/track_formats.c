@@ -33,7 +33,6 @@ enum {
     STATE_CLEARED = 1,
     NEEDS_STATE = 2,
     WIRE_BYTES = 2,
-    MAX_VARINT = 10,
     OTHER_IDS =
         1 << 30, /* JSON needs a pid and tid for every track, and no real one is this high */
 };
@@ -47,49 +46,33 @@ static size_t category_of(const struct td_label_entry *name)
     return name->flags & TD_LABEL_INFERRED ? 2 : (name->flags & TD_LABEL_KERNEL) != 0;
 }
 
-static size_t encode_varint(char *bytes, u64 value)
-{
-    size_t size = 0;
-    for (; value >= 0x80; value >>= 7)
-        bytes[size++] = (char)(value | 0x80);
-    bytes[size++] = (char)value;
-    return size;
-}
-
-static void put_varint(struct td_buffer *out, u64 value)
-{
-    char *room = td_buffer_reserve(out, MAX_VARINT);
-    if (room)
-        out->size += encode_varint(room, value);
-}
-
 static void put_number(struct td_buffer *out, unsigned field, u64 value)
 {
-    put_varint(out, field << 3);
-    put_varint(out, value);
+    td_put_varint(out, field << 3);
+    td_put_varint(out, value);
 }
 
 static void put_string(struct td_buffer *out, unsigned field, const char *text)
 {
-    put_varint(out, field << 3 | WIRE_BYTES);
-    put_varint(out, strlen(text));
+    td_put_varint(out, field << 3 | WIRE_BYTES);
+    td_put_varint(out, strlen(text));
     td_put(out, text);
 }
 
 /* Leaves one byte for the size, which is enough for most. Returns where the content starts. */
 static size_t open_message(struct td_buffer *out, unsigned field)
 {
-    put_varint(out, field << 3 | WIRE_BYTES);
+    td_put_varint(out, field << 3 | WIRE_BYTES);
     td_put_char(out, 0);
     return out->size;
 }
 
 static void close_message(struct td_buffer *out, size_t start)
 {
-    if (!td_buffer_reserve(out, MAX_VARINT) || out->failed)
+    if (!td_buffer_reserve(out, TD_MAX_VARINT) || out->failed)
         return;
-    char bytes[MAX_VARINT];
-    size_t size = encode_varint(bytes, out->size - start);
+    char bytes[TD_MAX_VARINT];
+    size_t size = td_encode_varint(bytes, out->size - start);
     if (size > 1)
         memmove(out->data + start + size - 1, out->data + start, out->size - start);
     memcpy(out->data + start - 1, bytes, size);

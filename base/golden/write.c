@@ -3,7 +3,6 @@
 #include "base/golden/golden.h"
 
 enum {
-    MAX_NUMBER_SIZE = 10,
     SHORTEST_COPY = 3,
     LONG_COPY = 48,
     HASH_BITS = 18,
@@ -27,21 +26,6 @@ const struct td_golden_filter *td_golden_filter_at(size_t index)
     return index < td_count_of(all) ? &all[index] : NULL;
 }
 
-static size_t encode(u8 *bytes, u64 value)
-{
-    size_t size = 0;
-    for (; value >= 0x80; value >>= 7)
-        bytes[size++] = (u8)(value | 0x80);
-    bytes[size++] = (u8)value;
-    return size;
-}
-
-static void put_number(struct td_buffer *out, u64 value)
-{
-    u8 bytes[MAX_NUMBER_SIZE];
-    td_put_bytes(out, bytes, encode(bytes, value));
-}
-
 static void put_string(struct td_buffer *out, const char *string)
 {
     td_put_bytes(out, string, strlen(string) + 1);
@@ -50,10 +34,10 @@ static void put_string(struct td_buffer *out, const char *string)
 /* The entry is a structure of nothing but u64s. */
 static u32 add_entry(struct td_intern *table, const void *entry, size_t entry_size)
 {
-    u8 bytes[sizeof(struct td_golden_place) / sizeof(u64) * MAX_NUMBER_SIZE];
+    char bytes[sizeof(struct td_golden_place) / sizeof(u64) * TD_MAX_VARINT];
     size_t size = 0;
     for (size_t at = 0; at < entry_size; at += sizeof(u64))
-        size += encode(bytes + size, td_load64((const u8 *)entry + at));
+        size += td_encode_varint(bytes + size, td_load64((const u8 *)entry + at));
     return td_intern(table, bytes, size);
 }
 
@@ -140,11 +124,11 @@ static void pack(struct td_path_writer *path)
         if (copy.length < LONG_COPY)
             improve(&copy, path, near, at);
         if (copy.length >= SHORTEST_COPY) {
-            put_number(&path->tokens, 2 * copy.length);
-            put_number(&path->tokens, copy.distance);
+            td_put_varint(&path->tokens, 2 * copy.length);
+            td_put_varint(&path->tokens, copy.distance);
             at += copy.length;
         } else {
-            put_number(&path->tokens, steps[at] > path->highest ? 0 : 2 * (u64)steps[at] - 1);
+            td_put_varint(&path->tokens, steps[at] > path->highest ? 0 : 2 * (u64)steps[at] - 1);
             path->highest = (u32)td_max(path->highest, steps[at++]);
         }
     }
@@ -186,7 +170,7 @@ void td_golden_add_image(struct td_golden_writer *writer, const char *name, cons
 static void put_table(struct td_buffer *out, const struct td_intern *table)
 {
     out->failed |= table->failed;
-    put_number(out, table->entries.count);
+    td_put_varint(out, table->entries.count);
     td_each (entry, &table->entries)
         td_put_bytes(out, (*entry)->bytes, (*entry)->size);
 }
@@ -198,8 +182,8 @@ void td_golden_add_path(struct td_golden_writer *writer, struct td_path_writer *
     if (path->recent.count)
         pack(path);
     struct td_buffer body = {0};
-    put_number(&body, path->count);
-    put_number(&body, path->certain);
+    td_put_varint(&body, path->count);
+    td_put_varint(&body, path->certain);
     put_table(&body, &path->names);
     put_table(&body, &path->places);
     put_table(&body, &path->chains);
@@ -215,7 +199,7 @@ void td_golden_add_path(struct td_golden_writer *writer, struct td_path_writer *
 static void put_section(struct td_buffer *out, const char *tag, struct td_buffer *body)
 {
     td_put(out, tag);
-    put_number(out, body->size);
+    td_put_varint(out, body->size);
     td_put_bytes(out, body->data, body->size);
     out->failed |= body->failed;
     td_buffer_deinit(body);
@@ -233,8 +217,8 @@ static void put_filter(struct td_buffer *out, const struct td_golden_filter *fil
     for (size_t i = 0; filter->has_names && i < names->count; i++)
         put_string(&body, names->items[i]);
     for (size_t i = 0; !filter->has_names && i < ranges->count; i++) {
-        put_number(&body, ranges->items[i].first);
-        put_number(&body, ranges->items[i].last);
+        td_put_varint(&body, ranges->items[i].first);
+        td_put_varint(&body, ranges->items[i].last);
     }
     put_section(out, "FILT", &body);
 }
@@ -256,7 +240,7 @@ td_error *td_golden_write(struct td_golden_writer *writer,
     u64 head[] = {settings->match, settings->also, settings->no_demangle, writer->gaps,
                   writer->gap_reason};
     for (size_t i = 0; i < td_count_of(head); i++)
-        put_number(&body, head[i]);
+        td_put_varint(&body, head[i]);
     put_section(out, "HEAD", &body);
 
     const struct td_golden_filter *filter;
