@@ -321,6 +321,8 @@ libcore_la_SOURCES = \
 	stack/unwind/frame_pointer.c \
 	stack/unwind/mask.c \
 	stack/unwind/mask.h \
+	stack/unwind/planted.c \
+	stack/unwind/planted.h \
 	stack/unwind/prologue_arm.c \
 	stack/unwind/prologue_x86.c \
 	stack/unwind/registered.c \

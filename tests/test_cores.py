@@ -105,6 +105,24 @@ def test_x86_64(crash, by, how, flags):
     equals_gdb(crash("x86_64", how, *flags, by=by))
 
 
+@pytest.mark.parametrize("arch, by, flags", [
+    ("aarch64", "qemu", [SIGNED]), pytest.param("x86_64", "kernel", [], marks=native)])
+def test_a_crash_in_a_signal_handler(crash, arch, by, flags):
+    """qemu's trampoline begins a page, so nothing is mapped before that return address."""
+    stack, = crash(arch, "signal", "-static", *flags, by=by, source="planted.c").stacks()
+    found = [frame.get("sym") for frame in stack["callchain"]]
+    assert (found[0], found[4], stack["end"]) == ("handler", "main", "completed")
+    assert "pthread_kill" in found[2] and found[3] in ("raise", "gsignal")
+    assert arch == "aarch64" or found[1] == "__restore_rt"
+
+
+@native
+def test_a_coroutines_stack_is_complete_where_it_was_made(crash):
+    stack, = crash("x86_64", "coroutine", "-static", by="kernel", source="planted.c").stacks()
+    assert [frame.get("sym") for frame in stack["callchain"]] == ["coroutine", "__start_context"]
+    assert stack["end"] == "completed"
+
+
 @pytest.mark.parametrize("arch, how, flags", [
     ("arm", "leaf", ("-marm", "-O0", "-g")), ("arm", "body", ("-marm", "-O2", KEEP)),
     ("arm", "null", ("-mthumb", "-O2", "-g")), ("arm", "leaf", ("-mthumb", "-O2", OMIT, "-g")),

@@ -148,6 +148,17 @@ def test_x86s_plt_and_signal_frame(tmp_path):
     assert result.returncode == 0
 
 
+def test_a_recorded_chain_names_the_signal_trampoline(tmp_path):
+    program = build(tmp_path, "signal.s", """
+        .type handler, @function; handler: ret; .size handler, . - handler
+        .type restorer, @function; restorer: mov $15, %rax; syscall; .size restorer, . - restorer
+    """, GCCX86, "-nostdlib", "-shared")
+    linked, at = Linked(program), symbols(program)
+    sample = Sample(0, chain=(USER, linked.bias + at["handler"], linked.bias + at["restorer"]))
+    stack, = unwind(tmp_path, "x86_64", [sample], maps=[(str(program), *linked.mapping)]).stacks
+    assert [frame["sym"] for frame in stack["callchain"]] == ["handler", "restorer"]
+
+
 def recorded(arch, stop):
     """What a kernel's walk of the frame records finds."""
     sp, fp = stop.registers[arch.sp], stop.registers[arch.fp]

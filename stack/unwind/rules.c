@@ -24,7 +24,7 @@ static bool sigreturn_rule(const struct td_spot *spot, struct td_rule *rule)
     const u64 call = 0xd4000001d2801168; /* mov x8, #139; svc #0 */
     const struct td_convention *abi = spot->convention;
     bool found = false;
-    for (u64 back = 0; abi->abi == TD_ABI_ARM64 && back <= (spot->exact ? 4 : 0); back += 4) {
+    for (u64 back = 0; abi->abi == TD_ABI_ARM64 && spot->exact && back <= 4; back += 4) {
         const u8 *code;
         found |= td_image_bytes(spot->image, spot->position - back, &code) >= 8 &&
                  td_load64(code) == call;

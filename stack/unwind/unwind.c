@@ -2,6 +2,7 @@
 
 #include "stack/unwind/endings.h"
 #include "stack/unwind/mask.h"
+#include "stack/unwind/planted.h"
 #include "stack/unwind/walk.h"
 
 struct recent_site {
@@ -15,6 +16,7 @@ struct td_unwinding {
     struct td_rules rules;
     struct td_endings endings;
     struct recent_site recent[1024];
+    struct td_planted_cache planted;
 };
 
 /* The work on one sample. */
@@ -72,6 +74,17 @@ static const struct td_site *site_of(struct job *job, const struct td_chain_link
         *recent = (struct recent_site){
             {link->address, job->view, link->flags}, job->sample->abi, find_site(job, link)};
     return recent->site;
+}
+
+/* No call comes before a planted return address, so it stands for the code that it points at. */
+static enum td_planted mark_planted(struct job *job, struct td_chain_link *link)
+{
+    if (link->flags & (TD_LINK_EXACT | TD_LINK_GUEST))
+        return TD_PLANTED_NOT;
+    enum td_planted planted =
+        td_planted_at(&job->unwinding->planted, job->sample->abi, job->view, link->address);
+    link->flags |= planted ? TD_LINK_EXACT : 0;
+    return planted;
 }
 
 /*
@@ -160,12 +173,17 @@ static bool walk_stack(struct job *job)
             return true;
         }
         struct td_chain_link link = link_to(job, walk.registers.pc, walk.exact);
+        enum td_planted planted = mark_planted(job, &link);
         const struct td_site *site = site_of(job, &link);
         link.flags |= job->guessed ? TD_LINK_INFERRED : 0;
         job->guessed = false;
         if (!site || !td_push(&stack->user.links, link))
             return false;
-        enum td_stride stride = leave_frame(job, &walk, site);
+        if (planted == TD_PLANTED_CONTEXT)
+            return true;
+        /* A trampoline's code looks like a function's entry, but a signal frame lies under it. */
+        enum td_stride stride =
+            planted && !site->has_cfi ? TD_STRIDE_UNRECOGNIZED : leave_frame(job, &walk, site);
         if (stride)
             return stride == TD_STRIDE_OUTERMOST || end_early(job, stride, site);
     }
@@ -220,6 +238,7 @@ static bool add_leaf_caller(struct job *job)
     if (chain->links.count > 1 && chain->links.items[1].address == caller.address &&
         !in_one_function(job->view, leaf.address, td_link_site(&caller)))
         return true;
+    mark_planted(job, &caller);
     if (!td_reserve(&chain->links, 1))
         return false;
     struct td_chain_link *second = chain->links.items + 1;
@@ -238,8 +257,10 @@ td_error *td_unwind(struct td_unwinding *unwinding, struct td_sampled *sample,
                       td_stripper_for(unwinding->capture->options, sample, view)};
     td_each (link, &stack->kernel.links)
         link->address = td_strip_recorded(&job.stripper, link->address);
-    td_each (link, &stack->user.links)
+    td_each (link, &stack->user.links) {
         link->address = td_strip_recorded(&job.stripper, link->address);
+        mark_planted(&job, link);
+    }
     if (stack->user.links.count ? !add_leaf_caller(&job)
                                 : sample->registers.has_pc && !walk_stack(&job))
         return td_no_memory();

@@ -1,0 +1,28 @@
+/* Return addresses that no call left: the kernel or the C library put them on the stack. */
+#ifndef TD_PLANTED_H
+#define TD_PLANTED_H
+
+#include "image/sampled.h"
+#include "image/space.h"
+
+enum td_planted {
+    TD_PLANTED_NOT,
+    TD_PLANTED_SIGRETURN,
+    TD_PLANTED_CONTEXT, /* by makecontext(), so nothing lies beyond it */
+};
+
+/* The latest answers. It starts zeroed. */
+struct td_planted_cache {
+    struct td_planted_answer {
+        u64 address;
+        const struct td_view *view;
+        u8 abi;
+        u8 planted;
+    } answers[4096];
+};
+
+/* Tells by the code at the address, since the C library's symbols for it are usually stripped. */
+enum td_planted td_planted_at(struct td_planted_cache *cache, enum td_abi abi,
+                              const struct td_view *view, u64 address);
+
+#endif
