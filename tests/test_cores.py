@@ -116,6 +116,13 @@ def test_a_crash_in_a_signal_handler(crash, arch, by, flags):
     assert arch == "aarch64" or found[1] == "__restore_rt"
 
 
+def test_a_crash_under_arm64s_lazy_binder(crash):
+    stack, = crash("aarch64", "bind", "-O2", "-Wl,-z,lazy,-z,norelro", source="planted.c").stacks()
+    found = [frame.get("sym") for frame in stack["callchain"]]
+    assert "ld-linux" in stack["callchain"][0]["dso"]
+    assert (found.count("main"), found[-1], stack["end"]) == (1, "_start", "completed")
+
+
 @native
 def test_a_coroutines_stack_is_complete_where_it_was_made(crash):
     stack, = crash("x86_64", "coroutine", "-static", by="kernel", source="planted.c").stacks()

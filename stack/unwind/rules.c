@@ -102,18 +102,36 @@ static void refine(struct td_rules *rules, const struct td_spot *spot, struct td
         *rule = other;
 }
 
+/*
+ * arm64's PLT pushes the return address before it enters the lazy binder. glibc's CFI leaves that
+ * pair out of the frame, so the caller's stack pointer lies above the CFA that it gives.
+ */
+static bool include_plt_push(const struct td_spot *spot, struct td_rule *rule)
+{
+    const struct td_convention *abi = spot->convention;
+    const struct td_slot *link = &rule->return_address;
+    if (abi->abi != TD_ABI_ARM64 || rule->is_signal || rule->count == TD_REGISTERS ||
+        link->expression || !link->in_memory || link->offset != 8)
+        return false;
+    rule->saved[rule->count] = td_slot_value(TD_CFA, 16);
+    rule->saved[rule->count++].number = abi->sp;
+    return true;
+}
+
 static bool study(struct td_rules *rules, struct td_site *site)
 {
     const struct td_spot *spot = &site->spot;
     const u8 *code;
     site->has_code = td_image_bytes(spot->image, spot->position - !spot->exact, &code);
     struct td_rule rule;
-    if (sigreturn_rule(spot, &rule))
+    if (sigreturn_rule(spot, &rule)) {
         site->has_cfi = true;
-    else if ((site->has_cfi = td_cfi_rule(&rules->tables, spot, &rule)))
-        refine(rules, spot, &rule);
-    else if (!site->has_code || !code_rule(spot, &rule))
+    } else if ((site->has_cfi = td_cfi_rule(&rules->tables, spot, &rule))) {
+        if (!include_plt_push(spot, &rule))
+            refine(rules, spot, &rule);
+    } else if (!site->has_code || !code_rule(spot, &rule)) {
         return true;
+    }
     size_t size = offsetof(struct td_rule, saved) + rule.count * sizeof(struct td_slot);
     void *kept = td_arena_alloc(&rules->arena, size);
     if (kept)
