@@ -226,6 +226,18 @@ struct td_thread td_machine_thread_at(const struct td_machine *machine, i32 tid,
     return answer;
 }
 
+const struct td_view *td_machine_before_exec(const struct td_machine *machine, i32 pid, u64 time)
+{
+    const process *runs = td_map_get(&machine->processes, (u32)pid);
+    if (!runs || !runs->count)
+        return NULL;
+    struct td_period period = {0, UINT64_MAX};
+    size_t index = td_in_force(runs->items, runs->count, sizeof(*runs->items), time, &period);
+    return index && runs->items[index].by_exec
+               ? td_space_view(runs->items[index - 1].space, runs->items[index].time, &period)
+               : NULL;
+}
+
 i32 td_machine_running(const struct td_machine *machine, i32 cpu, u64 time, bool starting,
                        struct td_period *period)
 {

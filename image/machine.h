@@ -67,6 +67,8 @@ struct td_thread {
 
 struct td_thread td_machine_thread_at(const struct td_machine *machine, i32 tid, u64 time,
                                       struct td_period *period);
+/* What a process had mapped before the exec that made the program it runs at `time`, or NULL. */
+const struct td_view *td_machine_before_exec(const struct td_machine *machine, i32 pid, u64 time);
 /*
  * The thread on a CPU, or -1. Between one that left and one that came, trace that is `starting`
  * belongs to the second; for other trace the answer is -1.

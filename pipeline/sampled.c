@@ -97,6 +97,21 @@ static void set_views(struct td_chain *chain, const struct td_view *view)
         link->view = link->flags & TD_LINK_GUEST ? NULL : view;
 }
 
+/* A kernel logs an exec before it ends. Until then the user's registers are the old program's. */
+static const struct td_view *user_view(const struct td_machine *machine,
+                                       const struct td_sampled *sample, const struct td_view *now)
+{
+    const struct td_call_stack *stack = &sample->stack;
+    if (!now || !stack->kernel.links.count)
+        return now;
+    u64 pc = stack->user.links.count ? stack->user.links.items->address : sample->registers.pc;
+    u64 position;
+    if (td_view_image(now, pc, &position))
+        return now;
+    const struct td_view *old = td_machine_before_exec(machine, stack->context.pid, sample->stamp);
+    return old && td_view_image(old, pc, &position) ? old : now;
+}
+
 static td_error *complete(struct run *run, struct td_sampled *sample)
 {
     const struct td_machine *machine = &run->capture->machine;
@@ -109,6 +124,7 @@ static td_error *complete(struct run *run, struct td_sampled *sample)
         context->pid = thread.pid;
     else if (context->pid != thread.pid && context->pid) /* no record ties the thread to it */
         thread.user = td_machine_thread_at(machine, context->pid, sample->stamp, &period).user;
+    thread.user = user_view(machine, sample, thread.user);
     td_error *error = td_unwind(run->unwinding, sample, thread.user);
     set_views(&stack->kernel, thread.kernel);
     set_views(&stack->user, thread.user);

@@ -33,10 +33,12 @@ def sampled(record, tmp_path):
     scenario.spawn(APP).take()
     symfs = record(scenario, "etm4").symfs
 
-    def call(samples, *arguments, status=0, arch="aarch64", **settings):
+    def call(samples, *arguments, status=0, arch="aarch64", exec_at=0, **settings):
         file = Samples(arch, **settings)
         file.map(APP.path, *APP.mapping)
         file.thread(101, "worker")
+        if exec_at:
+            file.execute("next", exec_at)
         for sample in samples:
             file.add(sample)
         result = run("-i", file.write(tmp_path / "perf.data"), "--symfs", symfs, *arguments)
@@ -89,6 +91,13 @@ def test_a_chain_that_fills_the_kernels_limit_is_truncated(sampled):
 def test_a_frame_where_nothing_is_mapped_is_named_by_its_address(sampled):
     assert parse(sampled([Sample(5, chain=IN_KERNEL + IN_WORK)], "--folded").stdout) == {
         "main;work;0xffff800008002000;0xffff800008001000": 1}
+
+
+def test_a_sample_inside_exec_has_the_old_programs_names(sampled):
+    samples = [Sample(6, chain=IN_KERNEL + IN_WORK), Sample(7, chain=IN_WORK)]
+    inside, after = objects(sampled(samples, "--stacks", "--json", exec_at=5))
+    assert [frame.get("sym") for frame in inside["callchain"][2:]] == ["work", "main"]
+    assert not any(frame.get("sym") for frame in after["callchain"])
 
 
 def test_a_guests_frames_are_not_named_from_the_hosts_code(sampled):

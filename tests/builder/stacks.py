@@ -33,8 +33,12 @@ class Samples(PerfData):
         self.describe_machine(arch, 2, None)
         self.thread(pid, comm)
 
-    def _add(self, kind, body, time=0):
-        self.data += _record(kind, body + struct.pack("<iiQQQ", self.pid, self.pid, time, 0, 1), 2)
+    def _add(self, kind, body, time=0, misc=2):
+        self.data += _record(kind, body + struct.pack("<iiQQQ", self.pid, self.pid, time, 0, 1),
+                             misc)
+
+    def execute(self, comm, time):
+        self._add(3, struct.pack("<ii", self.pid, self.pid) + _name(comm), time, 1 << 13)
 
     def thread(self, tid, comm):
         self._add(3, struct.pack("<ii", self.pid, tid) + _name(comm))
