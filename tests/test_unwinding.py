@@ -194,6 +194,8 @@ def test_each_loss_has_one_line_with_its_cure(tmp_path):
     assert re.findall(r"(\d+) stacks end early.*dwarf,SIZE", result.stderr) == [str(sum(cut))]
     assert result.returncode == 3
     assert "early in /absent, whose code was not found" in stepped.unwind(path="/absent").stderr
+    uncopied = stepped.sample(stepped.stops[50])._replace(stack=b"")
+    assert "makes none during an exec" in stepped.unwind(samples=[uncopied]).stderr
     result = stepped.unwind("--strict", "--max-user-stack=2")
     assert (result.returncode, result.frames) == (0, [truth[:2] for truth in stepped.truth])
 
@@ -229,6 +231,7 @@ def test_a_signal_on_its_own_stack_leads_back_to_the_interrupted_instruction(tmp
         leaf: .cfi_startproc; ret; .cfi_endproc
         handler: .cfi_startproc; ret; .cfi_endproc
         restorer: mov x8, #139; svc #0
+        saver: .cfi_startproc; .cfi_def_cfa_offset 16; .cfi_offset x30, -8; nop; .cfi_endproc
     """)
     tool(GCC64, "-nostdlib", "-static", "-Wl,-Ttext=0x400000", source, "-o", program)
     after_call, leaf, handler, restorer = range(0x400004, 0x400014, 4)
@@ -238,6 +241,14 @@ def test_a_signal_on_its_own_stack_leads_back_to_the_interrupted_instruction(tmp
     result = unwind(tmp_path, "aarch64", [sample], maps=[(str(program), *Linked(program).mapping)])
     assert result.frames == [[handler, restorer, leaf, after_call]]
     assert result.stacks[0]["end"] == "completed"
+
+    # A longer copy would not help a function that has its return address on the other stack.
+    for other in 0x6000, 0x900000:
+        frame = frame[:-16] + struct.pack("<2Q", other, restorer + 8)
+        result = unwind(tmp_path, "aarch64", [sample._replace(stack=frame)],
+                        maps=[(str(program), *Linked(program).mapping)])
+        assert result.frames == [[handler, restorer, restorer + 8]]
+        assert result.stacks[0]["truncated"] and "the handler's own stack" in result.stderr
 
 
 @pytest.mark.parametrize("value", ["signed", "0xff"])

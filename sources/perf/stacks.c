@@ -168,7 +168,7 @@ static td_error *hand_over(struct td_perf *perf, const struct td_perf_sample *fi
     sample->memory_is_cut = fields->stack_is_full;
 
     u64 context = context_of_mode(misc);
-    bool unwinds = sample->memory_count && sample->registers.has_pc;
+    bool unwinds = (event->sample_type & PERF_SAMPLE_STACK_USER) && sample->registers.has_pc;
     if (!take_chain(sample, fields, context))
         return td_no_memory();
     if (!td_call_stack_depth(stack) && (event->sample_type & PERF_SAMPLE_IP) &&

@@ -20,7 +20,7 @@ void td_endings_add_mask(struct td_endings *endings, struct td_pac_mask mask)
 }
 
 /* Returns the reason for the gap. */
-static u8 explain(struct td_buffer *text, const struct td_ending_count *count)
+static u8 explain(struct td_buffer *text, const struct td_ending_count *count, bool is_core)
 {
     const struct td_image *image = count->image;
     if (image) {
@@ -32,7 +32,10 @@ static u8 explain(struct td_buffer *text, const struct td_ending_count *count)
         td_put(text, !image               ? " at an address in no mapping"
                      : image->wrong_build ? ", of which only another build was found"
                                           : ", whose code was not found");
-        td_printf(text, "; %s", td_image_cure(image));
+        td_printf(text, "; %s",
+                  image || !is_core ? td_image_cure(image)
+                                    : "give the program with --elf FILE, or if it was found, "
+                                      "suspect an overwritten stack");
         return TRACEDEC_GAP_NO_IMAGE;
     case TD_ENDING_NO_RULE:
         td_put(text, ", where neither call-frame information nor the code shows the caller; build "
@@ -46,8 +49,15 @@ static u8 explain(struct td_buffer *text, const struct td_ending_count *count)
         td_put(text, " where the copy of the stack does; record more of it with --call-graph "
                      "dwarf,SIZE (at most 65528), or give a whole core file");
         return TRACEDEC_GAP_LOST_DATA;
+    case TD_ENDING_OTHER_STACK:
+        td_put(text, " past a signal handler, since a sample has a copy of only the handler's own "
+                     "stack; record with --call-graph fp");
+        return TRACEDEC_GAP_LOST_DATA;
     case TD_ENDING_NO_COPY:
-        td_put(text, " for want of a copy of the stack; record with --call-graph dwarf or fp");
+        td_put(text, " for want of a copy of the stack; ");
+        td_put(text, is_core ? "give a whole core file"
+                             : "a kernel makes none during an exec or before the stack's top is "
+                               "paged in; add :u to the event to leave most such samples out");
         return TRACEDEC_GAP_LOST_DATA;
     default:
         td_put(text, " since only Arm and x86 can be unwound; record with --call-graph fp");
@@ -60,7 +70,7 @@ static td_error *note_ending(struct td_capture *capture, const struct td_ending_
     struct td_buffer text = {0};
     td_printf(&text, "%" PRIu64 " %s early", count->stacks,
               count->stacks == 1 ? "stack ends" : "stacks end");
-    u8 reason = explain(&text, count);
+    u8 reason = explain(&text, count, capture->is_final);
     td_error *error = td_buffer_string(&text) ? td_capture_note(capture, reason, 0, "%s", text.data)
                                               : td_no_memory();
     td_buffer_deinit(&text);

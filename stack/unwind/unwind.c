@@ -128,15 +128,27 @@ static enum td_stride leave_frame(struct job *job, struct td_walk *walk, const s
     return stride == TD_STRIDE_DAMAGED ? TD_STRIDE_UNRECOGNIZED : stride;
 }
 
+/* Whether a signal frame has led further from a sample's one stack than any copy could reach. */
+static bool has_left_copy(const struct job *job, const struct td_walk *walk)
+{
+    const u64 longest_copy = 64 << 10;
+    return walk->switches && !job->unwinding->capture->is_final && job->sample->memory_count &&
+           walk->floor - job->sample->memory->position > longest_copy;
+}
+
 /* False if memory ran out, like the next two. */
-static bool end_early(struct job *job, enum td_stride stride, const struct td_site *site)
+static bool end_early(struct job *job, const struct td_walk *walk, enum td_stride stride,
+                      const struct td_site *site)
 {
     struct td_call_stack *stack = &job->sample->stack;
     struct td_endings *endings = &job->unwinding->endings;
     bool is_unrecognized = stride == TD_STRIDE_UNRECOGNIZED;
     stack->end = is_unrecognized ? TRACEDEC_WALK_UNRECOGNIZED : TRACEDEC_WALK_ABORTED;
-    if (stride == TD_STRIDE_CUT)
+    bool is_elsewhere = !is_unrecognized && has_left_copy(job, walk);
+    if (stride == TD_STRIDE_CUT || is_elsewhere)
         stack->user.flags |= TD_CHAIN_TRUNCATED;
+    if (is_elsewhere)
+        return td_endings_add(endings, TD_ENDING_OTHER_STACK, NULL);
     if (!job->sample->memory_count)
         return td_endings_add(endings, TD_ENDING_NO_COPY, NULL);
     if (stride == TD_STRIDE_CUT)
@@ -185,7 +197,7 @@ static bool walk_stack(struct job *job)
         enum td_stride stride =
             planted && !site->has_cfi ? TD_STRIDE_UNRECOGNIZED : leave_frame(job, &walk, site);
         if (stride)
-            return stride == TD_STRIDE_OUTERMOST || end_early(job, stride, site);
+            return stride == TD_STRIDE_OUTERMOST || end_early(job, &walk, stride, site);
     }
 }
 
