@@ -119,6 +119,8 @@ libcore_la_SOURCES = \
 	image/jit.h \
 	image/kernel.c \
 	image/kernel.h \
+	image/line_table.c \
+	image/line_table.h \
 	image/lines.c \
 	image/lines.h \
 	image/lines_parts.h \

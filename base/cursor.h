@@ -79,6 +79,26 @@ static inline u64 td_take64(struct td_cursor *cursor)
     return td_take_number(cursor, 8);
 }
 
+/* A LEB128 number, modulo 2^64. */
+static inline u64 td_take_uleb(struct td_cursor *cursor)
+{
+    u64 value = 0;
+    for (u64 shift = 0;; shift += 7) {
+        u8 byte = td_take8(cursor);
+        value |= shift < 64 ? (u64)(byte & 0x7f) << shift : 0;
+        if (!(byte & 0x80))
+            return value;
+    }
+}
+
+static inline u64 td_take_sleb(struct td_cursor *cursor)
+{
+    const u8 *start = cursor->at;
+    u64 value = td_take_uleb(cursor);
+    u64 bits = 7 * (u64)(cursor->at - start);
+    return bits && bits < 64 ? td_sign_extend(value, (unsigned)bits) : value;
+}
+
 /* A string that ends in a zero byte, which is stepped over too; "" if it has no end. */
 static inline const char *td_take_string(struct td_cursor *cursor)
 {

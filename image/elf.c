@@ -404,17 +404,6 @@ bool td_elf_mapping_symbols(const struct td_elf *elf, struct td_symbols *symbols
     return true;
 }
 
-static u64 take_uleb(struct td_cursor *cursor)
-{
-    u64 value = 0;
-    for (unsigned shift = 0;; shift += 7) {
-        u8 byte = td_take8(cursor);
-        value |= shift < 64 ? (u64)(byte & 0x7f) << shift : 0;
-        if (!(byte & 0x80))
-            return value;
-    }
-}
-
 /* Tag_CPU_arch_profile, among the attributes of the whole file (Arm IHI 0045, "Build attributes").
  */
 static int profile_among(const u8 *bytes, size_t size)
@@ -428,9 +417,9 @@ static int profile_among(const u8 *bytes, size_t size)
         return 0;
     struct td_cursor cursor = td_cursor(bytes + HEADER_SIZE, size - HEADER_SIZE);
     while (!cursor.failed) {
-        u64 tag = take_uleb(&cursor);
+        u64 tag = td_take_uleb(&cursor);
         bool is_string = tag == 4 || tag == 5 || (tag > TAG_COMPATIBILITY && tag & 1);
-        u64 value = is_string ? 0 : take_uleb(&cursor);
+        u64 value = is_string ? 0 : td_take_uleb(&cursor);
         if (tag == TAG_PROFILE)
             return value == 'A' || value == 'R' || value == 'M' ? (int)value
                    : value == 'S'                               ? 'A'

@@ -1,4 +1,4 @@
-/* What lines.c shares with routines.c. None of it takes the images' lock. */
+/* What lines.c shares with routines.c and line_table.c. None of it takes the images' lock. */
 #ifndef TD_LINES_PARTS_H
 #define TD_LINES_PARTS_H
 

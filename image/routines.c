@@ -1,14 +1,15 @@
 #include "image/routines.h"
 
-#include "image/lines_parts.h"
+#include "image/line_table.h"
 
 struct lister {
     struct td_image *image;
     td_routine_fn *fn;
     void *arg;
     u8 *claimed; /* a bit for each byte of the file that some routine has */
+    struct td_cursor tables;
     Dwarf_Die unit;
-    TD_VECTOR(struct td_row) rows; /* of the unit */
+    td_rows rows; /* of the unit */
     struct td_routine routine;
 };
 
@@ -16,35 +17,6 @@ struct lister {
 static u64 code_address(const struct lister *self, u64 address)
 {
     return self->image->elf->machine == EM_ARM ? address & ~(u64)1 : address;
-}
-
-static bool read_rows(struct lister *self)
-{
-    Dwarf_Lines *table;
-    size_t count;
-    self->rows.count = 0;
-    if (dwarf_getsrclines(&self->unit, &table, &count) != 0)
-        return true;
-    const char *name = NULL;
-    const char *path = NULL;
-    for (size_t i = 0; i + 1 < count; i++) {
-        Dwarf_Line *line = dwarf_onesrcline(table, i);
-        struct td_row row = {0};
-        bool ends_sequence;
-        int number;
-        if (dwarf_lineendsequence(line, &ends_sequence) != 0 || ends_sequence ||
-            dwarf_lineaddr(line, &row.start) != 0 || dwarf_lineno(line, &number) != 0 ||
-            dwarf_lineaddr(dwarf_onesrcline(table, i + 1), &row.end) != 0 ||
-            dwarf_linebeginstatement(line, &row.is_statement) != 0)
-            continue;
-        const char *next_name = dwarf_linesrc(line, NULL, NULL);
-        if (next_name != name)
-            path = td_lines_path(self->image->lines, &self->unit, name = next_name);
-        row.source = (struct td_source_line){path, path && number > 0 ? (u32)number : 0};
-        if (!td_push(&self->rows, row))
-            return false;
-    }
-    return true;
 }
 
 /* The index of the first row that has an address from `start` on. */
@@ -144,7 +116,8 @@ static bool list_function(struct lister *self, Dwarf_Die *die)
 {
     struct td_routine *routine = &self->routine;
     for (struct td_die_range range = {0}; td_lines_next_range(self->image->lines, die, &range);)
-        if (!claim(self, code_address(self, range.start), code_address(self, range.end)))
+        if (!td_code_was_dropped(self->image, range.start, range.end) &&
+            !claim(self, code_address(self, range.start), code_address(self, range.end)))
             return false;
     if (!routine->code.count)
         return true;
@@ -187,7 +160,7 @@ static bool list_symbols(struct lister *self, u64 start, u64 end)
 
 static bool list_unit(struct lister *self)
 {
-    bool ok = read_rows(self);
+    bool ok = td_line_table_read(self->image, self->tables, &self->unit, &self->rows);
     struct td_die_walk walk = {.path = {self->unit}};
     for (Dwarf_Die *die; ok && self->rows.count && (die = td_die_next(&walk, true));)
         ok = dwarf_tag(die) != DW_TAG_subprogram || list_function(self, die);
@@ -201,6 +174,8 @@ bool td_image_routines(struct td_image *image, td_routine_fn *fn, void *arg)
 {
     struct lister self = {image, fn, arg, calloc(image->elf->size / 8 + 1, 1)};
     Dwarf *dwarf = td_lines_open(image);
+    if (dwarf)
+        self.tables = td_line_tables(image);
     bool ok = self.claimed;
     u8 type;
     for (Dwarf_CU *at = NULL;

@@ -32,11 +32,13 @@ struct td_row {
     bool is_statement;
 };
 
+typedef TD_VECTOR(struct td_row) td_rows;
+
 struct td_routine {
     TD_VECTOR(struct td_body) bodies;
     TD_VECTOR(struct td_body_range) code;    /* sorted; the image has all its bytes */
     TD_VECTOR(struct td_body_range) inlined; /* parents first */
-    TD_VECTOR(struct td_row) rows;           /* sorted, and within `code` */
+    td_rows rows;                            /* sorted, and within `code` */
     bool is_split_off; /* the compiler cut it out of the function whose name it has */
 };
 

@@ -214,6 +214,17 @@ def test_compiled_arm_code_has_objdumps_branches(record, tmp_path, mode, lines):
     assert sum(map(len, source.branches.values())) == 2 * len(found) > 0
 
 
+@pytest.mark.parametrize("layout", ["-pie", "-static -Wl,-Ttext=0,--build-id=none"])
+def test_code_that_the_linker_dropped_is_not_listed(record, tmp_path, layout):
+    """DWARF has it at address 0, and it is large enough to reach over the real code."""
+    text = "volatile int v;\nvoid dropped(void) {\n" + "v++;\n" * 900 + \
+        "}\nvoid leaf(void) {\nv--;\n}\nvoid start(void) {\nleaf();\n}\n"
+    file = build(tmp_path, "a.c", text, "x86_64-linux-gnu-gcc", "-g", "-nostdlib", *layout.split(),
+                 "-ffunction-sections", "-Wl,-e,start,--gc-sections")
+    source = lcov(visit(record, Linked(file), [symbols(file)["start"]]), "--dsos=built")["a.c"]
+    assert set(source.functions) == {"leaf", "start"} and set(source.lines) == set(range(904, 910))
+
+
 def test_cxx_overloads_and_templates_are_apart(record, tmp_path):
     text = """static int f(int n) { return n; }
               static int f(long n) { return n + 1; }
