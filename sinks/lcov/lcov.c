@@ -211,6 +211,7 @@ static void deinit(struct td_sink *sink)
 
 const struct td_sink_type td_sink_lcov = {
     .size = sizeof(struct lcov),
+    .reads_dsos = true,
     .init = init,
     .put_total = put_total,
     .end_input = end_input,
