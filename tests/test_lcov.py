@@ -236,5 +236,12 @@ def test_cxx_overloads_and_templates_are_apart(record, tmp_path):
                                 "_Z1gIliET_S0_T0_": (3, 0), "use": (4, 0)}
 
 
+def test_a_given_file_that_never_ran_is_listed(traced, tmp_path):
+    capture = traced("pt", Program("x86-64", LOOP), lambda thread: laps(thread, 2))
+    other = build(tmp_path, "b.c", "void idle(void) {}", "gcc", "-g", "-shared", "-nostdlib")
+    sources = lcov(capture, f"--elf={other}@0x30000000")
+    assert sources["b.c"].lines == {1: 0} and sources["app.s"].functions["leaf"][1] == 2
+
+
 def test_there_is_no_json_form():
     assert "no JSON form" in run("--coverage=lcov", "--json").stderr

@@ -150,23 +150,26 @@ def test_inputs_and_builds_add_up(ran, plain, record, tmp_path):
     assert parse(together.stdout) == merged(tmp_path, [once, once, twin])
 
 
+def counts_of(sources):
+    return {(path, key): count for path, source in sources.items() for key, count in
+            [*source.lines.items(), *((name, row[1]) for name, row in source.functions.items())]}
+
+
 def test_shards_merge_to_the_whole(plain, tmp_path):
-    count = 24
-    texts = [tracedec(plain, "--coverage=lcov", ONLY, f"--shard={number + 1}/{count}",
-                      piece_bytes=16).stdout for number in range(count)]
-    whole = parse(tracedec(plain, "--coverage=lcov", ONLY).stdout)
-    parts = [parse(text) for text in texts]
+    texts = [tracedec(plain, "--coverage=lcov", ONLY, f"--shard={number + 1}/40",
+                      piece_bytes=16).stdout for number in range(40)]
     assert len({text for text in texts if re.search(r"^DA:\d+,[1-9]", text, re.M)}) > 2
-    for path, joined in merged(tmp_path, texts).items():
-        source = whole.pop(path)
-        assert joined.branches == source.branches
-        for counts in (lambda source: source.lines,
-                       lambda source: {name: row[1] for name, row in source.functions.items()}):
-            for key, true in counts(source).items():
-                # A part counts once what it only saw the rest of.
-                ones = sum(counts(part[path])[key] == 1 for part in parts if part)
-                assert true <= counts(joined)[key] <= true + max(ones - 1, 0) + (0 < ones < true)
-    assert not whole
+    whole, joined = parse(tracedec(plain, "--coverage=lcov", ONLY).stdout), merged(tmp_path, texts)
+    assert {path: source.branches for path, source in joined.items()} == \
+        {path: source.branches for path, source in whole.items()}
+    parts = [counts_of(parse(text)) for text in texts]
+    whole, joined = counts_of(whole), counts_of(joined)
+    assert set(joined) == set(whole)
+    # A part counts once what it saw only the rest of.
+    higher = [key for key in whole if joined[key] != whole[key]]
+    assert len(higher) < len(whole) / 10
+    for key in higher:
+        assert 0 < whole[key] < joined[key] <= whole[key] + sum(part[key] == 1 for part in parts)
 
 
 def test_a_separate_debug_file_and_none(plain):
