@@ -45,7 +45,7 @@ static int create_beside(struct output *output, mode_t mode)
         if (signal(signals[i], remove_and_die) == SIG_IGN)
             signal(signals[i], SIG_IGN);
     unfinished = output->temporary;
-    int fd = mkstemp(output->temporary);
+    int fd = mkostemp(output->temporary, O_CLOEXEC);
     if (fd >= 0)
         fchmod(fd, mode);
     return fd;
@@ -62,7 +62,7 @@ bool output_open(struct output *output, const char *path)
     umask(mask);
     output->fd = -1;
     if (exists && (!S_ISREG(status.st_mode) || strncmp(path, "/dev/", 5) == 0))
-        output->fd = open(path, O_WRONLY);
+        output->fd = open(path, O_WRONLY | O_CLOEXEC);
     else if ((!exists || access(path, W_OK) == 0) &&
              (output->path = exists ? realpath(path, NULL) : strdup(path)))
         output->fd = create_beside(output, exists ? status.st_mode & 0777 : 0666 & ~mask);
