@@ -271,12 +271,19 @@ libcore_la_SOURCES = \
 	sources/kdebug/samples.c \
 	sources/kdebug/threads.c \
 	sources/live/command.c \
+	sources/live/counters.c \
+	sources/live/counters.h \
 	sources/live/event.c \
 	sources/live/live.h \
+	sources/live/mappings.c \
+	sources/live/mappings.h \
 	sources/live/pmu.c \
 	sources/live/ring.c \
 	sources/live/ring.h \
 	sources/live/stream.c \
+	sources/live/system.c \
+	sources/live/thread.c \
+	sources/live/thread.h \
 	sources/perf/chunks.c \
 	sources/perf/header.c \
 	sources/perf/jitdump.c \
@@ -392,6 +399,13 @@ check_PROGRAMS += bench/opencsd
 bench_opencsd_SOURCES = bench/driver.h bench/opencsd.c
 BENCH_PROGS += bench/opencsd
 endif
+check_PROGRAMS += tests/mock_fuzzer tests/mock_tracedec
+MOCK_KERNEL = tests/mock_kernel.c tests/mock_kernel.h
+tests_mock_fuzzer_SOURCES = tests/mock_fuzzer.c $(MOCK_KERNEL)
+tests_mock_fuzzer_LDFLAGS = -Wl,--wrap=syscall,--wrap=mmap64,--wrap=ioctl,--wrap=read,--wrap=close \
+	-Wl,--wrap=poll,--wrap=waitpid,--wrap=fopen64,--wrap=stat64,--wrap=sysconf
+tests_mock_tracedec_SOURCES = $(tracedec_SOURCES) $(MOCK_KERNEL)
+tests_mock_tracedec_LDFLAGS = $(tests_mock_fuzzer_LDFLAGS)
 LDADD = libcore.la $(CMOCKA_LIBS)
 tests_unit_api_LDADD = libtracedec.la $(CMOCKA_LIBS)
 tests_unit_jit_LDADD = $(tests_unit_api_LDADD)

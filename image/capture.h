@@ -53,6 +53,7 @@ struct td_capture {
     TD_VECTOR(struct td_chunk) chunks;
     TD_VECTOR(struct td_note) notes;
     const struct td_file *golden; /* if the input is a golden trace, and no capture */
+    bool is_live;                 /* tracedec itself recorded it */
     bool is_bare;                 /* it has no sideband: only `placed` says where the code is */
     TD_VECTOR(struct td_placed) placed;
     struct td_map spaces; /* made of `placed`, by their mappings */

@@ -56,22 +56,25 @@ static bool next_entry(FILE *file, struct entry *entry)
     return false;
 }
 
+u64 td_kallsyms_address(const char *path, const char *name)
+{
+    FILE *file = open_text(path);
+    u64 address = 0;
+    for (struct entry entry; !address && next_entry(file, &entry);)
+        if (!entry.module && strcmp(entry.name, name) == 0)
+            address = entry.address;
+    if (file)
+        fclose(file);
+    return address;
+}
+
 /* How far the traced kernel lay from the one in a kallsyms file; 0 if that cannot be told. */
 static u64 slide_from(const struct td_image *kernel, const char *path)
 {
     if (!kernel || !kernel->anchor || !kernel->anchor_address)
         return 0;
-    FILE *file = open_text(path);
-    u64 slide = 0;
-    for (struct entry entry; next_entry(file, &entry);) {
-        if (!entry.module && strcmp(entry.name, kernel->anchor) == 0) {
-            slide = kernel->anchor_address - entry.address;
-            break;
-        }
-    }
-    if (file)
-        fclose(file);
-    return slide;
+    u64 address = td_kallsyms_address(path, kernel->anchor);
+    return address ? kernel->anchor_address - address : 0;
 }
 
 /* perf keeps kallsyms and modules beside each copy of kcore. */
@@ -210,15 +213,21 @@ bool td_kernel_search(struct td_image *image)
     return !image->elf || td_extents_add_segments(&image->extents, image->elf, image->slide);
 }
 
-static bool is_running(const struct td_image *kernel)
+struct td_build_id td_running_kernel_id(void)
 {
     u8 notes[4096];
     struct td_build_id id = {0};
     FILE *file = open_text("/sys/kernel/notes");
     if (!file)
-        return false;
+        return id;
     td_build_id_from_notes(&id, td_cursor(notes, fread(notes, 1, sizeof(notes), file)), 4);
     fclose(file);
+    return id;
+}
+
+static bool is_running(const struct td_image *kernel)
+{
+    struct td_build_id id = td_running_kernel_id();
     return id.size && td_build_id_equal(&id, &kernel->build_id);
 }
 

@@ -1,12 +1,16 @@
 /*
- * The kernel's code and names: vmlinux, kcore, kallsyms and modules. All but the first function run
- * under the images' lock, and are false if memory ran out.
+ * The kernel's code and names: vmlinux, kcore, kallsyms and modules. All but the first three
+ * functions run under the images' lock, and are false if memory ran out.
  */
 #ifndef TD_KERNEL_H
 #define TD_KERNEL_H
 
 #include "image/image.h"
 
+/* That of the kernel that this program runs on. Its size is 0 if it is unknown. */
+struct td_build_id td_running_kernel_id(void);
+/* The address of one of vmlinux's symbols in a kallsyms file, or 0. */
+u64 td_kallsyms_address(const char *path, const char *name);
 /* Whether there seems to be a copy of the kernel's memory. It reads no symbols. */
 bool td_kernel_may_have_kcore(const struct td_images *images);
 

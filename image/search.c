@@ -189,18 +189,26 @@ void td_try_debuginfod(struct td_image *image)
     }
 }
 
-static void try_running_vdso(struct td_image *image)
+int td_open_running_vdso(struct td_elf **elf)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     const ElfW(Ehdr) *header = (const void *)getauxval(AT_SYSINFO_EHDR);
-    if (image->elf || !header)
+    *elf = NULL;
+    if (!header)
+        return ENOENT;
+    return td_elf_copy(header, header->e_shoff + (size_t)header->e_shnum * header->e_shentsize,
+                       elf);
+}
+
+static void try_running_vdso(struct td_image *image)
+{
+    if (image->elf || !getauxval(AT_SYSINFO_EHDR))
         return;
     static const char name[] = "this machine's vDSO";
     struct td_elf *elf = NULL;
     if (!image->build_id.size)
         td_put(td_refuse(image, name), "the capture has no build ID to check it by");
-    else if (td_elf_copy(header, header->e_shoff + (size_t)header->e_shnum * header->e_shentsize,
-                         &elf) == ENOMEM)
+    else if (td_open_running_vdso(&elf) == ENOMEM)
         image->set->out_of_memory = true;
     consider(image, name, elf);
 }

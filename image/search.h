@@ -14,6 +14,9 @@ bool td_image_search(struct td_image *image);
 /* Looks, once, for the image's separate debug file. False if memory ran out. */
 bool td_image_search_debug(struct td_image *image);
 
+/* Copies the vDSO of this very process. Returns 0 or an errno value. */
+int td_open_running_vdso(struct td_elf **elf);
+
 /* For the searches of each kind of image. */
 
 struct td_path {

@@ -275,9 +275,9 @@ struct tracedec_error *tracedec_feedback_decode(struct tracedec_feedback *feedba
                                                 struct tracedec_feedback_result *result);
 
 /*
- * Traces one thread with intel_pt or intel_bts, in place of any other. For each run, enable,
- * collect (which stops the tracing) and reset (which zeroes the counters and drops uncollected
- * trace).
+ * Traces one thread, or with 0 the caller, in place of any other, as the options "record" and
+ * "mmap-pages" say. For each run, enable, collect (which stops the tracing) and reset (which zeroes
+ * the counters and drops uncollected trace). Once the thread has ended, enabling fails.
  */
 struct tracedec_error *tracedec_feedback_attach(struct tracedec_feedback *feedback, int32_t pid);
 struct tracedec_error *tracedec_feedback_enable(struct tracedec_feedback *feedback);

@@ -195,6 +195,7 @@ static td_error *run_recording(struct td_file *file, const struct td_run_setup *
     struct td_capture capture;
     td_capture_init(&capture, setup->sink->options);
     capture.name = file->name;
+    capture.is_live = true;
     td_error *error = td_source_read_as(&capture, file, &td_source_perf);
     capture.uses_samples = td_uses_samples(&capture, setup->sink->type);
     if (!error)

@@ -55,6 +55,8 @@ static const char *cure_for(const struct td_capture *capture, const struct td_ga
         return "give the code at that address with --elf FILE or --bin FILE@ADDRESS";
     if (capture->is_bare && gap->reason == TRACEDEC_GAP_LOST_DATA)
         return "stop and flush the trace before you save the buffer";
+    if (capture->is_live && gap->reason == TRACEDEC_GAP_LOST_DATA)
+        return "record with a larger --mmap-pages, or trace less";
     switch (gap->reason) {
     case TRACEDEC_GAP_OVERFLOW:
         return "trace less, with an address filter or without timing packets";

@@ -1,43 +1,128 @@
 """Recording a command, against the real kernel with a software event."""
+import json
 import os
+import re
+import resource
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from command import TIMEOUT, TRACEDEC, run
+from command import ROOT, TIMEOUT, TRACEDEC, run
+from compiled import tool
 
 CLOCK = ("--record", "cpu-clock", "--stacks")
-SPIN = "i=0; while [ $i -lt 50000 ]; do i=$((i+1)); done"
+NOBODY = 65534
+
+
+def probe(event):
+    message = run("--record", event, "--summary", "--", "true").stderr
+    if "no permission" in message or "CONFIG_PERF_EVENTS" in message:
+        pytest.skip(message)
 
 
 @pytest.fixture
 def events():
-    if "cannot open cpu-clock" in run(*CLOCK, "--", "true").stderr:
-        pytest.skip("perf_event_open is refused")
+    probe("cpu-clock")
 
 
-def test_children_are_sampled_and_a_failure_is_told(events):
-    result = run(*CLOCK, "--", "sh", "-c", f"bash -c '{SPIN}'; exit 7")
-    assert result.returncode == 0
-    assert "execute_command" in result.stdout
-    assert "exited with status 7" in result.stderr
+@pytest.fixture(scope="module")
+def family(tmp_path_factory):
+    program = tmp_path_factory.mktemp("live") / "family"
+    tool("cc", "-O1", "-pthread", "-o", program, ROOT / "tests/programs/family.c")
+    return program
 
 
-def test_ctrl_c_decodes_what_was_recorded(events):
-    with subprocess.Popen([TRACEDEC, *CLOCK, "--", "bash", "-c", f"{SPIN}; echo; exec sleep 60"],
-                          stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
+def test_threads_and_children_are_followed(events, family):
+    result = run(*CLOCK, "--", "sh", "-c", f"{family}; exit 7")
+    assert result.returncode == 0 and "exited with status 7" in result.stderr
+    threads = {}
+    for sample in result.stdout.split("\n\n"):
+        for name in re.findall(r"\bspin\b.*\n.*\b(main|in_thread|in_child)\b", sample):
+            threads.setdefault(name, set()).add(tuple(sample.split()[:2]))
+    assert {name: [comm for comm, _ in found] for name, found in threads.items()} == \
+        {"main": ["family"], "in_thread": ["family"], "in_child": ["family"]}
+    assert len(set.union(*threads.values())) == 3
+
+
+def test_the_vdso_is_found(events, family):
+    result = run(*CLOCK, "--", family)
+    samples = [sample for sample in result.stdout.split("\n\n") if "[vdso]" in sample]
+    assert any("in_child" in sample for sample in samples) and "[vdso]" not in result.stderr
+
+
+def test_the_kernel_is_named():
+    probe("cpu-clock//k")
+    result = run("--record", "cpu-clock//k", "--stacks", "--", "dd", "if=/dev/urandom",
+                 "of=/dev/null", "bs=1M", "count=100")
+    assert re.search(r"sys_read\S* \(\[kernel.kallsyms\]\)", result.stdout)
+
+
+def test_a_ring_that_goes_round_has_only_whole_records(events, family):
+    totals = json.loads(run("--record", "cpu-clock", "--mmap-pages", 8, "--summary", "--json", "--",
+                            family).stdout)
+    assert totals["samples"] and "malformed" not in str(totals)
+
+
+def test_ctrl_c_decodes_what_was_recorded(events, family):
+    with subprocess.Popen([TRACEDEC, *CLOCK, "--", "sh", "-c", f"{family}; echo; exec cat"],
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
                           preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-                          start_new_session=True) as process:
+                          text=True, start_new_session=True) as process:
+        process.stdout.readline()
+        process.stdin.write("it is cat by now\n")
+        process.stdin.flush()
         process.stdout.readline()
         os.killpg(process.pid, signal.SIGINT)
         out, err = process.communicate(timeout=TIMEOUT)
-    assert process.returncode == 0 and "execute_command" in out and "signal 2" in err
+    assert process.returncode == 0 and "in_thread" in out and "signal 2" in err
 
 
-def test_a_command_that_cannot_run(events, tmp_path):
-    result = run(*CLOCK, "--", tmp_path / "absent")
-    assert result.returncode == 2 and "cannot run" in result.stderr
+def test_a_command_that_is_killed_is_decoded(events, family):
+    result = run(*CLOCK, "--", "sh", "-c", f"{family}; kill -KILL $$")
+    assert result.returncode == 0 and "in_thread" in result.stdout and "signal 9" in result.stderr
+
+
+def test_the_command_inherits_nothing_of_the_recorders(events, tmp_path):
+    command = ["sh", "-c", "grep '^Sig[IB]' /proc/self/status; ls /proc/self/fd"]
+    result = run("--record", "cpu-clock", "--summary", "-o", tmp_path / "out", "--", *command)
+    assert result.stdout == tool(*command, stdin=subprocess.DEVNULL)
+
+
+def test_a_child_that_outlives_the_command_is_not_waited_for(events):
+    reader, writer = os.pipe()
+    try:
+        result = run("--record", "cpu-clock", "--summary", "--", "sh", "-c",
+                     "exec 3<&0; cat <&3 >/dev/null 2>&1 &", stdin=reader)
+    finally:
+        os.close(reader)
+        os.close(writer)
+    assert result.returncode == 0
+
+
+@pytest.mark.parametrize("name, words", [("absent", "No such file"), (".", "Permission denied")])
+def test_a_command_that_cannot_run(events, tmp_path, name, words):
+    result = run(*CLOCK, "--", tmp_path / name)
+    assert result.returncode == 2 and "cannot run" in result.stderr and words in result.stderr
+
+
+@pytest.mark.parametrize("options, words", [
+    (("--record", "cpu-clock"), None),
+    (("--record", "cpu-clock//k"), "is 2; run sysctl kernel.perf_event_paranoid=1"),
+    (("--record", "cpu-clock", "--mmap-pages", "65536"), "limit of locked memory")])
+def test_an_ordinary_user_who_may_lock_no_memory(events, options, words):
+    if Path("/proc/sys/kernel/perf_event_paranoid").read_text() != "2\n" or os.getuid() != 0:
+        pytest.skip("this needs root, and kernel.perf_event_paranoid=2")
+    try:
+        result = subprocess.run(
+            [TRACEDEC, *options, "--summary", "--", shutil.which("true")], user=NOBODY, cwd="/",
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0)),
+            capture_output=True, text=True, timeout=TIMEOUT)
+    except OSError:
+        pytest.skip("no other user can run the command")
+    assert result.returncode == (2 if words else 0) and (words or "") in result.stderr
 
 
 @pytest.mark.parametrize("options, words", [

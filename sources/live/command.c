@@ -7,20 +7,22 @@
 #include <unistd.h>
 
 #include "sources/live/live.h"
+#include "sources/perf/perf.h"
 
 enum {
     POLL_MILLISECONDS = 10,
     EXIT_NOT_RUN = 127,
+    USUAL_SIZE = 4 << 20,
 };
 
 struct recorder {
-    struct td_pmu pmu;
+    struct td_live live;
     const char *name;
     pid_t child;
-    int channel; /* a byte lets the child go on; back comes exec's errno, or nothing */
-    struct td_live_event *events;
-    struct pollfd *polls;
-    size_t count;
+    int channel;          /* a byte lets the child go on; back comes exec's errno, or nothing */
+    struct pollfd *polls; /* for each event */
+    u8 *restarts;         /* for each event: in how many more rounds it is to be enabled */
+    bool has_trace, was_truncated;
     struct td_buffer out;
     struct td_file *file;
 };
@@ -64,63 +66,119 @@ static td_error *release_child(const struct recorder *recorder)
 /* Only an event for each CPU can follow threads and children. BTS has no clock to sort them by. */
 static td_error *open_events(struct recorder *recorder, u64 pages)
 {
-    struct td_pmu *pmu = &recorder->pmu;
-    bool per_cpu = pmu->kind != TD_PMU_BTS;
-    pmu->attr.enable_on_exec = pmu->attr.sample_id_all = 1;
-    pmu->attr.comm = pmu->attr.comm_exec = pmu->attr.task = 1;
-    pmu->attr.inherit = per_cpu;
-    pmu->attr.context_switch = per_cpu && pmu->kind != TD_PMU_SOFTWARE;
-    long cpus = per_cpu ? sysconf(_SC_NPROCESSORS_CONF) : 1;
-    recorder->events = calloc((size_t)cpus, sizeof(*recorder->events));
-    recorder->polls = calloc((size_t)cpus, sizeof(*recorder->polls));
-    if (!recorder->events || !recorder->polls)
+    struct td_live *live = &recorder->live;
+    live->pmu.attr.enable_on_exec = 1;
+    live->pmu.attr.inherit = live->pmu.kind != TD_PMU_BTS;
+    td_error *error = td_live_open(live, recorder->child, pages, USUAL_SIZE);
+    if (error)
+        return error;
+    recorder->polls = calloc(live->events.count, sizeof(*recorder->polls));
+    recorder->restarts = calloc(live->events.count, 1);
+    if (!recorder->polls || !recorder->restarts)
         return td_no_memory();
-    for (i32 cpu = 0; cpu < cpus; cpu++) {
-        u64 id;
-        if (pmu->kind == TD_PMU_CORESIGHT &&
-            !td_pmu_number(pmu, &id, 16, "cpu%d/trcidr/trcidr0", cpu) &&
-            !td_pmu_number(pmu, &id, 16, "cpu%d/mgmt/etmidr", cpu))
-            continue;
-        struct td_live_event *event = &recorder->events[recorder->count];
-        td_error *error = td_live_open(event, pmu, recorder->child, per_cpu ? cpu : -1, pages);
-        if (event->fd >= 0)
-            recorder->polls[recorder->count++] = (struct pollfd){event->fd, POLLIN};
-        if (error)
-            return error;
-    }
-    if (!recorder->count)
-        return td_fail(TRACEDEC_ERROR_INPUT, "no CPU has %s; see the kernel's log", pmu->name);
-    td_live_put_header(&recorder->out, pmu, recorder->events, recorder->count);
-    return NULL;
+    for (size_t i = 0; i < live->events.count; i++)
+        recorder->polls[i] = (struct pollfd){live->events.items[i].fd, POLLIN};
+    return td_live_put_header(&recorder->out, live);
 }
 
-static td_error *spool(struct recorder *recorder, bool goes_on)
+/* Returns whether one of them tells of truncated trace. */
+static bool take_records(struct td_buffer *out, const struct td_live_event *event)
 {
-    struct td_buffer *out = &recorder->out;
-    td_error *error = NULL;
-    for (size_t i = 0; i < recorder->count && !error; i++) {
-        const struct td_live_event *event = &recorder->events[i];
-        if (!goes_on)
-            ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0);
-        if (td_live_drain(out, event) && goes_on)
-            ioctl(event->fd, PERF_EVENT_IOC_ENABLE, 0);
-        if (recorder->polls[i].revents & POLLHUP)
-            recorder->polls[i].fd = -1;
-        error = out->failed ? td_no_memory() : td_file_append(recorder->file, out->data, out->size);
-        out->size = 0;
+    size_t start = out->size;
+    td_ring_take(&event->data, out);
+    if (out->size == start || !event->aux.bytes)
+        return false;
+    struct td_cursor records = td_cursor(out->data + start, out->size - start);
+    for (struct td_live_record record; td_live_next(&records, &record);)
+        if (record.type == PERF_RECORD_AUX && td_take(&record.body, 16) &&
+            (td_take64(&record.body) & PERF_AUX_FLAG_TRUNCATED))
+            return true;
+    return false;
+}
+
+/* Intel PT's timestamps lack the top byte of this. */
+static u64 recent_ticks(void)
+{
+#ifdef __x86_64__
+    return __builtin_ia32_rdtsc();
+#else
+    return 0;
+#endif
+}
+
+/* Returns whether there was any. */
+static bool take_trace(struct td_buffer *out, const struct td_live_event *event, i32 pid)
+{
+    struct {
+        u64 size, position, ticks;
+        i32 index, tid, cpu, spare;
+    } block = {0, 0, recent_ticks(), event->cpu < 0 ? 0 : event->cpu, pid, event->cpu};
+    size_t start = out->size;
+    td_live_put_record(out, TD_PERF_AUXTRACE, 0, &block, sizeof(block));
+    size_t trace = out->size;
+    struct td_taken taken = td_ring_take(&event->aux, out);
+    block.position = taken.start;
+    block.size = out->size - trace;
+    if (!block.size || out->failed) {
+        out->size = start;
+        return false;
     }
+    memcpy(out->data + trace - sizeof(block), &block, sizeof(block));
+    /* An event that finds its ring full when it starts is disabled without a word. */
+    u64 loss[] = {taken.full_at, 0, PERF_AUX_FLAG_TRUNCATED};
+    if (taken.full_at)
+        td_live_put_sideband(out, PERF_RECORD_AUX, 0, loss, sizeof(loss), NULL,
+                             (struct td_live_origin){pid, pid, .cpu = event->cpu});
+    return true;
+}
+
+static td_error *drain(struct recorder *recorder, size_t index)
+{
+    const struct td_live_event *event = &recorder->live.events.items[index];
+    struct td_buffer *out = &recorder->out;
+    if (!recorder->child)
+        ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0L);
+    bool truncated = take_records(out, event);
+    bool traced = event->aux.bytes && take_trace(out, event, recorder->live.pid);
+    recorder->was_truncated |= truncated;
+    recorder->has_trace |= traced;
+    /*
+     * The record of a truncation can itself be dropped, and the kernel disables the event only a
+     * moment after it. Enabling one that runs does no harm, so do it on any sign of life, and
+     * twice.
+     */
+    if (truncated || traced)
+        recorder->restarts[index] = 2;
+    if (recorder->restarts[index] && recorder->child) {
+        recorder->restarts[index]--;
+        ioctl(event->fd, PERF_EVENT_IOC_ENABLE, 0L);
+    }
+    td_error *error =
+        out->failed ? td_no_memory() : td_file_append(recorder->file, out->data, out->size);
+    out->size = 0;
     return error;
 }
 
 static td_error *follow(struct recorder *recorder, int *status)
 {
+    size_t count = recorder->live.events.count;
     td_error *error = NULL;
     while (!error && recorder->child) {
-        poll(recorder->polls, recorder->count, POLL_MILLISECONDS);
+        poll(recorder->polls, count, POLL_MILLISECONDS);
         if (waitpid(recorder->child, status, WNOHANG) != 0)
             recorder->child = 0;
-        error = spool(recorder, recorder->child != 0);
+        for (size_t i = 0; i < count && !error; i++) {
+            error = drain(recorder, i);
+            if (recorder->polls[i].revents & POLLHUP)
+                recorder->polls[i].fd = -1;
+        }
     }
+    /* CoreSight claims its sink only when the thread runs, so opening it could not fail. */
+    if (!error && recorder->was_truncated && !recorder->has_trace)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s ran, but %s could not start; another tracer may have its sink, so stop "
+                       "that, or name another sink",
+                       recorder->name, recorder->live.pmu.name);
     return error;
 }
 
@@ -128,22 +186,21 @@ td_error *td_live_record(const struct td_options *options, char *const *argv, st
                          int *status)
 {
     struct recorder recorder = {.name = argv[0], .channel = -1};
-    td_error *error = td_pmu_choose(&recorder.pmu, TD_PMU_ROOT, options->record);
+    td_error *error = td_pmu_choose(&recorder.live.pmu, options->record);
     error = error ?: td_file_create_temporary("the recording", &recorder.file);
     error = error ?: start_child(&recorder, argv);
     error = error ?: open_events(&recorder, options->mmap_pages);
     error = error ?: release_child(&recorder);
     error = error ?: follow(&recorder, status);
-    for (size_t i = 0; i < recorder.count; i++)
-        td_live_close(&recorder.events[i]);
+    td_live_close(&recorder.live);
     if (recorder.channel >= 0) { /* a child that still waits gives up */
         shutdown(recorder.channel, SHUT_RDWR);
         close(recorder.channel);
     }
     while (recorder.child > 0 && waitpid(recorder.child, status, 0) < 0 && errno == EINTR)
         continue;
-    free(recorder.events);
     free(recorder.polls);
+    free(recorder.restarts);
     td_buffer_deinit(&recorder.out);
     *file = recorder.file;
     return error;

@@ -9,8 +9,6 @@
 #include "base/options.h"
 #include "sources/live/ring.h"
 
-#define TD_PMU_ROOT "/sys/bus/event_source/devices"
-
 /* pmu.c */
 
 enum td_pmu_kind { /* as AUXTRACE_INFO numbers them */
@@ -21,45 +19,75 @@ enum td_pmu_kind { /* as AUXTRACE_INFO numbers them */
 };
 
 struct td_pmu {
-    const char *root;
     const char *name;
     enum td_pmu_kind kind;
     struct perf_event_attr attr;
+    i32 cpus; /* how many the machine can have */
 };
 
 /* `event` is NAME or NAME/TERMS/MODIFIERS, or NULL for the trace hardware that there is. */
-td_error *td_pmu_choose(struct td_pmu *pmu, const char *root, const char *event);
+td_error *td_pmu_choose(struct td_pmu *pmu, const char *event);
 /* Reads a number from one of the PMU's files. If it cannot, that is 0. */
 bool td_pmu_number(const struct td_pmu *pmu, u64 *value, int base, const char *format, ...)
     TD_PRINTF(4, 5);
 /* The bits of `config` that a term stands for, or 0. */
 u64 td_pmu_bits(const struct td_pmu *pmu, const char *term);
+bool td_pmu_has_cpu(const struct td_pmu *pmu, i32 cpu);
 
 /* event.c */
 
+/* The kernel's records end with this, as the events are opened. */
+struct td_live_origin {
+    i32 pid, tid;
+    u64 time;
+    i32 cpu, spare;
+};
+
 struct td_live_event {
     int fd;
-    i32 pid, cpu;
+    int sideband; /* writes to the same ring, and goes on while the trace is stopped */
+    i32 cpu;      /* or -1: it follows the thread */
     struct perf_event_mmap_page *page;
     struct td_ring data, aux;
 };
 
-/* Close it even if this fails. Its fd is -1, with no error, if the CPU is offline. */
-td_error *td_live_open(struct td_live_event *event, const struct td_pmu *pmu, i32 pid, i32 cpu,
-                       u64 pages);
-void td_live_close(struct td_live_event *event);
+struct td_live {
+    struct td_pmu pmu;
+    i32 pid;
+    TD_VECTOR(struct td_live_event) events;
+};
+
+/*
+ * Opens an event on each CPU if the attributes say `inherit`, and otherwise one. Without `pages`,
+ * a ring has `usual_size`, or as much of that as the user may lock. A failure leaves nothing open.
+ */
+td_error *td_live_open(struct td_live *live, i32 pid, u64 pages, u64 usual_size);
+void td_live_close(struct td_live *live);
+/* The system call: a descriptor, or -1 and errno. */
+int td_live_open_one(struct perf_event_attr attr, i32 pid, i32 cpu, int leader);
 
 /* stream.c */
 
-/* The start of a perf.data stream. `page` is that of an open event. */
-void td_live_put_header(struct td_buffer *out, const struct td_pmu *pmu,
-                        const struct td_live_event *events, size_t count);
-/* Appends an event's new records and trace. Returns whether the kernel stopped it for want of room.
- */
-bool td_live_drain(struct td_buffer *out, const struct td_live_event *event);
+/* The start of a perf.data stream: the events, which are open, and the machine. */
+td_error *td_live_put_header(struct td_buffer *out, const struct td_live *live);
 void td_live_put_record(struct td_buffer *out, u32 type, u16 misc, const void *body, size_t size);
+/* A record as the kernel would write it, but at time 0. `name`, unless NULL, follows the body. */
+void td_live_put_sideband(struct td_buffer *out, u32 type, u16 misc, const void *body, size_t size,
+                          const char *name, struct td_live_origin origin);
+
+struct td_live_record {
+    u32 type;
+    struct td_cursor body;
+    struct td_live_origin origin; /* but for a sample */
+};
+
 /* Steps through the kernel's records. */
-bool td_live_next(struct td_cursor *records, u32 *type, struct td_cursor *body);
+bool td_live_next(struct td_cursor *records, struct td_live_record *record);
+
+/* system.c */
+
+/* Says which vDSO processes have and, if the kernel is traced, where its code is. */
+td_error *td_live_put_system(struct td_buffer *out, const struct td_pmu *pmu);
 
 /* command.c */
 

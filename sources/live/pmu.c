@@ -1,6 +1,7 @@
 /* Finds a PMU in sysfs, and turns an event's terms into its attributes. */
 #include <limits.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/number.h"
 #include "sources/live/live.h"
@@ -11,12 +12,13 @@ enum {
     STACK_BYTES = 8192,
 };
 
+static const char root[] = "/sys/bus/event_source/devices";
 static const char *const names[] = {"cpu-clock", "intel_pt", "intel_bts", "cs_etm"};
 
 static bool read_line(const struct td_pmu *pmu, const char *folder, const char *name, char *text)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s/%s/%s%s", pmu->root, pmu->name, folder, name);
+    snprintf(path, sizeof(path), "%s/%s/%s%s", root, pmu->name, folder, name);
     FILE *file = fopen(path, "re");
     if (!file)
         return false;
@@ -64,6 +66,14 @@ u64 td_pmu_bits(const struct td_pmu *pmu, const char *term)
     return word ? 0 : bits;
 }
 
+bool td_pmu_has_cpu(const struct td_pmu *pmu, i32 cpu)
+{
+    u64 id;
+    return pmu->kind != TD_PMU_CORESIGHT ||
+           td_pmu_number(pmu, &id, 16, "cpu%d/trcidr/trcidr0", cpu) ||
+           td_pmu_number(pmu, &id, 16, "cpu%d/mgmt/etmidr", cpu);
+}
+
 /* Returns what is wrong, or NULL. */
 static const char *set_term(struct td_pmu *pmu, const char *term, u64 value)
 {
@@ -76,6 +86,31 @@ static const char *set_term(struct td_pmu *pmu, const char *term, u64 value)
     for (; bits; bits &= bits - 1, value >>= 1)
         *words[word] |= value & 1 ? bits & -bits : 0;
     return value ? "has too few bits for that value" : NULL;
+}
+
+/* The driver lists the same terms for every unit, and refuses to start one that lacks a feature. */
+static td_error *set_usual_arm_terms(struct td_pmu *pmu)
+{
+    bool any = false;
+    bool have_time = true;
+    bool have_context = true;
+    for (i32 cpu = 0; cpu < pmu->cpus; cpu++) {
+        if (!td_pmu_has_cpu(pmu, cpu))
+            continue;
+        u64 id;
+        any = true;
+        td_pmu_number(pmu, &id, 16, "cpu%d/trcidr/trcidr0", cpu);
+        have_time &= (id >> 24 & 31) != 0; /* TSSIZE */
+        td_pmu_number(pmu, &id, 16, "cpu%d/trcidr/trcidr2", cpu);
+        have_context &= (id >> 5 & 31) == 4; /* CIDSIZE */
+    }
+    set_term(pmu, "timestamp", have_time);
+    set_term(pmu, "contextid", have_context);
+    return any ? NULL
+               : td_fail(TRACEDEC_ERROR_INPUT,
+                         "no trace hardware: %s/cs_etm lists no CPU; load coresight-etm4x and a "
+                         "sink's driver, and check that the firmware describes the trace units",
+                         root);
 }
 
 static td_error *set_terms(struct td_pmu *pmu, char *terms)
@@ -94,7 +129,7 @@ static td_error *set_terms(struct td_pmu *pmu, char *terms)
             wrong = set_term(pmu, term, number);
         if (wrong)
             return td_fail(TRACEDEC_ERROR_USAGE, "--record %s: %s %s; see %s/%s/%s", pmu->name,
-                           term, wrong, pmu->root, pmu->name, *term == '@' ? "sinks" : "format");
+                           term, wrong, root, pmu->name, *term == '@' ? "sinks" : "format");
     }
     return NULL;
 }
@@ -106,6 +141,7 @@ static void sample_stacks(struct perf_event_attr *attr)
     attr->freq = 1;
     attr->sample_freq = SAMPLES_PER_SECOND;
     attr->sample_type |= PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN;
+    attr->exclude_callchain_kernel = attr->exclude_kernel; /* or it needs that permission */
 #if defined(__x86_64__)
     attr->sample_regs_user = 0xff0fff; /* all but the data segments */
 #elif defined(__aarch64__)
@@ -141,20 +177,20 @@ static td_error *find(struct td_pmu *pmu, const char *name)
     return td_fail(TRACEDEC_ERROR_INPUT,
                    "no trace hardware: %s has no %s; virtual machines rarely do, and Arm needs the "
                    "coresight drivers; record elsewhere, or sample stacks with --record cpu-clock",
-                   pmu->root, name ? name : "intel_pt, intel_bts or cs_etm");
+                   root, name ? name : "intel_pt, intel_bts or cs_etm");
 }
 
-td_error *td_pmu_choose(struct td_pmu *pmu, const char *root, const char *event)
+td_error *td_pmu_choose(struct td_pmu *pmu, const char *event)
 {
-    *pmu = (struct td_pmu){.root = root};
+    *pmu = (struct td_pmu){.cpus = (i32)sysconf(_SC_NPROCESSORS_CONF)};
     pmu->attr = (struct perf_event_attr){
         .size = sizeof(pmu->attr),
         .sample_period = 1,
         .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU,
         .disabled = 1,
         .exclude_hv = 1,
-        .mmap = 1,
-        .mmap2 = 1,
+        .exclude_guest = 1,
+        .sample_id_all = 1,
     };
     char text[MAX_TEXT];
     if (snprintf(text, sizeof(text), "%s", event ? event : "") >= MAX_TEXT)
@@ -170,8 +206,12 @@ td_error *td_pmu_choose(struct td_pmu *pmu, const char *root, const char *event)
     td_error *error = find(pmu, event ? name : NULL);
     if (error)
         return error;
-    static const char *const usual[] = {"pt", "branch", "tsc", "timestamp", "contextid"};
-    for (size_t i = 0; i < td_count_of(usual); i++)
-        set_term(pmu, usual[i], 1); /* each PMU has some of them */
-    return set_terms(pmu, terms);
+    if (pmu->kind == TD_PMU_PT) {
+        set_term(pmu, "pt", 1);
+        set_term(pmu, "branch", 1);
+        set_term(pmu, "tsc", 1);
+    } else if (pmu->kind == TD_PMU_CORESIGHT) {
+        error = set_usual_arm_terms(pmu);
+    }
+    return error ?: set_terms(pmu, terms);
 }

@@ -7,13 +7,6 @@
 enum {
     FILE_HEADER_SIZE = 104,
     PIPE_HEADER_SIZE = 16,
-    FEATURE_TRACING_DATA = 1,
-    FEATURE_BUILD_ID = 2,
-    FEATURE_RELEASE = 4,
-    FEATURE_ARCH = 6,
-    FEATURE_CPUID = 9,
-    FEATURE_EVENT_DESC = 12,
-    MISC_BUILD_ID_SIZE = 1 << 15,
     MAX_SECTION_SIZE = 256 << 20,
 };
 
@@ -93,7 +86,8 @@ static bool add_build_id(struct td_perf *perf, u16 misc, struct td_cursor body)
     if (mode == PERF_RECORD_MISC_KERNEL && *path != '[' && strstr(path, "vmlinux") &&
         !strstr(path, ".ko"))
         path = "[kernel.kallsyms]";
-    struct td_build_id id = {.size = (u8)(misc & MISC_BUILD_ID_SIZE ? td_min(bytes[20], 20) : 20)};
+    struct td_build_id id = {
+        .size = (u8)(misc & TD_PERF_MISC_BUILD_ID_SIZE ? td_min(bytes[20], 20) : 20)};
     memcpy(id.bytes, bytes, id.size);
     if (memcmp(id.bytes, (u8[20]){0}, sizeof(id.bytes)) == 0 || td_perf_build_id(perf, path))
         return true;
@@ -155,19 +149,19 @@ static bool read_event_names(struct td_perf *perf, struct td_cursor section)
 
 static bool read_feature(struct td_perf *perf, u64 feature, struct td_cursor section)
 {
-    if (feature == FEATURE_RELEASE) {
+    if (feature == TD_PERF_FEATURE_RELEASE) {
         struct td_images *images = &perf->capture->machine.images;
         const char *release = take_sized_string(&section);
         return (images->kernel.release =
                     td_arena_copy(&images->arena, release, strnlen(release, 64)));
     }
-    if (feature == FEATURE_ARCH)
+    if (feature == TD_PERF_FEATURE_ARCH)
         read_architecture(perf, take_sized_string(&section));
-    else if (feature == FEATURE_CPUID)
+    else if (feature == TD_PERF_FEATURE_CPUID)
         read_cpuid(perf, take_sized_string(&section));
-    else if (feature == FEATURE_EVENT_DESC)
+    else if (feature == TD_PERF_FEATURE_EVENT_DESC)
         return read_event_names(perf, section);
-    while (feature == FEATURE_BUILD_ID && td_cursor_left(&section) >= 8) {
+    while (feature == TD_PERF_FEATURE_BUILD_ID && td_cursor_left(&section) >= 8) {
         td_take32(&section);
         u16 misc = td_take16(&section);
         u64 size = td_take16(&section);
@@ -264,13 +258,13 @@ static td_error *read_features(struct td_perf *perf, const struct td_file *file,
     struct td_buffer memory = {0};
     td_error *error = NULL;
     bool whole = true;
-    for (unsigned feature = 0; feature <= FEATURE_EVENT_DESC && !error; feature++) {
+    for (unsigned feature = 0; feature <= TD_PERF_FEATURE_EVENT_DESC && !error; feature++) {
         if (!(bits >> feature & 1))
             continue;
         struct td_cursor cursor;
         error = load(file, (struct section){at, 16}, &memory, &cursor);
         at += 16;
-        if (!error && feature == FEATURE_TRACING_DATA) /* large, and of no use here */
+        if (!error && feature == TD_PERF_FEATURE_TRACING_DATA) /* large, and of no use here */
             continue;
         if (!error && !cursor.failed)
             error = load(file, take_section(&cursor), &memory, &cursor);

@@ -189,8 +189,8 @@ static td_error *note_losses(struct td_perf *perf)
     if (perf->lost_records)
         error = td_capture_note(perf->capture, TRACEDEC_GAP_LOST_DATA, 0,
                                 "the kernel dropped %" PRIu64 " records, which may have named "
-                                "threads or mappings; record with a larger -m",
-                                perf->lost_records);
+                                "threads or mappings; record with a larger %s",
+                                perf->lost_records, perf->capture->is_live ? "--mmap-pages" : "-m");
     if (!error && perf->bad_records)
         error = td_capture_note(perf->capture, TRACEDEC_GAP_LOST_DATA, 0,
                                 "%" PRIu64 " malformed records were skipped, the first at offset "

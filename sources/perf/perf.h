@@ -38,6 +38,16 @@ enum td_perf_record_type {
     TD_PERF_JIT_CODE = 1 << 30, /* in no file: sideband whose body is a td_perf_jit_code */
 };
 
+enum {
+    TD_PERF_FEATURE_TRACING_DATA = 1,
+    TD_PERF_FEATURE_BUILD_ID = 2,
+    TD_PERF_FEATURE_RELEASE = 4,
+    TD_PERF_FEATURE_ARCH = 6,
+    TD_PERF_FEATURE_CPUID = 9,
+    TD_PERF_FEATURE_EVENT_DESC = 12,
+    TD_PERF_MISC_BUILD_ID_SIZE = 1 << 15,
+};
+
 struct td_perf_record {
     u32 type;
     u16 misc;
@@ -221,6 +231,8 @@ bool td_perf_read_jit(struct td_perf *perf, const struct td_perf_sideband *recor
 /* units.c */
 
 td_error *td_perf_read_units(struct td_perf *perf);
+/* Takes the word of an AUX_OUTPUT_HW_ID record. False if it is of an unknown version. */
+bool td_perf_name_unit(struct td_unit *unit, u64 hardware_id);
 
 /* chunks.c */
 

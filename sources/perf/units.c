@@ -116,18 +116,23 @@ static void read_registers(const struct td_perf *perf, struct td_cursor words, s
         unit->clock = perf->clock;
 }
 
+bool td_perf_name_unit(struct td_unit *unit, u64 hardware_id)
+{
+    if (hardware_id >> 60)
+        return false;
+    unit->trace_id = hardware_id & 0x7f;
+    unit->sink = hardware_id >> 56 ? (u32)(hardware_id >> 8) : 0;
+    return true;
+}
+
 /* Where the kernel announces trace IDs, those in the metadata mean nothing. */
 static void assign_trace_ids(struct td_perf *perf)
 {
     td_each (unit, &perf->capture->units) {
         bool named = false;
-        td_each (id, &perf->trace_ids) {
-            if (named || id->origin.cpu != unit->cpu || id->hardware_id >> 60)
-                continue;
-            unit->trace_id = id->hardware_id & 0x7f;
-            unit->sink = id->hardware_id >> 56 ? (u32)(id->hardware_id >> 8) : 0;
-            named = true;
-        }
+        td_each (id, &perf->trace_ids)
+            if (!named && id->origin.cpu == unit->cpu)
+                named = td_perf_name_unit(unit, id->hardware_id);
         if (!named && perf->trace_ids.count && perf->trace_ids.items[0].origin.cpu >= 0)
             unit->trace_id = 0;
     }
