@@ -198,3 +198,12 @@ def test_a_busy_coresight_sink(tmp_path):
     result = Machine(tmp_path, "etm4").run("mock_tracedec", [Step(TRACE, flags=TRUNCATED)], "--",
                                            "true", status=2)
     assert "another tracer may have its sink" in result.stderr
+
+
+def test_a_command_is_compared_with_a_golden_trace(record, tmp_path):
+    machine, golden = Machine(tmp_path, "pt"), tmp_path / "golden"
+    for count, options, status in ((5, ("--golden", "-o", golden), 0),
+                                   (5, ("--compare", golden), 0), (6, ("--compare", golden), 1)):
+        capture, sideband, trace = loop_in(record, "pt", "/usr/bin/app", count, 0x400000)
+        machine.run("mock_tracedec", [*sideband, trace], *options, "--symfs", capture.symfs, "--",
+                    "true", status=status)

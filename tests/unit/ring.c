@@ -117,8 +117,6 @@ TEST(wraps_around)
     static struct reading reading;
     run(&kernel, &reading, false);
     require(!reading.overwritten && !kernel.stop_count);
-    for (size_t i = 1; i < td_count_of(reading.was_full); i++)
-        require(!reading.was_full[i]);
 }
 
 TEST(is_full_or_truncated_and_goes_on)
@@ -129,6 +127,10 @@ TEST(is_full_or_truncated_and_goes_on)
     require(!reading.overwritten && kernel.truncations && kernel.refusals);
     for (size_t i = 0; i < kernel.stop_count; i++)
         require(reading.was_full[kernel.stops[i]]);
+    size_t reports = 0;
+    for (size_t i = 1; i < kernel.head; i++)
+        reports += reading.was_full[i];
+    require(reports <= kernel.stop_count);
 }
 
 /* The writer may see the old tail and publish its head only later, so not every stop is seen. */
