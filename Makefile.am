@@ -42,6 +42,7 @@ libcore_la_SOURCES = \
 	base/number.h \
 	base/options.h \
 	base/packet.h \
+	base/sort.h \
 	base/stream.c \
 	base/stream.h \
 	base/trace.c \
@@ -96,6 +97,7 @@ libcore_la_SOURCES = \
 	decoder/lister.c \
 	decoder/lister.h \
 	decoder/return_stack.h \
+	decoder/shapes.h \
 	decoder/table.c \
 	decoder/table.h \
 	decoder/trial.c \

@@ -1,5 +1,7 @@
 #include "image/symbols.h"
 
+#include "base/sort.h"
+
 bool td_symbols_add(struct td_symbols *symbols, u64 start, u64 size, const char *name,
                     enum td_binding binding)
 {
@@ -13,41 +15,6 @@ static int by_start(const void *left, const void *right)
     const struct td_symbol *a = left;
     const struct td_symbol *b = right;
     return a->start != b->start ? td_compare(a->start, b->start) : td_compare(a->outer, b->outer);
-}
-
-/* A radix sort, since qsort() would be much of the cost of a small capture. */
-static void sort(struct td_symbols *symbols)
-{
-    struct td_symbol *from = symbols->all.items;
-    size_t count = symbols->all.count;
-    u64 differing = 0;
-    bool is_sorted = true;
-    for (size_t i = 1; i < count; i++) {
-        differing |= from[i].start ^ from[0].start;
-        is_sorted &= from[i - 1].start <= from[i].start;
-    }
-    struct td_symbol *to = is_sorted ? NULL : malloc(count * sizeof(*to));
-    if (!to) {
-        if (!is_sorted)
-            td_sort(&symbols->all, by_start);
-        return;
-    }
-    for (; differing; differing &= ~((u64)0xff << __builtin_ctzll(differing))) {
-        int shift = __builtin_ctzll(differing);
-        size_t places[257] = {0};
-        for (size_t i = 0; i < count; i++)
-            places[1 + (u8)(from[i].start >> shift)]++;
-        for (size_t digit = 1; digit < 256; digit++)
-            places[digit] += places[digit - 1];
-        for (size_t i = 0; i < count; i++)
-            to[places[(u8)(from[i].start >> shift)]++] = from[i];
-        struct td_symbol *spare = from;
-        from = to;
-        to = spare;
-    }
-    if (from != symbols->all.items)
-        memcpy(to, from, count * sizeof(*to));
-    free(from == symbols->all.items ? to : from);
 }
 
 /* Whether `a` is a better name than its alias `b`: sized, visible, public-looking, descriptive. */
@@ -69,7 +36,8 @@ void td_symbols_seal(struct td_symbols *symbols)
     struct td_symbol *all = symbols->all.items;
     size_t count = symbols->all.count;
     size_t kept = 0;
-    sort(symbols);
+    if (!td_sort_by(&symbols->all, start))
+        td_sort(&symbols->all, by_start);
     for (size_t i = 0; i < count; i++) {
         struct td_symbol symbol = all[i];
         if (symbol.end == symbol.start)
@@ -92,7 +60,8 @@ void td_symbols_keep_latest(struct td_symbols *symbols)
 {
     struct td_symbol *all = symbols->all.items;
     size_t kept = 0;
-    sort(symbols);
+    if (!td_sort_by(&symbols->all, start))
+        td_sort(&symbols->all, by_start);
     td_each (symbol, &symbols->all) {
         bool overlaps = kept && all[kept - 1].end > symbol->start;
         if (!overlaps)
@@ -106,7 +75,8 @@ void td_symbols_keep_latest(struct td_symbols *symbols)
 void td_symbols_end_groups(struct td_symbols *symbols, const u64 *groups)
 {
     struct td_symbol *all = symbols->all.items;
-    sort(symbols);
+    if (!td_sort_by(&symbols->all, start))
+        td_sort(&symbols->all, by_start);
     for (size_t i = 1; i < symbols->all.count; i++)
         if (groups[all[i - 1].outer] != groups[all[i].outer])
             all[i - 1].end = td_min(td_add_clamped(all[i - 1].start | 4095, 4097), all[i].start);

@@ -1,5 +1,7 @@
 #include "sinks/pairs.h"
 
+#include "base/sort.h"
+
 static int by_addresses(const void *left, const void *right)
 {
     const struct td_pair *a = left;
@@ -9,9 +11,10 @@ static int by_addresses(const void *left, const void *right)
 
 void td_pairs_merge(struct td_pairs *pairs)
 {
+    if (!td_sort_by(&pairs->all, to) || !td_sort_by(&pairs->all, from))
+        td_sort(&pairs->all, by_addresses);
     struct td_pair *all = pairs->all.items;
     size_t kept = 0;
-    td_sort(&pairs->all, by_addresses);
     td_each (pair, &pairs->all) {
         if (kept && by_addresses(&all[kept - 1], pair) == 0)
             all[kept - 1].count += pair->count;
