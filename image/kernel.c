@@ -38,9 +38,23 @@ struct entry {
     char line[1024];
 };
 
+/* Ends the next word, and moves past it. NULL if there is none. strtok() is slow. */
+static const char *take_word(char **at)
+{
+    char *word = *at;
+    while (*word && (u8)*word <= ' ')
+        word++;
+    char *end = word;
+    while ((u8)*end > ' ')
+        end++;
+    *at = end + (*end != 0);
+    *end = 0;
+    return *word ? word : NULL;
+}
+
 static bool next_entry(FILE *file, struct entry *entry)
 {
-    while (file && fgets(entry->line, sizeof(entry->line), file)) {
+    while (file && fgets_unlocked(entry->line, sizeof(entry->line), file)) {
         char *at = entry->line;
         for (entry->address = 0; isxdigit((u8)*at); at++) /* strtoull() is slow */
             entry->address = entry->address << 4 | ((*at & 15U) + (*at > '9' ? 9 : 0));
@@ -48,8 +62,9 @@ static bool next_entry(FILE *file, struct entry *entry)
         if (!entry->address || at[0] != ' ' || !at[1] || at[2] != ' ')
             continue;
         entry->type = at[1];
-        entry->name = strtok_r(at + 3, " \t\r\n", &at);
-        entry->module = entry->name ? strtok_r(NULL, " \t\r\n", &at) : NULL;
+        at += 3;
+        entry->name = take_word(&at);
+        entry->module = take_word(&at);
         if (entry->name)
             return true;
     }

@@ -39,6 +39,17 @@ struct td_stretch td_scan(const struct td_view *view, u64 address, u64 until, un
     while (stretch.insn.type == TD_INSN_PLAIN && stretch.end < until) {
         if (size < TD_MAX_INSN_SIZE)
             size = td_view_bytes(view, stretch.end, &bytes);
+        size_t plain = (mode & TD_MODE_ISA) == TD_ISA_A64 && size > TD_MAX_INSN_SIZE
+                           ? td_a64_plain_bytes(
+                                 bytes, td_min(size - TD_MAX_INSN_SIZE, until - stretch.end - 1))
+                           : 0;
+        if (plain) {
+            stretch.count += (u32)(plain / 4);
+            stretch.end += plain;
+            stretch.last = stretch.end - 4;
+            bytes += plain;
+            size -= plain;
+        }
         /* Near the end of a mapping or a patch, an instruction may go on in the next. */
         stretch.insn = size < TD_MAX_INSN_SIZE ? td_insn_at(view, stretch.end, mode)
                                                : classify(bytes, size, stretch.end, mode);

@@ -64,5 +64,7 @@ struct td_stretch td_scan(const struct td_view *view, u64 address, u64 until, un
 
 /* Whether a T32 instruction could be inside an IT block that began before `address`. */
 bool td_t32_may_follow_it(const struct td_view *view, u64 address);
+/* How many bytes of A64 can be passed at a glance: none of them ends a stretch. */
+size_t td_a64_plain_bytes(const u8 *bytes, size_t size);
 
 #endif
