@@ -10,6 +10,7 @@
 #define TD_FLOW_H
 
 #include "base/trace.h"
+#include "decoder/shapes.h"
 #include "decoder/table.h"
 #include "image/machine.h"
 
@@ -80,11 +81,13 @@ struct td_flow {
     const struct td_chunk *chunk;
     u32 chunk_index;
     u64 chunk_position; /* where the chunk began */
+    bool warms_up;      /* only the state that it comes to matters */
 
-    /* The machine's last answer. Leave it zeroed. */
+    /* Leave the rest zeroed. First, the machine's last answer. */
     struct td_thread thread;
     struct td_period period;
     i32 tid;
+    struct td_shapes shapes; /* within the one span that this flow decodes */
 };
 
 /* Time and context. Set `state->next_who` for the latter. */

@@ -1,7 +1,7 @@
 #include "decoder/hops.h"
 
 enum {
-    FIRST_SHIFT = 32 - 10,
+    FIRST_SLOTS = 1 << 10,
     SPARE_SLOTS = 64,    /* past the last that a hash names */
     FREE_HOPS = 1 << 12, /* so many are kept at first sight */
     MAX_HOPS = 1 << 17,
@@ -11,63 +11,65 @@ enum {
     MIN_DEPTH_KEPT = TD_RETURN_STACK_DEPTH / 2,
 };
 
-static size_t slot_count(unsigned shift)
+static bool allocate_slots(struct td_hops *hops, size_t count)
 {
-    return ((size_t)1 << (32 - shift)) + SPARE_SLOTS;
-}
-
-static struct td_hop_slot *allocate_slots(struct td_hops *hops, unsigned shift)
-{
-    return td_arena_alloc_lines(&hops->memory, slot_count(shift) * sizeof(struct td_hop_slot));
+    struct td_hop *slots =
+        td_arena_alloc_lines(&hops->memory, (count + SPARE_SLOTS) * sizeof(*slots));
+    if (slots) {
+        hops->slots = slots;
+        hops->mask = (u32)((count - 1) * sizeof(*slots));
+    }
+    return slots;
 }
 
 bool td_hops_init(struct td_hops *hops, struct td_arena *memory, bool bundles)
 {
-    *hops = (struct td_hops){.shift = FIRST_SHIFT, .bundles = bundles};
+    *hops = (struct td_hops){.bundles = bundles};
     hops->memory.parent = hops->bundle_memory.parent = memory;
-    return (hops->slots = allocate_slots(hops, FIRST_SHIFT));
+    return allocate_slots(hops, FIRST_SLOTS);
 }
 
-/* The key's slot or a free one, or NULL where trace was made to crowd the table. */
-static struct td_hop_slot *slot_for(struct td_hop_slot *slots, unsigned shift,
-                                    struct td_hop_key key)
+/* A free slot for a new key, or NULL where trace was made to crowd the table. */
+static struct td_hop *free_slot(struct td_hops *hops, struct td_hop_key key)
 {
-    struct td_hop_slot *slot = td_hop_slot(slots, shift, key);
-    return slot - slots < (td_hop_hash(key) >> shift) + SPARE_SLOTS - 1 ? slot : NULL;
+    struct td_hop *home = td_hop_home(hops->slots, hops->mask, key);
+    for (struct td_hop *slot = home; slot < home + SPARE_SLOTS - 1; slot++)
+        if (!slot->place)
+            return slot;
+    return NULL;
 }
 
 /* A second probe is a mispredicted branch, so a table that fits the cache stays sparse. */
 static bool make_room(struct td_hops *hops, size_t more)
 {
-    size_t size = slot_count(hops->shift);
+    size_t size = hops->mask / sizeof(struct td_hop) + 1;
+    const struct td_hop *slots = hops->slots;
     if (hops->count + more <= (size < (1 << 14) ? size / 4 : size / 2))
         return true;
-    unsigned shift = hops->shift - (size < (1 << 13) ? 2 : 1);
-    struct td_hop_slot *slots = allocate_slots(hops, shift);
-    if (!slots)
+    if (!allocate_slots(hops, size < (1 << 13) ? 4 * size : 2 * size))
         return false;
-    for (const struct td_hop_slot *old = hops->slots; old < hops->slots + size; old++) {
+    for (const struct td_hop *old = slots; old < slots + size + SPARE_SLOTS; old++) {
         struct td_hop_key key = {old->bits, old->target, old->place};
-        struct td_hop_slot *slot = old->place ? slot_for(slots, shift, key) : NULL;
+        struct td_hop *slot = old->place ? free_slot(hops, key) : NULL;
         if (slot)
             *slot = *old;
     }
-    hops->slots = slots;
-    hops->shift = shift;
     return true;
 }
 
-/* Fills a free slot. NULL if memory ran out. */
-static struct td_hop *add(struct td_hops *hops, struct td_hop_slot *slot, struct td_hop_key key,
-                          u32 next, size_t records)
+/* Stores a hop under a key that the table lacks. Returns the place where it ends, or 0. */
+static u32 add(struct td_hops *hops, struct td_hop_key key, struct td_hop hop)
 {
-    struct td_hop *hop = td_arena_alloc(&hops->memory, sizeof(*hop) + records * sizeof(void *));
-    if (hop) {
-        *slot = (struct td_hop_slot){key.bits, key.target, key.place,
-                                     next ?: td_hops_new_place(hops), hop};
-        hops->count++;
-    }
-    return hop;
+    struct td_hop *slot = free_slot(hops, key);
+    if (!slot)
+        return 0;
+    hop.bits = key.bits;
+    hop.target = key.target;
+    hop.place = key.place;
+    hop.next = hop.next ?: td_hops_new_place(hops);
+    *slot = hop;
+    hops->count++;
+    return hop.next;
 }
 
 static const struct td_edge *bundle(struct td_hops *hops, const struct td_hop_end *end)
@@ -90,10 +92,39 @@ static bool is_worth_keeping(struct td_hops *hops, struct td_hop_key key)
         return true;
     if (!hops->seen && !(hops->seen = td_arena_alloc_lines(&hops->memory, (1 << SEEN_BITS) / 8)))
         return false;
-    size_t bit = td_hop_hash(key) >> (32 - SEEN_BITS);
+    size_t bit = td_hop_hash(key) % (1 << SEEN_BITS);
     bool came = hops->seen[bit / 8] >> bit % 8 & 1;
     hops->seen[bit / 8] |= (u8)(1 << bit % 8);
     return came;
+}
+
+/* False if memory ran out. */
+static bool make_hop(struct td_hops *hops, const struct td_draft *draft,
+                     const struct td_hop_end *end, struct td_hop *hop)
+{
+    size_t records = hops->bundles ? 0 : end->count;
+    size_t far = draft->pushes > TD_HOP_NEAR_PUSHES ? draft->pushes : 0;
+    struct td_hop_tail *tail =
+        td_arena_alloc(&hops->memory, sizeof(*tail) + records * sizeof(void *) + far * sizeof(u64));
+    if (!tail)
+        return false;
+    u64 *pushed = (u64 *)(tail->records + records);
+    *tail = (struct td_hop_tail){end->block, end->rest, pushed};
+    memcpy(tail->records, end->edges, records * sizeof(void *));
+    *hop = (struct td_hop){.next = end->rest ? 0 : end->place,
+                           .count = (u8)(hops->bundles ? end->count > 0 : end->count),
+                           .drops = (u8)draft->drops,
+                           .pushes = (u8)draft->pushes,
+                           .most = (u8)draft->most,
+                           .tail = tail};
+    for (u32 i = 0; i < draft->pushes; i++) {
+        u32 at = draft->stack->top - draft->pushes + i;
+        (i < TD_HOP_NEAR_PUSHES ? hop->pushed : pushed)[i] =
+            draft->stack->slots[at % TD_RETURN_STACK_SLOTS];
+    }
+    if (!hops->bundles || !end->count)
+        return true;
+    return (hop->bundle = end->count > 1 ? bundle(hops, end) : end->edges[0]);
 }
 
 u32 td_hops_learn(struct td_hops *hops, struct td_hop_key key, const struct td_draft *draft,
@@ -104,37 +135,16 @@ u32 td_hops_learn(struct td_hops *hops, struct td_hop_key key, const struct td_d
         draft->reads > TD_HOP_MAX_READS || draft->pushes > TD_HOP_MAX_PUSHES ||
         draft->most < MIN_DEPTH_KEPT + draft->pushes || !make_room(hops, 1 + draft->reads))
         return 0;
-    struct td_hop_slot *slot = slot_for(hops->slots, hops->shift, key);
-    for (u32 i = 0; slot && i < draft->reads; i++) {
-        struct td_hop *added = slot->hop ? NULL : add(hops, slot, key, 0, 0);
-        if (!slot->hop)
+    for (u32 i = 0; key.place && i < draft->reads; i++) {
+        const struct td_hop *known = td_hop_find(hops->slots, hops->mask, key);
+        if (known && !known->asks)
             return 0;
-        if (added)
-            added->asks = draft->asks[i];
-        key = (struct td_hop_key){0, draft->entries[i], slot->next};
-        slot = slot_for(hops->slots, hops->shift, key);
+        u32 next = known ? known->next : add(hops, key, (struct td_hop){.asks = true});
+        key = (struct td_hop_key){0, draft->entries[i], next};
     }
-    if (!slot || slot->hop)
-        return 0;
-    bool bundles = hops->bundles && end->count > 1;
-    const struct td_edge *all = bundles ? bundle(hops, end) : NULL;
-    size_t count = bundles ? 1 : end->count;
-    struct td_hop *hop =
-        bundles && !all ? NULL : add(hops, slot, key, end->rest ? 0 : end->place, count);
-    if (!hop)
-        return 0;
-    int change = (int)draft->pushes - (int)draft->drops;
-    *hop = (struct td_hop){end->block,
-                           end->rest,
-                           .pushes = (u8)draft->pushes,
-                           .count = (u8)count,
-                           .change = (int8_t)change,
-                           .pushes_at = (int8_t)(change - (draft->pushes > 0)),
-                           .least = (u8)draft->least,
-                           .most = (u8)draft->most};
-    memcpy(hop->records, bundles ? &all : end->edges, count * sizeof(void *));
-    for (u32 i = 1; i <= draft->pushes; i++)
-        hop->pushed[TD_HOP_MAX_PUSHES - i] =
-            draft->stack->slots[(draft->stack->top - i) % TD_RETURN_STACK_SLOTS];
-    return slot->next;
+    struct td_hop hop;
+    return key.place && !td_hop_find(hops->slots, hops->mask, key) &&
+                   make_hop(hops, draft, end, &hop)
+               ? add(hops, key, hop)
+               : 0;
 }

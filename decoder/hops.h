@@ -17,23 +17,18 @@
 
 enum {
     TD_HOP_MAX_EDGES = 160,
-    TD_HOP_MAX_PUSHES = 6,
+    TD_HOP_MAX_PUSHES = 8,
+    TD_HOP_NEAR_PUSHES = 2,
     TD_HOP_MAX_READS = 8,
     TD_HOP_COPY = 8, /* this many records may be copied from any hop */
 };
 
-struct td_hop {
+/* What a loop needs of a hop only now and then, and its records unless they are a bundle. */
+struct td_hop_tail {
     /* Where it ends: a block, and the bits that wait there for an address, or 0. */
     struct td_block *block;
     u64 rest;
-    u64 pushed[TD_HOP_MAX_PUSHES]; /* the latest last */
-    u8 pushes;
-    u8 asks; /* 1 + how far down the entry lies, or 0 */
-    u8 count;
-    int8_t change; /* of the return stack's top */
-    int8_t
-        pushes_at;  /* the latest push, from the old top; without one, a harmless place above it */
-    u8 least, most; /* the stack's depth afterwards, if it was empty and if it was full */
+    const u64 *pushed; /* all of them, if there are more than the near ones */
     const struct td_edge *records[];
 };
 
@@ -44,17 +39,24 @@ struct td_hop_key {
     u32 place;
 };
 
-struct td_hop_slot {
+/* A slot of the table. It fills one cache line, which is all that most hops touch. */
+struct td_hop {
     u64 bits;
     u64 target;
     u32 place; /* 0 in a free slot */
     u32 next;
-    const struct td_hop *hop;
+    bool asks; /* for the return stack's next entry, from the top down */
+    u8 count;
+    u8 drops, pushes;
+    u8 most; /* the stack's depth afterwards, if it was full */
+    u64 pushed[TD_HOP_NEAR_PUSHES];
+    const struct td_edge *bundle;
+    const struct td_hop_tail *tail;
 };
 
 struct td_hops {
-    struct td_hop_slot *slots;
-    unsigned shift; /* leaves as many bits of a hash as there are in a slot's index */
+    struct td_hop *slots;
+    u32 mask; /* makes a hash the offset of a slot, in bytes */
     size_t count;
     u32 places;
     u8 variant;   /* 1 + that of the trace units whose hops these are, or 0 */
@@ -70,7 +72,8 @@ bool td_hops_init(struct td_hops *hops, struct td_arena *memory, bool bundles);
 /* Its bits are mixed already, so that a look-up waits only for an addition. */
 static inline u32 td_hops_new_place(struct td_hops *hops)
 {
-    return ++hops->places * 0x9e3779b1U;
+    u32 mixed = ++hops->places * 0x9e3779b1U;
+    return __builtin_bswap32(mixed);
 }
 
 /* Whether a trace unit may use the hops. `variant` is all else that its steps depend on. */
@@ -82,26 +85,30 @@ static inline bool td_hops_serve(struct td_hops *hops, bool variant)
 
 TD_INLINE u32 td_hop_hash(struct td_hop_key key)
 {
-    return (u32)((key.bits * 0xd6e8feb86659fd93U + key.target * 0xff51afd7ed558ccdU) >> 32) +
-           key.place;
+    u64 mixed = key.bits * 0xd6e8feb86659fd93U + key.target * 0xff51afd7ed558ccdU;
+    return (u32)__builtin_bswap64(mixed) + key.place;
 }
 
-/* The key's slot, or a free one. The table ends in one, and does not wrap round. */
-TD_INLINE struct td_hop_slot *td_hop_slot(struct td_hop_slot *slots, unsigned shift,
-                                          struct td_hop_key key)
+TD_INLINE struct td_hop *td_hop_home(struct td_hop *slots, u32 mask, struct td_hop_key key)
 {
-    struct td_hop_slot *slot = &slots[td_hop_hash(key) >> shift];
-    while (td_unlikely((slot->place ^ key.place) | (slot->bits ^ key.bits) |
-                       (slot->target ^ key.target)) &&
-           slot->place)
-        slot++;
-    return slot;
+    return (struct td_hop *)((char *)slots + (td_hop_hash(key) & mask));
+}
+
+/* The key's hop, or NULL. The table ends in a free slot, and does not wrap round. */
+TD_INLINE struct td_hop *td_hop_find(struct td_hop *slots, u32 mask, struct td_hop_key key)
+{
+    struct td_hop *hop = td_hop_home(slots, mask, key);
+    while (td_unlikely(hop->place != key.place) || td_unlikely(hop->bits != key.bits) ||
+           td_unlikely(hop->target != key.target))
+        if (!hop++->place)
+            return NULL;
+    return hop;
 }
 
 /* What a hot loop keeps in registers. */
 struct td_hopper {
-    struct td_hop_slot *slots;
-    unsigned shift;
+    struct td_hop *slots;
+    u32 mask;
     u32 place;
     const struct td_hop *last; /* or NULL */
     const struct td_edge **out;
@@ -113,47 +120,47 @@ struct td_hopper {
 TD_INLINE struct td_hopper td_hopper(const struct td_hops *hops, u32 place,
                                      const struct td_edge **out, struct td_return_stack *stack)
 {
-    return (struct td_hopper){hops->slots, hops->shift,  place,      NULL,
+    return (struct td_hopper){hops->slots, hops->mask,   place,      NULL,
                               out,         stack->slots, stack->top, (i32)stack->depth};
 }
 
 /* Takes the hop for a key. False if there is none. The last two arguments should be constants. */
 TD_INLINE bool td_hop(struct td_hopper *hopper, u64 bits, u64 target, bool has_stack, bool bundles)
 {
-    const struct td_hop_slot *slot =
-        td_hop_slot(hopper->slots, hopper->shift, (struct td_hop_key){bits, target, hopper->place});
-    const struct td_hop *hop;
-    for (;;) {
-        if (td_unlikely(!(hop = slot->hop)))
+    const struct td_hop *hop =
+        td_hop_find(hopper->slots, hopper->mask, (struct td_hop_key){bits, target, hopper->place});
+    for (u32 down = 1; has_stack && hop && hop->asks; down++) {
+        if (td_unlikely(hopper->depth < (i32)down))
             return false;
-        if (!has_stack || td_likely(!hop->asks))
-            break;
-        if (hopper->depth < hop->asks)
-            return false;
-        u64 entry = hopper->stack[(hopper->top - hop->asks) % TD_RETURN_STACK_SLOTS];
-        slot = td_hop_slot(hopper->slots, hopper->shift, (struct td_hop_key){0, entry, slot->next});
+        u64 entry = hopper->stack[(hopper->top - down) % TD_RETURN_STACK_SLOTS];
+        hop = td_hop_find(hopper->slots, hopper->mask, (struct td_hop_key){0, entry, hop->next});
     }
-    hopper->place = slot->next;
+    if (td_unlikely(!hop))
+        return false;
+    hopper->place = hop->next;
     hopper->last = hop;
     /* One record, or as many as most hops have, whether or not this one does. */
     size_t count = hop->count;
     if (bundles)
-        *hopper->out = hop->records[0];
+        *hopper->out = hop->bundle;
     else
-        memcpy(hopper->out, hop->records, TD_HOP_COPY * sizeof(void *));
+        memcpy(hopper->out, hop->tail->records, TD_HOP_COPY * sizeof(void *));
     for (size_t i = TD_HOP_COPY; !bundles && td_unlikely(i < count); i += TD_HOP_COPY)
-        memcpy(hopper->out + i, hop->records + i, TD_HOP_COPY * sizeof(void *));
+        memcpy(hopper->out + i, hop->tail->records + i, TD_HOP_COPY * sizeof(void *));
     hopper->out += count;
     if (!has_stack)
         return true;
-    i32 depth = hopper->depth + hop->change;
-    depth = depth < hop->least ? hop->least : depth;
+    u32 pushes = hop->pushes;
+    u32 base = hopper->top - hop->drops;
+    i32 depth = hopper->depth - hop->drops + (i32)pushes;
+    depth = depth < (i32)pushes ? (i32)pushes : depth;
     hopper->depth = depth > hop->most ? hop->most : depth;
-    u32 at = hopper->top + (u32)hop->pushes_at;
-    hopper->top += (u32)hop->change;
-    hopper->stack[at % TD_RETURN_STACK_SLOTS] = hop->pushed[TD_HOP_MAX_PUSHES - 1];
-    for (u32 i = 1; td_unlikely(i < hop->pushes); i++)
-        hopper->stack[(at - i) % TD_RETURN_STACK_SLOTS] = hop->pushed[TD_HOP_MAX_PUSHES - 1 - i];
+    hopper->top = base + pushes;
+    /* What lands above the top does no harm. */
+    for (u32 i = 0; i < TD_HOP_NEAR_PUSHES; i++)
+        hopper->stack[(base + i) % TD_RETURN_STACK_SLOTS] = hop->pushed[i];
+    for (u32 i = TD_HOP_NEAR_PUSHES; td_unlikely(i < pushes); i++)
+        hopper->stack[(base + i) % TD_RETURN_STACK_SLOTS] = hop->tail->pushed[i];
     return true;
 }
 
@@ -161,16 +168,15 @@ TD_INLINE bool td_hop(struct td_hopper *hopper, u64 bits, u64 target, bool has_s
 struct td_draft {
     struct td_return_stack *stack;
     u32 drops, pushes;
-    u32 least, most;
-    u32 reads;
-    u8 asks[TD_HOP_MAX_READS];
-    u64 entries[TD_HOP_MAX_READS];
+    u32 most;
+    u32 reads;                     /* how many entries the steps depend on, from the top down */
+    u64 entries[TD_HOP_MAX_READS]; /* as they were before the steps */
 };
 
 TD_INLINE void td_draft_begin(struct td_draft *draft, struct td_return_stack *stack)
 {
     draft->stack = stack;
-    draft->drops = draft->pushes = draft->least = draft->reads = 0;
+    draft->drops = draft->pushes = draft->reads = 0;
     draft->most = TD_RETURN_STACK_DEPTH;
 }
 
@@ -178,21 +184,19 @@ TD_INLINE void td_draft_push_if(struct td_draft *draft, bool pushes, u64 address
 {
     td_return_stack_push_if(draft->stack, pushes, address);
     draft->pushes += pushes;
-    draft->least += pushes & (draft->least < TD_RETURN_STACK_DEPTH);
     draft->most += pushes & (draft->most < TD_RETURN_STACK_DEPTH);
 }
 
 /* With `reads`, the step went to the entry, and the stack is not empty. */
 TD_INLINE void td_draft_pop_if(struct td_draft *draft, bool pops, bool reads)
 {
-    if (reads && !draft->pushes) {
-        draft->asks[draft->reads % TD_HOP_MAX_READS] = (u8)td_min(draft->drops + 1, UINT8_MAX);
-        draft->entries[draft->reads++ % TD_HOP_MAX_READS] = td_return_stack_peek(draft->stack);
-    }
+    if (pops && !draft->pushes && draft->drops < TD_HOP_MAX_READS)
+        draft->entries[draft->drops] = td_return_stack_peek(draft->stack);
+    if (reads && !draft->pushes)
+        draft->reads = draft->drops + 1;
     td_return_stack_pop_if(draft->stack, pops);
     draft->drops += pops & !draft->pushes;
     draft->pushes -= pops & (draft->pushes > 0);
-    draft->least -= pops & (draft->least > 0);
     draft->most -= pops & (draft->most > 0);
 }
 

@@ -71,6 +71,7 @@ static void warm_up(struct td_piece *piece)
     span.last = false;
     for (bool done = false; !done && !output->failed;) {
         struct td_flow flow = flow_for(piece, piece->exit, piece->part);
+        flow.warms_up = true;
         done = piece->lane->engine->decode(&flow, &span);
         output->records.count = output->batches.count = 0;
     }

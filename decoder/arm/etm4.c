@@ -83,7 +83,7 @@ static void step(struct etm4 *etm, struct td_flow *flow, const struct td_span *s
     if (etm->step <= WANTS_ASYNC) {
         if (!td_skip_to_sync(flow, span, td_etm4_find_sync, TD_ETM4_PADDING))
             return;
-        if (etm->step == JUST_STARTED)
+        if (etm->step == JUST_STARTED && !flow->warms_up)
             td_flow_time(flow,
                          td_etm4_first_timestamp(flow->unit, td_span_at(span, *position),
                                                  td_min(span->readable - *position, TD_LOOKAHEAD)));

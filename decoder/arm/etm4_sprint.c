@@ -8,61 +8,62 @@ enum {
     ATOMS_FOLLOW = 2,
 };
 
-/* How to read an A64 address packet that has no context. For another packet the size is 0. */
-struct ending {
-    u64 mask;        /* the bits of the address that it gives */
-    u16 second_byte; /* which of the payload's bits lie there */
-    u8 size;
-    u8 entry; /* of the history, which gives the other bits */
-    u8 type;
+/* The A64 address packets that have no context. */
+enum ending {
+    EXACT_0 = 1,
+    EXACT_1,
+    EXACT_2,
+    SHORT_1,
+    SHORT_2,
+    LONG_32,
+    LONG_64,
 };
 
-/* By the header, and the top bit of the byte after it: a short address's says that it has two. */
-#define ENDING(header, ...) [header] = {__VA_ARGS__}, [0x100 | (header)] = {__VA_ARGS__}
+TD_INLINE u8 shape_of(u8 header, u8 second, bool unused)
+{
+    (void)unused;
+    return td_if_equal(header & 0xc0, 0xc0, TD_SHAPE_LEAD) | td_if_equal(header, 0x90, EXACT_0) |
+           td_if_equal(header, 0x91, EXACT_1) | td_if_equal(header, 0x92, EXACT_2) |
+           td_if_equal(header, 0x95, SHORT_1 + (second >> 7)) | td_if_equal(header, 0x9a, LONG_32) |
+           td_if_equal(header, 0x9d, LONG_64);
+}
 
-static const struct ending endings[512] = {
-    ENDING(0x90, 0, 0, 1, 0, ADDRESS_FOLLOWS),
-    ENDING(0x91, 0, 0, 1, 1, ADDRESS_FOLLOWS),
-    ENDING(0x92, 0, 0, 1, 2, ADDRESS_FOLLOWS),
-    [0x095] = {0x1ff, 0, 2, 0, ADDRESS_FOLLOWS},
-    [0x195] = {0x1ffff, 0xff00, 3, 0, ADDRESS_FOLLOWS},
-    ENDING(0x9a, UINT32_MAX, 0x7f00, 5, 0, ADDRESS_FOLLOWS),
-    ENDING(0x9d, UINT64_MAX, 0x7f00, 9, 0, ADDRESS_FOLLOWS),
-    [0x0c0 ... 0x0ff] = {.type = ATOMS_FOLLOW},
-    [0x1c0 ... 0x1ff] = {.type = ATOMS_FOLLOW},
-};
+#define FORM(atoms, ending, bytes, given, left, which, follows)                                    \
+    [(atoms)*TD_SHAPE_LEAD + (ending)] = {                                                         \
+        TD_BYTES_MASK(atoms),        given, left, (atoms) + (bytes), atoms, follows, 0, which,     \
+        (follows) == ADDRESS_FOLLOWS}
+#define FORMS(atoms)                                                                               \
+    FORM(atoms, 0, 0, 0, UINT64_MAX, 0, 0),                                                        \
+        FORM(atoms, EXACT_0, 1, 0, UINT64_MAX, 0, ADDRESS_FOLLOWS),                                \
+        FORM(atoms, EXACT_1, 1, 0, UINT64_MAX, 1, ADDRESS_FOLLOWS),                                \
+        FORM(atoms, EXACT_2, 1, 0, UINT64_MAX, 2, ADDRESS_FOLLOWS),                                \
+        FORM(atoms, SHORT_1, 2, 0x7f, ~(u64)0x1ff, 0, ADDRESS_FOLLOWS),                            \
+        FORM(atoms, SHORT_2, 3, 0xff7f, ~(u64)0x1ffff, 0, ADDRESS_FOLLOWS),                        \
+        FORM(atoms, LONG_32, 5, 0xffff7f7f, ~(u64)UINT32_MAX, 0, ADDRESS_FOLLOWS),                 \
+        FORM(atoms, LONG_64, 9, ~(u64)0x8080, 0, 0, ADDRESS_FOLLOWS),                              \
+        FORM(atoms, TD_SHAPE_GOES_ON, 0, 0, UINT64_MAX, 0, ATOMS_FOLLOW)
+
+static const struct td_key_form forms[] = {FORMS(0), FORMS(1), FORMS(2), FORMS(3), FORMS(4)};
 
 struct packets {
     u64 bits;
     u64 target; /* the latest address, if they have none */
-    size_t atom_bytes;
-    size_t size;
-    u8 type;
+    const struct td_key_form *form;
 };
 
 /* Takes no branch, since the packets' order is what a processor cannot predict. */
-TD_INLINE struct packets read_key(const u8 *at, const u64 history[3])
+TD_INLINE struct packets read_key(const u8 *at, size_t shape, const u64 history[3])
 {
-    u64 word = td_load64(at);
-    u64 stops = (~(word & word << 1) & 0x80808080) | (u64)0x80 << 8 * KEY_BYTES;
-    size_t shift = (size_t)__builtin_ctzll(stops) - 7;
-    u64 after = word >> shift;
-    const struct ending *ending = &endings[(after & 0xff) | (after >> 7 & 0x100)];
-    u64 payload = td_load64(at + shift / 8 + 1);
-    u64 high = payload & ~(u64)0xffff & ~(u64)((ending->second_byte & 0x8000) << 1);
-    u64 given = (payload & 0x7f) << 2 | (payload & ending->second_byte) << 1 | high;
-    u64 base = history[ending->entry];
-    return (struct packets){(word ^ after << shift) << 8 | ending->type,
-                            base ^ ((base ^ given) & ending->mask), shift / 8,
-                            shift / 8 + ending->size, ending->type};
+    const struct td_key_form *form = &forms[shape];
+    u64 payload = td_load64(at + form->lead + 1) & form->payload;
+    /* The first byte goes up by two bits, and the second by one. */
+    u64 given = payload + (u16)payload + 2 * (u64)(u8)payload;
+    return (struct packets){(td_load64(at) & form->mask) << 8 | form->tag,
+                            (history[form->entry] & form->kept) | given, form};
 }
 
-/* The history slides down a buffer, so that adding to it needs no branch. */
-enum {
-    HISTORY_ROOM = 512,
-};
-
 struct sprint {
+    struct td_shapes *shapes;
     struct td_table *table;
     struct td_etm4_walk *walk;
     u64 *history;
@@ -82,28 +83,35 @@ TD_INLINE void hop_on(struct sprint *sprint, const u8 *end, bool has_stack, bool
         td_hopper(&sprint->table->hops, sprint->block->place, sprint->out, stack);
     const struct td_edge **limit = sprint->limit;
     const u8 *at = sprint->at;
-    u64 room[HISTORY_ROOM + 4];
-    u64 *history = memcpy(room + HISTORY_ROOM + 1, sprint->history, 3 * sizeof(u64));
-    end = end - at > HISTORY_ROOM ? at + HISTORY_ROOM : end;
+    const u8 *shape = sprint->shapes->at + (at - sprint->shapes->start);
+    /* The history slides down a buffer, so that adding to it needs no branch. */
+    u64 room[TD_SHAPES_WINDOW + 4];
+    u64 *history = memcpy(room + TD_SHAPES_WINDOW + 1, sprint->history, 3 * sizeof(u64));
     while (at < end && hopper.out < limit) {
-        struct packets packets = read_key(at, history);
+        struct packets packets = read_key(at, *shape, history);
         if (!td_hop(&hopper, packets.bits, packets.target, has_stack, bundles))
             break;
-        at += packets.size;
+        size_t size = packets.form->size;
+        at += size;
+        shape += size;
         history[-1] = packets.target;
-        history -= packets.type & ADDRESS_FOLLOWS;
+        history -= packets.form->adds;
     }
     memcpy(sprint->history, history, 3 * sizeof(u64));
     stack->top = hopper.top;
     stack->depth = (u32)hopper.depth;
-    sprint->block = hopper.last ? hopper.last->block : sprint->block;
+    sprint->block = hopper.last ? hopper.last->tail->block : sprint->block;
     sprint->at = at;
     sprint->out = hopper.out;
 }
 
+/* False at a key that is not known. */
 TD_VECTORIZED
-static void hop(struct sprint *sprint, const u8 *end)
+static bool hop(struct sprint *sprint, const u8 *end)
 {
+    const u8 *reach =
+        td_shapes_reach(sprint->shapes, sprint->at, end + KEY_REACH, shape_of, KEY_BYTES, false);
+    end = reach < end ? reach : end;
     bool bundles = sprint->table->hops.bundles;
     if (sprint->has_stack)
         hop_on(sprint, end, true, bundles);
@@ -111,6 +119,7 @@ static void hop(struct sprint *sprint, const u8 *end)
         hop_on(sprint, end, false, true);
     else
         hop_on(sprint, end, false, false);
+    return sprint->at >= end || sprint->out >= sprint->limit;
 }
 
 /* The indirect branch at a block was taken. Returns its link, or NULL if that is not ordinary. */
@@ -119,7 +128,7 @@ TD_INLINE const struct td_link *follow(struct sprint *sprint, struct td_draft *d
                                        bool is_last)
 {
     const struct td_return_stack *stack = &sprint->walk->stack;
-    u8 type = is_last ? packets->type : ATOMS_FOLLOW;
+    u8 type = is_last ? packets->form->tag : ATOMS_FOLLOW;
     /* With a return stack, an atom that follows at once means a pop. */
     bool pops =
         type == ATOMS_FOLLOW && sprint->has_stack && !block->code.insn.pushes && stack->depth;
@@ -133,7 +142,7 @@ TD_INLINE const struct td_link *follow(struct sprint *sprint, struct td_draft *d
         sprint->history[2] = sprint->history[1];
         sprint->history[1] = sprint->history[0];
         sprint->history[0] = packets->target;
-        sprint->at += packets->size - packets->atom_bytes;
+        sprint->at += packets->form->size - packets->form->lead;
     }
     return link;
 }
@@ -143,7 +152,7 @@ TD_INLINE void step(struct sprint *sprint, struct td_draft *draft, const struct 
 {
     struct td_block *block = sprint->block;
     const struct td_edge **out = sprint->out;
-    const u8 *end = sprint->at + packets->atom_bytes;
+    const u8 *end = sprint->at + packets->form->lead;
     u32 atoms = 1;
     while (atoms != 1 || sprint->at < end) {
         if (atoms == 1) {
@@ -183,19 +192,17 @@ static void run(struct sprint *sprint, const u8 *end)
 {
     bool hops = td_hops_serve(&sprint->table->hops, sprint->has_stack);
     while (sprint->at < end && sprint->out < sprint->limit) {
-        const u8 *at = sprint->at;
-        if (hops)
-            hop(sprint, end);
-        if (sprint->at - at >= HISTORY_ROOM || sprint->at >= end || sprint->out >= sprint->limit)
+        if (hops && hop(sprint, end))
             continue;
-        struct packets packets = read_key(sprint->at, sprint->history);
+        struct packets packets = read_key(
+            sprint->at, td_shape_at(sprint->at, shape_of, KEY_BYTES, false), sprint->history);
         struct td_hop_key key = {packets.bits, packets.target, sprint->block->place};
         const struct td_edge **first = sprint->out;
-        const u8 *after = sprint->at + packets.size;
+        const u8 *after = sprint->at + packets.form->size;
         struct td_draft draft;
         td_draft_begin(&draft, &sprint->walk->stack);
         step(sprint, &draft, &packets);
-        if (!packets.atom_bytes || sprint->at != after || sprint->atoms != 1)
+        if (!packets.form->lead || sprint->at != after || sprint->atoms != 1)
             return;
         if (hops)
             td_hops_learn(&sprint->table->hops, key, &draft,
@@ -229,7 +236,8 @@ void td_etm4_sprint(struct td_flow *flow, struct td_etm4_walk *walk,
     struct td_room room = td_flow_lend(flow);
     if (!room.next)
         return;
-    struct sprint sprint = {flow->table,
+    struct sprint sprint = {&flow->shapes,
+                            flow->table,
                             walk,
                             history->addresses,
                             td_flow_block(flow, address, block->before.mode),

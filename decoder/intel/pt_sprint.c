@@ -6,24 +6,39 @@ enum {
     KEY_REACH = KEY_BYTES + 9,
 };
 
-/* How to read the address of a packet that may end a key, by the header's top three bits. */
-static const struct {
-    u64 mask;
-    u64 extension; /* how many of the address's top bits copy the one under them */
-} forms[8] = {
-    [1] = {0xffff},         [2] = {0xffffffff}, [3] = {UINT64_MAX, 16},
-    [4] = {0xffffffffffff}, [6] = {UINT64_MAX},
-};
+/*
+ * An ending's code is its header's top three bits. A TIP.PGE ends a key only in a sprint that may
+ * turn the trace on again.
+ */
+TD_INLINE u8 shape_of(u8 header, u8 second, bool resumes)
+{
+    (void)second;
+    u8 type = header & 0x1f;
+    u8 ends = td_if_equal(type, TD_PT_TIP_BITS, 7) | td_if_equal(type, TD_PT_PGD_BITS, 7) |
+              td_if_equal(type, TD_PT_PGE_BITS, 7 * resumes);
+    /* Short TNT and PAD packets are the even bytes but 2, which begins a long packet. */
+    u8 lead = td_if_equal(header & 1, 0, TD_SHAPE_LEAD) ^ td_if_equal(header, 2, TD_SHAPE_LEAD);
+    return lead | (header >> 5 & ends);
+}
 
-#define ENDINGS(type)                                                                              \
-    [0x20 | (type)] = 3, [0x40 | (type)] = 5, [0x60 | (type)] = 7, [0x80 | (type)] = 7,            \
-            [0xc0 | (type)] = 9
+/* A key of no bytes has a tag, so that it is not found. */
+#define OPEN(lead, code)                                                                           \
+    [(lead)*TD_SHAPE_LEAD + (code)] = {TD_BYTES_MASK(lead), 0, UINT64_MAX, lead, lead, !(lead)}
+#define ENDS(lead, code, bytes, given, extension)                                                  \
+    [(lead)*TD_SHAPE_LEAD + (code)] = {TD_BYTES_MASK(lead) | (u64)0x1f << 8 * (lead),              \
+                                       given,                                                      \
+                                       ~(u64)(given),                                              \
+                                       (lead) + 1 + (bytes),                                       \
+                                       lead,                                                       \
+                                       0,                                                          \
+                                       extension}
+#define FORMS(lead)                                                                                \
+    OPEN(lead, 0), ENDS(lead, 1, 2, UINT16_MAX, 0), ENDS(lead, 2, 4, UINT32_MAX, 0),               \
+        ENDS(lead, 3, 6, UINT64_MAX, 16), ENDS(lead, 4, 6, TD_BYTES_MASK(6), 0), OPEN(lead, 5),    \
+        ENDS(lead, 6, 8, UINT64_MAX, 0), OPEN(lead, 7), OPEN(lead, TD_SHAPE_GOES_ON)
 
-/* The sizes of those packets. The second row is for a sprint that may turn the trace on again. */
-static const u8 all_endings[2][256] = {
-    {ENDINGS(TD_PT_TIP_BITS), ENDINGS(TD_PT_PGD_BITS)},
-    {ENDINGS(TD_PT_TIP_BITS), ENDINGS(TD_PT_PGD_BITS), ENDINGS(TD_PT_PGE_BITS)},
-};
+static const struct td_key_form forms[] = {FORMS(0), FORMS(1), FORMS(2), FORMS(3),
+                                           FORMS(4), FORMS(5), FORMS(6), FORMS(7)};
 
 struct packets {
     u64 bits;
@@ -32,24 +47,13 @@ struct packets {
 };
 
 /* Takes no branch, since the packets' order is what a processor cannot predict. */
-TD_INLINE struct packets read_key(const u8 *at, u64 last_ip, const u8 *endings)
+TD_INLINE struct packets read_key(const u8 *at, size_t shape, u64 last_ip)
 {
-    /* Short TNT and PAD packets are the even bytes but 2, which begins a long packet. */
-    const u64 ones = 0x0101010101010101;
-    u64 word = td_load64(at);
-    u64 twos = word ^ 2 * ones;
-    u64 stops = (((twos - ones) & ~twos) >> 7 & ones) | ((word & ones) | (u64)1 << 8 * KEY_BYTES);
-    size_t shift = (size_t)__builtin_ctzll(stops);
-    u8 header = (u8)(word >> shift);
-    size_t size = endings[header];
-    u64 has_address = size & 1;
-    size_t form = header >> 5 & -has_address;
-    u64 extension = forms[form].extension;
-    u64 payload = (u64)((i64)(td_load64(at + shift / 8 + 1) << extension) >> extension);
-    /* Of no bytes at all, this keeps all; the size tells. */
-    u64 bits = word << (-(shift + 8 * has_address) & 63);
-    return (struct packets){bits, last_ip ^ ((last_ip ^ payload) & forms[form].mask),
-                            shift / 8 + size};
+    const struct td_key_form *form = &forms[shape];
+    u64 payload = td_load64(at + form->lead + 1) & form->payload;
+    payload = (u64)((i64)(payload << form->extension) >> form->extension);
+    return (struct packets){(td_load64(at) & form->mask) - form->tag,
+                            (last_ip & form->kept) | payload, form->size};
 }
 
 /* Hops for as long as the table knows the keys, and returns the place that it came to. */
@@ -57,16 +61,16 @@ TD_INLINE u32 hop_on(struct td_pt_stride *stride, u32 place, const u8 *end, bool
 {
     struct td_pt *pt = stride->pt;
     struct td_hopper hopper = td_hopper(&stride->table->hops, place, stride->out, &pt->stack);
-    const u8 *endings = all_endings[stride->resumes];
     const struct td_edge **limit = stride->limit;
     const u8 *at = stride->at;
+    const u8 *shape = stride->flow->shapes.at + (at - stride->flow->shapes.start);
     u64 last_ip = pt->history.last_ip;
     while (at < end && hopper.out < limit) {
-        struct packets packets = read_key(at, last_ip, endings);
-        if (td_unlikely(!packets.size) ||
-            !td_hop(&hopper, packets.bits, packets.last_ip, true, bundles))
+        struct packets packets = read_key(at, *shape, last_ip);
+        if (!td_hop(&hopper, packets.bits, packets.last_ip, true, bundles))
             break;
         at += packets.size;
+        shape += packets.size;
         last_ip = packets.last_ip;
     }
     pt->stack.top = hopper.top;
@@ -75,8 +79,8 @@ TD_INLINE u32 hop_on(struct td_pt_stride *stride, u32 place, const u8 *end, bool
     stride->at = at;
     stride->out = hopper.out;
     if (hopper.last) {
-        stride->block = hopper.last->block;
-        pt->bits = hopper.last->rest;
+        stride->block = hopper.last->tail->block;
+        pt->bits = hopper.last->tail->rest;
     }
     return hopper.place;
 }
@@ -84,8 +88,14 @@ TD_INLINE u32 hop_on(struct td_pt_stride *stride, u32 place, const u8 *end, bool
 TD_VECTORIZED
 static u32 hop(struct td_pt_stride *stride, u32 place, const u8 *end)
 {
-    return stride->table->hops.bundles ? hop_on(stride, place, end, true)
-                                       : hop_on(stride, place, end, false);
+    for (const u8 *reach = stride->at; stride->at >= reach && stride->at < end;) {
+        reach = td_shapes_reach(&stride->flow->shapes, stride->at, end + KEY_REACH, shape_of,
+                                KEY_BYTES, stride->resumes);
+        reach = reach < end ? reach : end;
+        place = stride->table->hops.bundles ? hop_on(stride, place, reach, true)
+                                            : hop_on(stride, place, reach, false);
+    }
+    return place;
 }
 
 /* Steps through some packets, and learns them unless the key has no place. Returns the next, or 0.
@@ -118,7 +128,8 @@ static void run(struct td_pt_stride *stride, const u8 *end)
         const struct td_edge **out = stride->out;
         if (out >= stride->limit)
             break;
-        struct packets packets = read_key(at, pt->history.last_ip, all_endings[stride->resumes]);
+        struct packets packets = read_key(at, td_shape_at(at, shape_of, KEY_BYTES, stride->resumes),
+                                          pt->history.last_ip);
         if (at >= last_key)
             place =
                 step_and_learn(stride, (struct td_hop_key){0}, at < end ? (size_t)(end - at) : 0);

@@ -169,17 +169,24 @@ static bool is_quiet(const struct td_pt_stride *stride, const struct td_pt_packe
 }
 
 /* The size of a PSB+ that has no address and no news, or 0. */
-static size_t quiet_psb_size(const struct td_pt_stride *stride, const u8 *end)
+static size_t quiet_psb_size(struct td_pt_stride *stride, const u8 *end)
 {
     size_t left = (size_t)(end - stride->at);
-    if (stride->psb && stride->psb_size <= left &&
-        memcmp(stride->at, stride->psb, stride->psb_size) == 0)
-        return stride->psb_size;
+    if (left < 2 || td_load16(stride->at) != TD_PT_PSB_START)
+        return 0;
+    for (size_t i = 0; i < td_count_of(stride->psbs); i++) {
+        size_t size = stride->psbs[i].size;
+        if (size && size <= left && memcmp(stride->at, stride->psbs[i].bytes, size) == 0)
+            return size;
+    }
     struct td_pt_history history = {0};
     for (size_t size = 0; size < td_min(left, TD_LOOKAHEAD);) {
         struct td_pt_packet packet = td_pt_parse(&history, stride->at + size, left - size);
-        if (packet.size && size && packet.type == TD_PT_PSBEND)
-            return size + packet.size;
+        if (packet.size && size && packet.type == TD_PT_PSBEND) {
+            size_t oldest = stride->psb_count++ % td_count_of(stride->psbs);
+            stride->psbs[oldest].bytes = stride->at;
+            return stride->psbs[oldest].size = size + packet.size;
+        }
         if (!packet.size || (size ? !is_quiet(stride, &packet) : packet.type != TD_PT_PSB))
             break;
         size += packet.size;
@@ -204,8 +211,6 @@ void td_pt_pass_quiet(struct td_pt_stride *stride, const u8 *end)
         pt->history.last_ip = 0;
         pt->stack.depth = 0;
         td_flow_synced(stride->flow);
-        stride->psb = stride->at;
-        stride->psb_size = size;
         for (stride->at += size; stride->at < end && !*stride->at;)
             stride->at++;
     }

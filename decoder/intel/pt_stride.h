@@ -30,8 +30,12 @@ struct td_pt_stride {
     bool compresses;
     bool resumes; /* when the trace is turned on again, the same thread runs */
 
-    const u8 *psb; /* the last PSB+ that changed nothing, or NULL */
-    size_t psb_size;
+    /* The latest PSB+ that changed nothing. A guest's differ by the address space. */
+    struct {
+        const u8 *bytes;
+        size_t size; /* or 0 */
+    } psbs[4];
+    size_t psb_count;
 };
 
 /* Goes through the TNT, TIP, TIP.PGD and TIP.PGE packets before `end` while they are ordinary. */
