@@ -1,4 +1,5 @@
 /* The tracedec command. */
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -66,6 +67,11 @@ int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+#ifdef M_TOP_PAD
+    /* Or pieces of trace go back to the kernel all the time, which stops every thread. */
+    mallopt(M_TOP_PAD, 2 << 20);
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+#endif
     struct tracedec_session *session = tracedec_session_create();
     if (!session) {
         fputs("tracedec: out of memory\n", stderr);

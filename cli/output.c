@@ -10,6 +10,10 @@
 
 #include "cli/cli.h"
 
+enum {
+    PIPE_SIZE = 1 << 20,
+};
+
 static const char *volatile unfinished;
 
 static void remove_and_die(int number)
@@ -54,8 +58,13 @@ static int create_beside(struct output *output, mode_t mode)
 bool output_open(struct output *output, const char *path)
 {
     *output = (struct output){.fd = STDOUT_FILENO};
-    if (!path)
+    if (!path) {
+        /* With more room, a pipe's reader and writer wait for each other less. It may be denied. */
+        int size = fcntl(STDOUT_FILENO, F_GETPIPE_SZ);
+        if (size >= 0 && size < PIPE_SIZE)
+            fcntl(STDOUT_FILENO, F_SETPIPE_SZ, PIPE_SIZE);
         return true;
+    }
     struct stat status;
     bool exists = stat(path, &status) == 0;
     mode_t mask = umask(0);

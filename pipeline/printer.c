@@ -44,24 +44,36 @@ static void release_parts(struct td_print_job *job)
     job->parts.count = job->batches.count = job->records = 0;
 }
 
+static struct td_page *take_page(struct td_printer *printer, unsigned worker)
+{
+    struct td_page *best = NULL;
+    td_lock_briefly(&printer->lock);
+    for (struct td_page *page = printer->pages; page < printer->pages + printer->ring_size;
+         page++) {
+        if (page->is_taken)
+            continue;
+        best = page;
+        if (!page->worker || page->worker == 1 + worker)
+            break;
+    }
+    best->worker = 1 + worker;
+    best->is_taken = true;
+    pthread_mutex_unlock(&printer->lock);
+    return best;
+}
+
 /* Writes the job's text if it is its turn, and then that of the jobs which were waiting for it. */
-static void hand_in(struct td_printer *printer, struct td_print_job *job, struct td_buffer *text)
+static void hand_in(struct td_printer *printer, struct td_print_job *job, struct td_page *page)
 {
     td_lock_briefly(&printer->lock);
-    if (printer->written != job->number) {
-        struct td_buffer spare = job->text;
-        job->text = *text;
-        *text = spare;
-        job->rendered = true;
-        text = NULL;
-    }
-    while (text) {
+    job->page = page;
+    while (job->page && job->number == printer->written) {
         pthread_mutex_unlock(&printer->lock);
-        write_out(printer, text);
+        write_out(printer, &job->page->text);
         td_lock_briefly(&printer->lock);
-        job->rendered = false;
+        job->page->is_taken = false;
+        job->page = NULL;
         job = &printer->jobs[++printer->written % printer->ring_size];
-        text = job->rendered ? &job->text : NULL;
     }
     pthread_mutex_unlock(&printer->lock);
 }
@@ -79,7 +91,8 @@ static void render(struct td_task *task, unsigned worker)
 {
     struct td_print_job *job = (struct td_print_job *)task;
     struct td_printer *printer = job->printer;
-    struct td_buffer text = printer->texts[worker]; /* a copy, as its neighbours share its line */
+    struct td_page *page = take_page(printer, worker);
+    struct td_buffer text = page->text; /* a copy, as its neighbours share its line */
     td_each (batch, &job->batches) {
         struct td_batch slice = *batch;
         u32 left = batch->count;
@@ -91,8 +104,8 @@ static void render(struct td_task *task, unsigned worker)
         } while (next_slice(&slice, &left));
     }
     release_parts(job);
-    hand_in(printer, job, &text);
-    printer->texts[worker] = text;
+    page->text = text;
+    hand_in(printer, job, page);
 }
 
 td_error *td_printer_init(struct td_printer *printer, struct td_pool *pool,
@@ -104,11 +117,10 @@ td_error *td_printer_init(struct td_printer *printer, struct td_pool *pool,
         .fd = fd,
         .ring_size = pool->size > 1 ? JOBS_PER_WORKER * pool->size : 1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .workers = pool->size,
     };
     printer->jobs = calloc(printer->ring_size, sizeof(*printer->jobs));
-    printer->texts = calloc(pool->size, sizeof(*printer->texts));
-    return printer->jobs && printer->texts ? NULL : td_no_memory();
+    printer->pages = calloc(printer->ring_size, sizeof(*printer->pages));
+    return printer->jobs && printer->pages ? NULL : td_no_memory();
 }
 
 void td_printer_deinit(struct td_printer *printer)
@@ -118,12 +130,11 @@ void td_printer_deinit(struct td_printer *printer)
         release_parts(job);
         free(job->parts.items);
         free(job->batches.items);
-        td_buffer_deinit(&job->text);
     }
-    for (size_t i = 0; printer->texts && i < printer->workers; i++)
-        td_buffer_deinit(&printer->texts[i]);
+    for (size_t i = 0; printer->pages && i < printer->ring_size; i++)
+        td_buffer_deinit(&printer->pages[i].text);
     free(printer->jobs);
-    free(printer->texts);
+    free(printer->pages);
     pthread_mutex_destroy(&printer->lock);
 }
 

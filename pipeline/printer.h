@@ -5,6 +5,13 @@
 #include "pipeline/parts.h"
 #include "sinks/sink.h"
 
+/* Room for a job's text. A worker takes one that it had before, which is still in its cache. */
+struct td_page {
+    struct td_buffer text;
+    unsigned worker; /* 1 + the last to have it, or 0 */
+    bool is_taken;
+};
+
 struct td_print_job {
     struct td_task task;
     struct td_printer *printer;
@@ -12,8 +19,7 @@ struct td_print_job {
     TD_VECTOR(struct td_batch) batches;
     TD_VECTOR(struct td_part *) parts;
     size_t records;
-    struct td_buffer text; /* what it could not write, because an earlier job was not done */
-    bool rendered;
+    struct td_page *page; /* set while it waits for an earlier job to be written */
 };
 
 struct td_printer {
@@ -26,8 +32,7 @@ struct td_printer {
     atomic_size_t written;
     atomic_int problem; /* an errno value */
     pthread_mutex_t lock;
-    struct td_buffer *texts; /* one for each worker, so that it stays in that one's cache */
-    unsigned workers;
+    struct td_page *pages; /* as many as jobs */
 };
 
 td_error *td_printer_init(struct td_printer *printer, struct td_pool *pool,
