@@ -136,14 +136,14 @@ u32 td_hops_learn(struct td_hops *hops, struct td_hop_key key, const struct td_d
         draft->most < MIN_DEPTH_KEPT + draft->pushes || !make_room(hops, 1 + draft->reads))
         return 0;
     for (u32 i = 0; key.place && i < draft->reads; i++) {
-        const struct td_hop *known = td_hop_find(hops->slots, hops->mask, key);
+        const struct td_hop *known = td_hop_find(hops->slots, hops->mask, key, false);
         if (known && !known->asks)
             return 0;
         u32 next = known ? known->next : add(hops, key, (struct td_hop){.asks = true});
         key = (struct td_hop_key){0, draft->entries[i], next};
     }
     struct td_hop hop;
-    return key.place && !td_hop_find(hops->slots, hops->mask, key) &&
+    return key.place && !td_hop_find(hops->slots, hops->mask, key, false) &&
                    make_hop(hops, draft, end, &hop)
                ? add(hops, key, hop)
                : 0;

@@ -94,15 +94,35 @@ TD_INLINE struct td_hop *td_hop_home(struct td_hop *slots, u32 mask, struct td_h
     return (struct td_hop *)((char *)slots + (td_hop_hash(key) & mask));
 }
 
-/* The key's hop, or NULL. The table ends in a free slot, and does not wrap round. */
-TD_INLINE struct td_hop *td_hop_find(struct td_hop *slots, u32 mask, struct td_hop_key key)
+TD_INLINE bool td_hop_has_key(const struct td_hop *hop, struct td_hop_key key)
 {
-    struct td_hop *hop = td_hop_home(slots, mask, key);
-    while (td_unlikely(hop->place != key.place) || td_unlikely(hop->bits != key.bits) ||
-           td_unlikely(hop->target != key.target))
+    return td_likely(hop->place == key.place) && td_likely(hop->bits == key.bits) &&
+           td_likely(hop->target == key.target);
+}
+
+/*
+ * The key's hop, or NULL. The table ends in a free slot, and does not wrap round.
+ *
+ * A second probe is a mispredicted branch. With `promotes`, a hop that needed one changes places with
+ * that in its home, unless it only asks. Doing so now and then leaves the busier of them there.
+ */
+TD_INLINE struct td_hop *td_hop_find(struct td_hop *slots, u32 mask, struct td_hop_key key,
+                                     bool promotes)
+{
+    struct td_hop *home = td_hop_home(slots, mask, key);
+    if (td_likely(td_hop_has_key(home, key)))
+        return home;
+    struct td_hop *hop = home;
+    do {
         if (!hop++->place)
             return NULL;
-    return hop;
+    } while (!td_hop_has_key(hop, key));
+    if (!promotes || hop->asks)
+        return hop;
+    struct td_hop displaced = *home;
+    *home = *hop;
+    *hop = displaced;
+    return home;
 }
 
 /* What a hot loop keeps in registers. */
@@ -127,13 +147,14 @@ TD_INLINE struct td_hopper td_hopper(const struct td_hops *hops, u32 place,
 /* Takes the hop for a key. False if there is none. The last two arguments should be constants. */
 TD_INLINE bool td_hop(struct td_hopper *hopper, u64 bits, u64 target, bool has_stack, bool bundles)
 {
+    bool promotes = (uintptr_t)hopper->out / sizeof(void *) % 16 == 0;
     const struct td_hop *hop =
-        td_hop_find(hopper->slots, hopper->mask, (struct td_hop_key){bits, target, hopper->place});
+        td_hop_find(hopper->slots, hopper->mask, (struct td_hop_key){bits, target, hopper->place}, promotes);
     for (u32 down = 1; has_stack && hop && hop->asks; down++) {
         if (td_unlikely(hopper->depth < (i32)down))
             return false;
         u64 entry = hopper->stack[(hopper->top - down) % TD_RETURN_STACK_SLOTS];
-        hop = td_hop_find(hopper->slots, hopper->mask, (struct td_hop_key){0, entry, hop->next});
+        hop = td_hop_find(hopper->slots, hopper->mask, (struct td_hop_key){0, entry, hop->next}, promotes);
     }
     if (td_unlikely(!hop))
         return false;
