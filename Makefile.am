@@ -117,6 +117,7 @@ libcore_la_SOURCES = \
 	image/insn/insn.c \
 	image/insn/insn.h \
 	image/insn/x86.c \
+	image/insn/x86_plain.c \
 	image/jit.c \
 	image/jit.h \
 	image/kernel.c \
@@ -383,6 +384,7 @@ TESTS = \
 	tests/unit/base \
 	tests/unit/frames \
 	tests/unit/image \
+	tests/unit/insn \
 	tests/unit/jit \
 	tests/unit/live \
 	tests/unit/ring \

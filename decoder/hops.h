@@ -103,8 +103,9 @@ TD_INLINE bool td_hop_has_key(const struct td_hop *hop, struct td_hop_key key)
 /*
  * The key's hop, or NULL. The table ends in a free slot, and does not wrap round.
  *
- * A second probe is a mispredicted branch. With `promotes`, a hop that needed one changes places with
- * that in its home, unless it only asks. Doing so now and then leaves the busier of them there.
+ * A second probe is a mispredicted branch. With `promotes`, a hop that needed one changes places
+ * with that in its home, unless it only asks. Doing so now and then leaves the busier of them
+ * there.
  */
 TD_INLINE struct td_hop *td_hop_find(struct td_hop *slots, u32 mask, struct td_hop_key key,
                                      bool promotes)
@@ -148,13 +149,14 @@ TD_INLINE struct td_hopper td_hopper(const struct td_hops *hops, u32 place,
 TD_INLINE bool td_hop(struct td_hopper *hopper, u64 bits, u64 target, bool has_stack, bool bundles)
 {
     bool promotes = (uintptr_t)hopper->out / sizeof(void *) % 16 == 0;
-    const struct td_hop *hop =
-        td_hop_find(hopper->slots, hopper->mask, (struct td_hop_key){bits, target, hopper->place}, promotes);
+    const struct td_hop *hop = td_hop_find(
+        hopper->slots, hopper->mask, (struct td_hop_key){bits, target, hopper->place}, promotes);
     for (u32 down = 1; has_stack && hop && hop->asks; down++) {
         if (td_unlikely(hopper->depth < (i32)down))
             return false;
         u64 entry = hopper->stack[(hopper->top - down) % TD_RETURN_STACK_SLOTS];
-        hop = td_hop_find(hopper->slots, hopper->mask, (struct td_hop_key){0, entry, hop->next}, promotes);
+        hop = td_hop_find(hopper->slots, hopper->mask, (struct td_hop_key){0, entry, hop->next},
+                          promotes);
     }
     if (td_unlikely(!hop))
         return false;

@@ -67,17 +67,11 @@ static bool read_code(struct td_table *table, struct td_block *block)
     return td_map_add(&table->code, key, block);
 }
 
-struct td_block *td_table_block(struct td_table *table, const struct td_view *view,
-                                const struct td_run *before)
+static struct td_block *add_block(struct td_table *table, const struct td_view *view,
+                                  const struct td_run *before)
 {
-    u64 key = td_mix(td_mix((uintptr_t)view + before->mode, before->start), before->end);
-    struct td_block *block;
-    for (size_t probe = 0; (block = td_map_next(&table->blocks, key, &probe));)
-        if (block->view == view && memcmp(&block->before, before, sizeof(*before)) == 0)
-            return block;
-
-    block = td_arena_alloc(&table->block_memory, sizeof(*block));
-    if (!block || !td_map_add(&table->blocks, key, block)) {
+    struct td_block *block = td_arena_alloc(&table->block_memory, sizeof(*block));
+    if (!block) {
         table->failed = true;
         return &table->nothing;
     }
@@ -93,19 +87,26 @@ struct td_block *td_table_block(struct td_table *table, const struct td_view *vi
     return block;
 }
 
-const struct td_edge *td_table_edge(struct td_table *table, const struct td_edge *like)
+struct td_block *td_table_block(struct td_table *table, const struct td_view *view,
+                                const struct td_run *before)
 {
-    u64 key = td_mix(td_mix(td_mix((uintptr_t)like->from_view, like->start), like->from),
-                     like->to + like->kind);
-    struct td_edge *edge;
-    for (size_t probe = 0; (edge = td_map_next(&table->edges, key, &probe));)
-        if (memcmp(edge, like, EDGE_KEY_SIZE) == 0)
-            return edge;
+    u64 key = td_mix(td_mix((uintptr_t)view + before->mode, before->start), before->end);
+    struct td_block *block;
+    for (size_t probe = 0; (block = td_map_next(&table->blocks, key, &probe));)
+        if (block->view == view && memcmp(&block->before, before, sizeof(*before)) == 0)
+            return block;
+    block = add_block(table, view, before);
+    table->failed |= block != &table->nothing && !td_map_add(&table->blocks, key, block);
+    return block;
+}
 
+/* An edge that only its link will lead to, so that it costs no look-up. */
+static const struct td_edge *add_edge(struct td_table *table, const struct td_edge *like)
+{
     table->text.size = 0;
     u8 marks = table->describer.describe(table->describer.arg, like, &table->text);
-    edge = td_arena_alloc(&table->edge_memory, sizeof(*edge) + table->text.size);
-    if (!edge || table->text.failed || !td_map_add(&table->edges, key, edge)) {
+    struct td_edge *edge = td_arena_alloc(&table->edge_memory, sizeof(*edge) + table->text.size);
+    if (!edge || table->text.failed) {
         table->failed = true;
         return NULL;
     }
@@ -114,6 +115,19 @@ const struct td_edge *td_table_edge(struct td_table *table, const struct td_edge
     edge->text_size = (u32)table->text.size;
     if (edge->text_size)
         memcpy(edge->text, table->text.data, edge->text_size);
+    return edge;
+}
+
+const struct td_edge *td_table_edge(struct td_table *table, const struct td_edge *like)
+{
+    u64 key = td_mix(td_mix(td_mix((uintptr_t)like->from_view, like->start), like->from),
+                     like->to + like->kind);
+    const struct td_edge *edge;
+    for (size_t probe = 0; (edge = td_map_next(&table->edges, key, &probe));)
+        if (memcmp(edge, like, EDGE_KEY_SIZE) == 0)
+            return edge;
+    edge = add_edge(table, like);
+    table->failed |= edge && !td_map_add(&table->edges, key, (void *)edge);
     return edge;
 }
 
@@ -156,7 +170,7 @@ static const struct td_edge *edge_to(struct td_table *table, const struct td_blo
         edge.flags |= TD_EDGE_INDIRECT;
     if (block->before.mode & TD_MODE_IN_TRANSACTION)
         edge.flags |= TD_EDGE_IN_TRANSACTION;
-    return td_table_edge(table, &edge);
+    return (flags & TD_EDGE_ENDS_TRACE ? td_table_edge : add_edge)(table, &edge);
 }
 
 /* PT says nothing of jumps, so a loop of them must never be linked. */

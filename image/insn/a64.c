@@ -27,27 +27,13 @@ static bool has_atom(u32 word, unsigned mode)
     return is_isb || is_tstart || (waits && (mode & TD_MODE_WAITS_HAVE_ATOMS));
 }
 
-/* The group of branches, exceptions and system instructions. */
-static bool may_branch(u32 word)
-{
-    return (word & 0x1c000000) == 0x14000000;
-}
-
-size_t td_a64_plain_bytes(const u8 *bytes, size_t size)
-{
-    size_t at = 0;
-    while (size - at >= 4 && td_load32(bytes + at) >> 16 && !may_branch(td_load32(bytes + at)))
-        at += 4;
-    return at;
-}
-
 struct td_insn td_a64_insn(const u8 *bytes, size_t size, u64 address, unsigned mode)
 {
     if (size < 4)
         return (struct td_insn){.type = TD_INSN_UNREADABLE};
     u32 word = td_load32(bytes);
     struct td_insn plain = {.type = word >> 16 ? TD_INSN_PLAIN : TD_INSN_UNDEFINED, .size = 4};
-    if (!may_branch(word))
+    if ((word & 0x1c000000) != 0x14000000)
         return plain;
 
     if ((word & 0x7c000000) == 0x14000000) /* b, bl */

@@ -30,6 +30,19 @@ struct td_insn td_insn_at(const struct td_view *view, u64 address, unsigned mode
     return classify(bytes, td_view_read(view, address, bytes, sizeof(bytes)), address, mode);
 }
 
+/* Passes common instructions that end within `limit` bytes, and returns their size. */
+TD_INLINE size_t pass_plain(struct td_stretch *stretch, const u8 *bytes, size_t limit,
+                            size_t (*plain_size)(const u8 *))
+{
+    size_t at = 0;
+    for (size_t size; (size = plain_size(bytes + at)) && at + size <= limit; at += size) {
+        stretch->count++;
+        stretch->last = stretch->end;
+        stretch->end += size;
+    }
+    return at;
+}
+
 struct td_stretch td_scan(const struct td_view *view, u64 address, u64 until, unsigned mode)
 {
     struct td_stretch stretch = {.insn.type = TD_INSN_PLAIN, .end = address};
@@ -39,16 +52,15 @@ struct td_stretch td_scan(const struct td_view *view, u64 address, u64 until, un
     while (stretch.insn.type == TD_INSN_PLAIN && stretch.end < until) {
         if (size < TD_MAX_INSN_SIZE)
             size = td_view_bytes(view, stretch.end, &bytes);
-        size_t plain = (mode & TD_MODE_ISA) == TD_ISA_A64 && size > TD_MAX_INSN_SIZE
-                           ? td_a64_plain_bytes(
-                                 bytes, td_min(size - TD_MAX_INSN_SIZE, until - stretch.end - 1))
-                           : 0;
-        if (plain) {
-            stretch.count += (u32)(plain / 4);
-            stretch.end += plain;
-            stretch.last = stretch.end - 4;
-            bytes += plain;
-            size -= plain;
+        if (size >= TD_MAX_INSN_SIZE) {
+            size_t limit = td_min(size - TD_MAX_INSN_SIZE, until - stretch.end - 1);
+            size_t passed = 0;
+            if ((mode & TD_MODE_ISA) == TD_ISA_A64)
+                passed = pass_plain(&stretch, bytes, limit, td_a64_plain_size);
+            else if ((mode & TD_MODE_ISA) == TD_ISA_X86_64)
+                passed = pass_plain(&stretch, bytes, limit, td_x86_plain_size);
+            bytes += passed;
+            size -= passed;
         }
         /* Near the end of a mapping or a patch, an instruction may go on in the next. */
         stretch.insn = size < TD_MAX_INSN_SIZE ? td_insn_at(view, stretch.end, mode)

@@ -64,7 +64,17 @@ struct td_stretch td_scan(const struct td_view *view, u64 address, u64 until, un
 
 /* Whether a T32 instruction could be inside an IT block that began before `address`. */
 bool td_t32_may_follow_it(const struct td_view *view, u64 address);
-/* How many bytes of A64 can be passed at a glance: none of them ends a stretch. */
-size_t td_a64_plain_bytes(const u8 *bytes, size_t size);
+/*
+ * The size of a common instruction that is TD_INSN_PLAIN, at a glance, or else 0. They may read
+ * TD_MAX_INSN_SIZE bytes.
+ */
+size_t td_x86_plain_size(const u8 *bytes); /* in 64-bit mode */
+
+static inline size_t td_a64_plain_size(const u8 *bytes)
+{
+    /* Not udf, nor in the group of branches, exceptions and system instructions. */
+    u32 word = td_load32(bytes);
+    return word >> 16 && (word & 0x1c000000) != 0x14000000 ? 4 : 0;
+}
 
 #endif
