@@ -24,8 +24,8 @@ enum td_edge_flag {
 };
 
 /*
- * A straight run of code and the branch that ended it. Each distinct edge is built once and never
- * changes, and a record of the stream is a pointer to one.
+ * A straight run of code and the branch that ended it. An edge is built once and never changes, and
+ * a record of the stream is a pointer to one. Two may be equal, as from different workers.
  */
 struct td_edge {
     const struct td_view *from_view; /* the address space that `start` and `from` are in */

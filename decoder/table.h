@@ -80,7 +80,7 @@ size_t td_table_bytes(const struct td_table *table);
 
 struct td_block *td_table_block(struct td_table *table, const struct td_view *view,
                                 const struct td_run *before);
-/* The one edge that equals `like`, whose text is not read. NULL if memory ran out. */
+/* An edge that equals `like`, whose text is not read. NULL if memory ran out. */
 const struct td_edge *td_table_edge(struct td_table *table, const struct td_edge *like);
 
 /* Whether the trace can be followed through the block's last instruction. */

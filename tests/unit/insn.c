@@ -3,9 +3,8 @@
 #include "tests/unit/unit.h"
 
 /* Every opcode and ModRM byte, with each kind of prefix, and a SIB byte with and without a base. */
-static void x86_sizes_are_those_of_zydis(void **state)
+TEST(x86_sizes_are_those_of_zydis)
 {
-    (void)state;
 #ifndef HAVE_ZYDIS
     skip();
 #endif
@@ -32,9 +31,8 @@ static void x86_sizes_are_those_of_zydis(void **state)
     assert_true(known > 100000);
 }
 
-static void a64_plain_words_are_plain(void **state)
+TEST(a64_plain_words_are_plain)
 {
-    (void)state;
     size_t known = 0;
     for (u64 number = 0; number <= UINT32_MAX; number += 4099) {
         u32 word = (u32)number;
