@@ -263,7 +263,7 @@ struct tracedec_feedback_result {
  */
 struct tracedec_error *tracedec_feedback_create(struct tracedec_session *session, void *bitmap,
                                                 size_t bitmap_size,
-                                                struct tracedec_feedback **feedback);
+                                                struct tracedec_feedback **created);
 void tracedec_feedback_destroy(struct tracedec_feedback *feedback);
 
 /*

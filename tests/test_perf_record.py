@@ -51,7 +51,8 @@ def test_a_pipe(perf, tmp_path, options):
 
 def test_a_recording_that_was_killed(perf, tmp_path):
     path = tmp_path / "killed.data"
-    with subprocess.Popen([*RECORD, "-N", "-m", "2", "-o", path, sys.executable, "-c", "while 1: pass"],
+    with subprocess.Popen([*RECORD, "-N", "-m", "2", "-o", path,
+                           sys.executable, "-c", "while 1: pass"],
                           start_new_session=True) as recorder:
         deadline = time.monotonic() + TIMEOUT
         while time.monotonic() < deadline and not (path.exists() and path.stat().st_size > 40_000):

@@ -87,8 +87,9 @@ def test_wrong_usage(record, arguments, words):
 def test_the_corpus_joins(case, name):  # noqa: F811
     arguments = [*case(name), "--itrace=be", "-F", "+flags,+addr,-sym,-dso", "--ns"]
     script = 'for k in 1 2 3 4 5; do "$@" --shard=$k/5 || exit; done | cksum; "$@" | cksum'
-    result = subprocess.run(["bash", "-o", "pipefail", "-c", script, "-", TRACEDEC, "-q", *arguments],
-                            capture_output=True, text=True, env={"TRACEDEC_PIECE_BYTES": "512"})
+    result = subprocess.run(["bash", "-o", "pipefail", "-c", script, "-", TRACEDEC, "-q",
+                             *arguments], capture_output=True, text=True,
+                            env={"TRACEDEC_PIECE_BYTES": "512"})
     joined, whole = result.stdout.splitlines()
     assert joined == whole and not whole.endswith(" 0")
 

@@ -9,9 +9,11 @@ TD_INLINE bool read_bits(const u8 **at, const u8 *end, u64 *bits)
             return *bits << 1;
         if (!*packet) {
             *at += 1;
-        } else if (*bits << 1) {
+            continue;
+        }
+        if (*bits << 1)
             return true;
-        } else if (td_pt_is_short_tnt(*packet)) {
+        if (td_pt_is_short_tnt(*packet)) {
             *bits = td_pt_tnt(*packet >> 1);
             *at += 1;
         } else if (td_load16(packet) == TD_PT_LONG_TNT && td_load64(packet) >> 16) {

@@ -134,9 +134,9 @@ static enum flow a64_step(const struct td_convention *abi, struct path *path, u3
         i64 value = (i64)(insn >> 10 & 0xfff) << (insn >> 22 & 1 ? 12 : 0);
         add(abi, path, to, from, insn >> 30 & 1 ? -value : value);
     } else if ((insn & 0xbfe00000) == 0x8b200000 || (insn & 0xff800000) == 0x92000000 ||
-               (insn & 0xffa0f800) == 0x04205000) { /* the same by a register, and, addvl */
-        add(abi, path, to, 0, 0);
-    } else if ((insn & 0xffe0ffe0) == 0xaa0003e0 && to != abi->sp) { /* mov */
+               (insn & 0xffa0f800) == 0x04205000 ||
+               ((insn & 0xffe0ffe0) == 0xaa0003e0 && to != abi->sp)) {
+        /* The same by a register; and; addvl; mov. */
         add(abi, path, to, 0, 0);
     } else if ((insn & 0x0a000000) == 0x08000000 && from == abi->sp) {
         a64_transfer(abi, path, insn);
