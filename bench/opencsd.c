@@ -71,8 +71,8 @@ int main(int argc, char **argv)
     need(tree &&
              !ocsd_dt_create_decoder(tree, OCSD_BUILTIN_DCD_ETMV4I, OCSD_CREATE_FLG_FULL_DECODER,
                                      &config, &id) &&
-             !ocsd_dt_add_buffer_mem_acc(tree, strtoull(argv[2], NULL, 0), OCSD_MEM_SPACE_ANY, image,
-                                         (uint32_t)size) &&
+             !ocsd_dt_add_buffer_mem_acc(tree, strtoull(argv[2], NULL, 0), OCSD_MEM_SPACE_ANY,
+                                         image, (uint32_t)size) &&
              !ocsd_dt_set_gen_elem_outfn(tree, count, NULL),
          "cannot set up the decoder");
     for (int i = FIRST_TRACE; i < argc; i++)

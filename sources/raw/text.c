@@ -39,7 +39,8 @@ bool td_raw_is_text(const u8 *head, size_t size)
     bool is_utf16 = size >= 4 && (td_load16(head) == 0xfeff || td_load16(head) == 0xfffe);
     size_t odd = 0;
     size_t plain = 0;
-    for (size_t at = is_utf16 ? 2 + (*head == 0xfe) : 0; at < size && odd <= size / 8; at += 1 + is_utf16) {
+    for (size_t at = is_utf16 ? 2 + (*head == 0xfe) : 0; at < size && odd <= size / 8;
+         at += 1 + is_utf16) {
         u8 byte = head[at];
         if ((byte >= 0x80 && byte != 0xc2 && byte != 0xa0) ||
             (byte < ' ' && !isspace(byte) && byte != '\033' && byte != '\b'))
