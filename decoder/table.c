@@ -217,12 +217,12 @@ static const struct td_link *place(struct td_link *links, size_t mask, const str
     return &links[index & mask];
 }
 
-/* The table stays three quarters empty, since a second probe is a mispredicted branch. */
+/* Hops spare most look-ups here, so a small table matters more than a second probe. */
 static bool make_room_for_link(struct td_table *table)
 {
-    if (table->link_count < table->link_mask / 4)
+    if (table->link_count < table->link_mask / 2)
         return true;
-    size_t mask = table->link_mask < 1 << 14 ? table->link_mask * 4 + 3 : table->link_mask * 2 + 1;
+    size_t mask = table->link_mask < 1 << 11 ? table->link_mask * 4 + 3 : table->link_mask * 2 + 1;
     struct td_link *links = td_arena_alloc_lines(&table->memory, (mask + 1) * sizeof(*links));
     if (!links) {
         table->failed = true;

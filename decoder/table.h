@@ -32,10 +32,10 @@ struct td_block {
     /* Where it leads if its branch is not taken and if it is. NULL until td_table_link(). */
     struct td_block *next[2];
     const struct td_edge *edge; /* of a direct branch, once next[1] is set */
+    u32 place;                  /* for hops */
     struct td_stretch code;
     struct td_run before; /* the block is at before.end */
     const struct td_view *view;
-    u32 place; /* for hops */
 };
 
 /* Where an indirect branch has led. */
