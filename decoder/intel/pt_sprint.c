@@ -3,7 +3,7 @@
 
 enum {
     KEY_BYTES = 7, /* of short TNT and PAD packets, before an address */
-    KEY_REACH = KEY_BYTES + 9,
+    KEY_REACH = KEY_BYTES + 9 + 8,
 };
 
 /*
@@ -52,8 +52,10 @@ TD_INLINE struct packets read_key(const u8 *at, size_t shape, u64 last_ip)
     const struct td_key_form *form = &forms[shape];
     u64 payload = td_load64(at + form->lead + 1) & form->payload;
     payload = (u64)((i64)(payload << form->extension) >> form->extension);
+    /* Processors pad often. Up to seven bytes of that go with the key, and are no part of it. */
+    size_t padding = (size_t)__builtin_ctzll(td_load64(at + form->size) | (u64)1 << 63) / 8;
     return (struct packets){(td_load64(at) & form->mask) - form->tag,
-                            (last_ip & form->kept) | payload, form->size};
+                            (last_ip & form->kept) | payload, form->size + padding};
 }
 
 /* Hops for as long as the table knows the keys, and returns the place that it came to. */
