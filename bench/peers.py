@@ -22,7 +22,7 @@ def _perf(*arguments: str | Path) -> Command:
 
 
 def against_perf(case: str, view: str, perfs: Command, times: float,
-                 times_alone: Optional[float] = None) -> Row:
+                 times_alone: Optional[float] = None, runs: int = 3) -> Row:
     """`times_alone` is the target with -j 1."""
     def commands(_: Path) -> Mapping[str, Command]:
         given = inputs(corpus(case))
@@ -32,16 +32,21 @@ def against_perf(case: str, view: str, perfs: Command, times: float,
 
     alone_target = (as_fast("perf", times_alone, "-j 1"),) if times_alone else ()
     return Row(f"{Path(case).name}-{view.split('=')[-1]}", commands,
-               (as_fast("perf", times), *alone_target, memory(64)))
+               (as_fast("perf", times), *alone_target, memory(64)), runs=runs)
 
 
 def two_threads(case: str, times: float) -> Row:
     def commands(_: Path) -> Mapping[str, Command]:
         if len(os.sched_getaffinity(0)) < 2:
             raise Unavailable("there is only one processor")
-        return {f"-j {jobs}": [TRACEDEC, *inputs(corpus(case)), f"-j{jobs}"] for jobs in (2, 1)}
+        ours: Command = [TRACEDEC, *inputs(corpus(case))]
+        return {"-j 2": [*ours, "-j2"], "-j 1": [*ours, "-j1"],
+                "two of -j 1": ["sh", "-c", '"$@" & "$@" && wait $!', "-", *ours, "-j1"]}
 
-    return Row(f"{Path(case).name}-j2", commands, (as_fast("-j 1", times, "-j 2"),), runs=15)
+    ceiling = Target("times is what two processes at once gain",
+                     lambda costs: 2 * costs["-j 1"].seconds / costs["two of -j 1"].seconds)
+    return Row(f"{Path(case).name}-j2", commands, (as_fast("-j 1", times, "-j 2"), ceiling),
+               runs=50)
 
 
 def _with_cat(case: str, folder: Path) -> tuple[Command, Command]:
@@ -85,7 +90,7 @@ def sampled_stacks(times: float) -> Row:
         return {"tracedec": [TRACEDEC, "-i", data, "--stacks"],
                 "perf": _perf("script", "-i", data, "--no-inline")}
 
-    return Row("dwarf-stacks", commands, (as_fast("perf", times), memory()))
+    return Row("dwarf-stacks", commands, (as_fast("perf", times), memory()), runs=15)
 
 
 def _feedback(trace: Path, *options: str) -> Command:
@@ -108,7 +113,7 @@ def against_libxdc(case: str, clock: Clock, times: float) -> Row:
                 "libxdc": [*peer, images, *[trace] * DECODINGS]}
 
     return Row(f"{Path(case).name}-{clock.__name__}", commands, (as_fast("libxdc", times),), clock,
-               runs=15)
+               runs=50)
 
 
 def _one_buffer(perf_data: bytes) -> tuple[bytes, tuple[int, ...]]:
@@ -137,4 +142,4 @@ def against_opencsd(case: str, image: str, address: int, times: float) -> Row:
                 "OpenCSD": [peer, folder / "symfs" / image, *map(hex, (address, *registers)),
                             trace, trace, trace]}
 
-    return Row(f"{Path(case).name}-warm", commands, (as_fast("OpenCSD", times),), warm, runs=5)
+    return Row(f"{Path(case).name}-warm", commands, (as_fast("OpenCSD", times),), warm, runs=15)
