@@ -3,7 +3,7 @@
  *
  * Each file is one run's trace, and gets a line: new edges, gaps, flags, and the seconds that it
  * took, with the set-up if it is a decoder's first. A plus begins another decoder, with options of
- * its own, on the same bitmap.
+ * its own, on the same bitmap. That has 1 MiB, or after --small-bitmap the 64 KiB usual in fuzzers.
  */
 #include <inttypes.h>
 #include <string.h>
@@ -13,6 +13,7 @@
 #include "bench/driver.h"
 
 static unsigned char bitmap[1 << 20];
+static size_t bitmap_size = sizeof(bitmap);
 
 struct decoder {
     struct tracedec_session *session;
@@ -27,8 +28,7 @@ static struct tracedec_error *run(struct decoder *decoder, const char *path)
     struct tracedec_error *error = NULL;
     double start = now();
     if (!decoder->feedback)
-        error =
-            tracedec_feedback_create(decoder->session, bitmap, sizeof(bitmap), &decoder->feedback);
+        error = tracedec_feedback_create(decoder->session, bitmap, bitmap_size, &decoder->feedback);
     if (!error)
         error = tracedec_feedback_decode(decoder->feedback, trace, size, &result);
     if (!error)
@@ -58,6 +58,8 @@ int main(int argc, char **argv)
         char *value = strchr(argv[i], '=');
         if (strcmp(argv[i], "+") == 0) {
             close_decoder(&decoder);
+        } else if (strcmp(argv[i], "--small-bitmap") == 0) {
+            bitmap_size = 1 << 16;
         } else if (strncmp(argv[i], "--", 2) != 0) {
             error = run(&decoder, argv[i]);
         } else {

@@ -1,5 +1,6 @@
 """Rows that set a large capture beside a small one."""
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -43,7 +44,11 @@ def ten_gigabytes(protocol: str, mebibytes: float) -> Row:
     def commands(folder: Path) -> Mapping[str, Command]:
         if shutil.disk_usage(folder).free < 12e9:
             raise Unavailable("it needs 12 GB free in $TMPDIR")
-        return {name: _built(protocol, "--megabytes", size, folder / name)
-                for name, size in (("large", 10_000), ("small", 500))}
+        large = _built(protocol, "--megabytes", 10_000, folder / "large")
+        small = _built(protocol, "--megabytes", 100, folder / "small")
+        os.sync()  # or the disk's work would fall into the times
+        # As much trace in all, so that both take about as long and meet the same noise.
+        return {"large": large,
+                "small": ["sh", "-c", 'for _ in $(seq 100); do "$@" || exit; done', "-", *small]}
 
-    return Row(f"{protocol}-10GB", commands, (_time(20), memory(mebibytes, "large")), runs=1)
+    return Row(f"{protocol}-10GB", commands, (_time(1), memory(mebibytes, "large")), runs=1)

@@ -94,7 +94,8 @@ def sampled_stacks(times: float) -> Row:
 
 
 def _feedback(trace: Path, *options: str) -> Command:
-    command: Command = [TRACEDEC.parent / "bench" / "feedback", *options, *[trace] * DECODINGS]
+    command: Command = [TRACEDEC.parent / "bench" / "feedback", "--small-bitmap", *options,
+                        *[trace] * DECODINGS]
     if int(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[0]) < 1000:
         raise Failure(f"the fuzzing API finds next to no edges in {trace}")
     return command

@@ -21,10 +21,10 @@ def _scenario(protocol):
     return Scenario(stub_kernel(ISAS[protocol]) if needs_kernel else None)
 
 
-def long_trace(protocol, directory, repeat, steps=20_000, **settings):
+def long_trace(protocol, directory, repeat, steps=20_000, without=(), **settings):
     """One random walk, `repeat` times. The capture's truth is that of one."""
     rng, scenario = random.Random(0), _scenario(protocol)
-    program = random_program(rng, ISAS[protocol], functions=20)
+    program = random_program(rng, ISAS[protocol], functions=20, without=without)
     thread = wander(scenario.spawn(program).take(), rng, program, steps, exceptions=0.001,
                     unambiguous=True)
     if not scenario.kernel:
@@ -34,7 +34,7 @@ def long_trace(protocol, directory, repeat, steps=20_000, **settings):
 
 def huge_trace(protocol, directory, megabytes):
     """The same in a file larger than memory. Returns the capture and the number of walks."""
-    capture = long_trace(protocol, directory, 16, steps=200_000, pipe=True)
+    capture = long_trace(protocol, directory, 64, steps=50_000, without=["syscall"], pipe=True)
     data, at, trace, offsets, trace_size = capture.perf_data.read_bytes(), 16, bytearray(), [], 0
     while at < len(data):
         kind, _, size = struct.unpack_from("<IHH", data, at)

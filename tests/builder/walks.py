@@ -17,7 +17,7 @@ def random_program(rng, isa, functions=6, blocks=6, without=(), **settings):
     """Functions f0, f1 and so on, of blocks .f0_0, .f0_1 and so on; `main` calls them for ever.
 
     Direct jumps go forward and direct calls to later functions, so every loop has packets.
-    `without` names forms of return to leave out.
+    `without` names forms of return, or `syscall`, to leave out of the functions.
     """
     returns = [name for name in _RETURNS.get(isa, "ret ret_imm").split() if name not in without]
     lines = ["main: nop; call f0; icall; jcc main; syscall; jmp main"]
@@ -32,6 +32,7 @@ def random_program(rng, isa, functions=6, blocks=6, without=(), **settings):
                 endings += [f"call f{rng.randrange(f + 1, functions)}"] * 2
             if "ijmp" in FORMS[isa]:
                 endings.append("ijmp")
+            endings = [ending for ending in endings if ending not in without]
             lines.append(f".f{f}_{b}: " + "; ".join(plain + [rng.choice(endings)]))
         lines.append(f".f{f}_{blocks}: " + rng.choice(returns))
     return Program(isa, "\n".join(lines), **settings)
