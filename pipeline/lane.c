@@ -63,6 +63,17 @@ static bool decode(const struct td_piece *piece, struct td_flow_state *state, st
     return finished;
 }
 
+/* What a blind start is likely to have wrong. A bad guess only has the piece decoded again. */
+static void guess_the_rest(struct td_flow_state *state, const struct td_chunk *chunk)
+{
+    /* Hardware puts atoms between a sync point and its address, and those were no gap. */
+    if (!state->in_gap && state->gap_reason == TRACEDEC_GAP_NO_SYNC)
+        state->gap_reason = 0;
+    /* The trace has been off all the while, and some thread ran before that. */
+    if (state->phase == TD_FLOW_OFF && !state->next_who.tid && chunk->tid > 0)
+        state->next_who.tid = chunk->tid;
+}
+
 static void warm_up(struct td_piece *piece)
 {
     struct td_output *output = &piece->part->output;
@@ -75,6 +86,7 @@ static void warm_up(struct td_piece *piece)
         done = piece->lane->engine->decode(&flow, &span);
         output->records.count = output->batches.count = 0;
     }
+    guess_the_rest(piece->exit, &piece->lane->cutter.capture->chunks.items[piece->cut.chunk]);
     memcpy(piece->entry, piece->exit, piece->lane->engine->state_size);
 }
 
