@@ -6,9 +6,8 @@
 #ifndef TD_MACHINE_H
 #define TD_MACHINE_H
 
+#include "base/limits.h"
 #include "image/space.h"
-
-#define TD_MAX_CPUS 65536
 
 struct td_switch {
     u64 time;

@@ -1,0 +1,37 @@
+/*
+ * How far an input may make anything grow. docs/limits.md says what happens past each limit, and
+ * why it lies where it does. tests/test_limits.py holds that page and the code to these values.
+ */
+#ifndef TD_LIMITS_H
+#define TD_LIMITS_H
+
+/* The traced machine. */
+#define TD_MAX_CPUS 65536
+#define TD_MAX_THREADS (1 << 20)
+#define TD_MAX_MAPPINGS (1 << 22)
+#define TD_MAX_IMAGES (1 << 20)
+#define TD_MAX_FORK_DEPTH 256 /* forks in a row that each map code, with no exec between */
+
+/* perf.data */
+#define TD_MAX_EVENTS 65536
+#define TD_MAX_RECORD_SIZE (1 << 16)
+#define TD_MAX_HEADER_SECTION (256 << 20)
+#define TD_MAX_SIDEBAND_SIZE (1 << 30) /* in memory: the records about threads and mappings */
+#define TD_MAX_ZSTD_WINDOW_BITS 27
+/* Compressed records may unpack to an allowance, and so much more for each of their bytes. */
+#define TD_UNPACKED_BYTES (256 << 20)
+#define TD_UNPACKED_BYTES_PER_BYTE 4096
+#define TD_UNPACKED_RECORDS (1 << 20)
+#define TD_UNPACKED_RECORDS_PER_BYTE 4
+
+/* Files of code. */
+#define TD_MAX_XZ_SIZE (512 << 20)
+#define TD_MAX_UNPACKED_DWARF (4LL << 30)
+#define TD_MAX_SECTIONS (1 << 20)
+#define TD_MAX_SEGMENTS 65535
+#define TD_MAX_JIT_FILE (4LL << 30)
+
+/* Stacks. */
+#define TD_MAX_UNWOUND_FRAMES (1 << 20)
+
+#endif
