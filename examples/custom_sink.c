@@ -28,13 +28,18 @@ static int print_calls(void *arg, const struct tracedec_batch *batch)
 int main(int argc, char **argv)
 {
     struct tracedec_session *session = argc > 1 ? tracedec_session_create() : NULL;
-    if (!session)
+    if (!session) {
+        fputs(argc > 1 ? "out of memory\n" : "usage: custom_sink FILE [SYMFS]\n", stderr);
         return 2;
+    }
     struct tracedec_error *error = tracedec_session_set(session, "input", argv[1]);
     if (!error && argc > 2)
         error = tracedec_session_set(session, "symfs", argv[2]);
     if (!error)
         error = tracedec_session_read(session, print_calls, stdout);
+    /* Missing code is no error, so without these a run could end with no output and no reason. */
+    for (size_t i = 0; tracedec_session_problem(session, i); i++)
+        fprintf(stderr, "%s\n", tracedec_session_problem(session, i));
     int status = error ? 2 : 0;
     if (error)
         fprintf(stderr, "%s\n", tracedec_error_message(error));

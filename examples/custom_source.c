@@ -45,9 +45,11 @@ static struct tracedec_error *read_records(void *arg, struct tracedec_input *inp
         if ((error = tracedec_input_read(input, at, &record, sizeof(record))))
             break;
         at += sizeof(record);
-        void *bytes = record.size <= size - at ? malloc(record.size + 1) : NULL;
-        if (!bytes)
+        if (record.size > size - at)
             return tracedec_input_fail(input, "has a record that is too large");
+        void *bytes = malloc(record.size + 1);
+        if (!bytes)
+            return tracedec_input_fail(input, "out of memory");
         error = tracedec_input_read(input, at, bytes, record.size);
         if (!error)
             error = add(input, &record, bytes);
@@ -61,8 +63,11 @@ int main(int argc, char **argv)
     static const struct tracedec_source source = {sizeof(source), "board log", recognizes,
                                                   read_records};
     struct tracedec_session *session = argc > 1 ? tracedec_session_create() : NULL;
-    if (!session)
+    if (!session) {
+        fputs(argc > 1 ? "out of memory\n" : "usage: custom_source FILE [OPTION[=VALUE]]...\n",
+              stderr);
         return 2;
+    }
     struct tracedec_error *error = tracedec_session_add_source(session, &source, NULL);
     if (!error)
         error = tracedec_session_set(session, "input", argv[1]);

@@ -67,10 +67,15 @@ int main(int argc, char **argv)
 {
     static uint8_t bitmap[1 << 16];
     FILE *code = tmpfile();
-    if (!code)
+    if (!code || fwrite(target_code, sizeof(target_code), 1, code) != 1 || fflush(code) != 0) {
+        perror("a temporary file for the code");
+        if (code)
+            fclose(code);
         return 2;
-    bool is_written = fwrite(target_code, sizeof(target_code), 1, code) == 1 && fflush(code) == 0;
-    struct tracedec_session *session = is_written ? tracedec_session_create() : NULL;
+    }
+    struct tracedec_session *session = tracedec_session_create();
+    if (!session)
+        fputs("out of memory\n", stderr);
     struct tracedec_feedback *feedback = NULL;
     struct tracedec_error *error = session ? describe_target(session, code) : NULL;
     bool crashed = false;
