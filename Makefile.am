@@ -22,10 +22,19 @@ include stack/files.am
 include sinks/files.am
 include pipeline/files.am
 
+# The optional libraries that this build lacks. The tests read the file. It changes only when
+# configure finds other libraries, and then the code is compiled again.
+without.txt: Makefile
+	@echo $(WITHOUT) | cmp -s - $@ || echo $(WITHOUT) >$@
+$(libcore_la_OBJECTS): without.txt
+DISTCLEANFILES = without.txt
+
+# docs/installing.md says when -version-info changes.
 lib_LTLIBRARIES = libtracedec.la
 libtracedec_la_SOURCES =
 libtracedec_la_LIBADD = libcore.la
 libtracedec_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/libtracedec.map
+EXTRA_libtracedec_la_DEPENDENCIES = libtracedec.map
 include_HEADERS = include/tracedec.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = tracedec.pc
@@ -42,26 +51,53 @@ tracedec_SOURCES = \
 
 dist_man_MANS = man/tracedec.1
 dist_pkgdata_DATA = share/save-trace.gdb
+completiondir = $(datadir)/bash-completion/completions
+dist_completion_DATA = share/bash-completion/tracedec
+dist_doc_DATA = LICENSE README.md
 
-EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE bootstrap docs libtracedec.map setup.cfg \
-	testdata tests/builder tests/programs tests/timeline.proto tests/unit/unit.h
+# These keep their folders, and so the links between them.
+manual = docs/* examples/*.[ch]
 
-# Above, "bench" would run that target, and "tests" would pack the build folder's tests/ too.
+install-data-local:
+	$(MKDIR_P) "$(DESTDIR)$(docdir)/docs" "$(DESTDIR)$(docdir)/examples"
+	for file in $$(cd $(srcdir) && echo $(manual)); do \
+		$(INSTALL_DATA) $(srcdir)/$$file "$(DESTDIR)$(docdir)/$$file" || exit; \
+	done
+
+uninstall-local:
+	for file in $$(cd $(srcdir) && echo $(manual)); do rm -f "$(DESTDIR)$(docdir)/$$file"; done
+
+EXTRA_DIST = .ci .clang-format .clang-tidy bootstrap docs libtracedec.map setup.cfg testdata
+
+# EXTRA_DIST would take these folders from the build, objects and all, and "bench" is a target.
 dist-hook:
-	$(MKDIR_P) $(distdir)/bench
-	cp $(srcdir)/bench/*.py $(distdir)/bench
-	cp $(srcdir)/tests/*.py $(distdir)/tests
+	cd $(srcdir) && find bench examples tests -type f \( -name '*.[ch]' -o -name '*.cc' \
+		-o -name '*.py' -o -name '*.sh' -o -name '*.proto' -o -name '*.dict' -o -name '*.supp' \
+		-o -name .clang-tidy \) | while read -r file; do \
+		copy=$$(cd $(abs_builddir) && cd $(distdir) && pwd)/$$file; \
+		test -e "$$copy" || { $(MKDIR_P) "$${copy%/*}" && cp -p "$$file" "$$copy"; } || exit; \
+	done
 	find $(distdir) -name __pycache__ -prune -exec rm -r {} +
 
 include tests/tests.am
 include tests/fuzz/fuzz.am
 
+installcheck-local:
+	cd $(srcdir) && TRACEDEC="$(DESTDIR)$(bindir)/tracedec" PYTHONDONTWRITEBYTECODE=1 \
+		CC="$(CC) $(CFLAGS) $(LDFLAGS)" DESTDIR="$(DESTDIR)" LIBDIR="$(DESTDIR)$(libdir)" \
+		DATADIR="$(DESTDIR)$(datadir)" MANDIR="$(DESTDIR)$(mandir)" \
+		$(PYTHON) -m pytest -q -rfEs tests/installed.py
+
 # BENCH_FLAGS=--help lists the benchmarks and their options.
 bench: all $(BENCH_PROGS)
 	@$(run_python) $(srcdir)/bench/run.py $(BENCH_FLAGS)
+
+# Makes the ABI as it is now the one that later builds must be compatible with.
+update-abi: libtracedec.la
+	$(run_python) $(srcdir)/tests/abi.py
 
 # For .ci/tidy.
 print-cppflags:
 	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS)
 
-.PHONY: bench print-cppflags
+.PHONY: bench print-cppflags update-abi

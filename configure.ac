@@ -8,7 +8,7 @@ AM_SILENT_RULES([yes])
 
 AC_PROG_CC
 AM_PROG_AR
-LT_INIT([pic-only])
+LT_INIT([pic-only disable-static])
 PKG_PROG_PKG_CONFIG
 AC_C_BIGENDIAN([AC_MSG_ERROR([tracedec needs a little-endian host])], [:], [:], [:])
 
@@ -18,22 +18,27 @@ AM_CONDITIONAL([WERROR], [test "x$enable_werror" = xyes])
 PKG_CHECK_MODULES([ELF], [libelf libdw], [],
   [AC_MSG_ERROR([libelf and libdw are needed (Debian: libelf-dev, libdw-dev)])])
 
-# TD_LIBRARY(option, macro, header, library, function, what it is for, [more libraries])
+OPTIONAL_LIBS= ARCHIVE_LIBS= WITHOUT=
+
+# TD_LIBRARY(option, macro, header, library, function, what it is for, [what its archive needs])
 # Uses a library if it is there, unless --without-OPTION; --with-OPTION insists on it.
 AC_DEFUN([TD_LIBRARY], [
   AC_ARG_WITH([$1], [AS_HELP_STRING([--without-$1], [build without $6])])
   have_$1=no
   AS_IF([test "x$with_$1" != xno],
-    [AC_CHECK_HEADER([$3], [AC_CHECK_LIB([$4], [$5], [have_$1=yes], [], [$7])], [], [/**/])])
+    [AC_CHECK_HEADER([$3], [AC_CHECK_LIB([$4], [$5], [have_$1=yes])], [], [/**/])])
   AS_IF([test $have_$1 = yes],
     [AC_DEFINE([HAVE_$2])
-     OPTIONAL_LIBS="$OPTIONAL_LIBS -l$4 $7"],
+     OPTIONAL_LIBS="$OPTIONAL_LIBS -l$4"
+     ARCHIVE_LIBS="$ARCHIVE_LIBS -l$4 $7"],
     [test "x$with_$1" = xyes], [AC_MSG_ERROR([$3 or lib$4 was not found])],
-    [AC_MSG_NOTICE([building without $6])])
+    [WITHOUT="$WITHOUT $1"
+     AC_MSG_NOTICE([no $1: building without $6])])
 ])
 
 TD_LIBRARY([opencsd], [OPENCSD], [opencsd/c_api/opencsd_c_api.h], [opencsd_c_api],
-  [ocsd_create_dcd_tree], [ETMv3, PTM and the reference engine for CoreSight])
+  [ocsd_create_dcd_tree], [ETMv3, PTM and the reference engine for CoreSight],
+  [-lopencsd -lstdc++])
 AM_CONDITIONAL([HAVE_OPENCSD], [test $have_opencsd = yes])
 TD_LIBRARY([libipt], [LIBIPT], [intel-pt.h], [ipt], [pt_insn_alloc_decoder],
   [the reference engine for Intel PT])
@@ -53,9 +58,12 @@ AS_IF([test "x$with_capstone" != xno],
   [AC_CHECK_HEADER([capstone/capstone.h], [have_capstone=yes], [], [/**/])])
 AS_IF([test $have_capstone = yes], [AC_DEFINE([HAVE_CAPSTONE])],
   [test "x$with_capstone" = xyes], [AC_MSG_ERROR([capstone/capstone.h was not found])],
-  [AC_MSG_NOTICE([building without Arm disassembly])])
+  [WITHOUT="$WITHOUT capstone"
+   AC_MSG_NOTICE([no capstone: building without Arm disassembly])])
 
 AC_SUBST([OPTIONAL_LIBS])
+AC_SUBST([ARCHIVE_LIBS])
+AC_SUBST([WITHOUT])
 AS_IF([test $have_opencsd$have_libipt = nono],
   [AC_MSG_ERROR([OpenCSD or libipt is needed (Debian: libopencsd-dev, libipt-dev)])])
 
