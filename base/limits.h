@@ -24,12 +24,14 @@
 #define TD_UNPACKED_RECORDS (1 << 20)
 #define TD_UNPACKED_RECORDS_PER_BYTE 4
 
-/* Files of code. */
+/* Files of code, and core files. */
+#define TD_MAX_FILE_SIZE (32LL << 40)
+#define TD_MAX_CORE_NOTES (1 << 30)
 #define TD_MAX_XZ_SIZE (512 << 20)
 #define TD_MAX_UNPACKED_DWARF (4LL << 30)
-#define TD_MAX_SECTIONS (1 << 20)
-#define TD_MAX_SEGMENTS 65535
-#define TD_MAX_JIT_FILE (4LL << 30)
+#define TD_MAX_SECTIONS (1 << 18)
+#define TD_MAX_SEGMENTS 4096
+#define TD_MAX_JIT_SIZE (4LL << 30) /* of all of a capture's jitdumps and perf maps */
 
 /* Stacks. */
 #define TD_MAX_UNWOUND_FRAMES (1 << 20)

@@ -1,12 +1,8 @@
 #include "image/elf.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "base/cursor.h"
+#include "base/limits.h"
 
 #ifdef HAVE_LZMA
 #include <lzma.h>
@@ -32,13 +28,6 @@ void td_put_build_id(struct td_buffer *buffer, const struct td_build_id *id)
         td_printf(buffer, "%02x", id->bytes[i]);
 }
 
-static struct td_cursor part_of(const struct td_elf *elf, u64 offset, u64 size)
-{
-    struct td_cursor file = td_cursor(elf->bytes, elf->size);
-    td_take(&file, offset);
-    return td_take_cursor(&file, size);
-}
-
 void td_build_id_from_notes(struct td_build_id *id, struct td_cursor notes, u64 alignment)
 {
     u64 mask = alignment == 8 ? 7 : 3;
@@ -57,20 +46,58 @@ void td_build_id_from_notes(struct td_build_id *id, struct td_cursor notes, u64 
     }
 }
 
-bool td_elf_next_section(const struct td_elf *elf, struct td_section *section)
+static bool describe(const struct td_elf *elf, Elf_Scn *handle, struct td_section *section)
 {
     size_t names;
+    *section = (struct td_section){handle, .name = "", .contents = elf->contents};
     GElf_Shdr *header = &section->header;
-    if (!elf->handle || !(section->handle = elf_nextscn(elf->handle, section->handle)) ||
-        !gelf_getshdr(section->handle, header))
+    if (!handle || !gelf_getshdr(handle, header))
         return false;
-    const char *name = elf_getshdrstrndx(elf->handle, &names)
-                           ? NULL
-                           : elf_strptr(elf->handle, names, header->sh_name);
-    section->name = name ? name : "";
-    section->bytes =
-        part_of(elf, header->sh_offset, header->sh_type == SHT_NOBITS ? 0 : header->sh_size);
+    if (elf_getshdrstrndx(elf->handle, &names) == 0)
+        section->name = elf_strptr(elf->handle, names, header->sh_name) ?: "";
+    if (header->sh_type != SHT_NOBITS && header->sh_offset <= elf->size &&
+        header->sh_size <= elf->size - header->sh_offset)
+        section->size = header->sh_size;
     return true;
+}
+
+bool td_elf_next_section(const struct td_elf *elf, struct td_section *section)
+{
+    return elf->handle && describe(elf, elf_nextscn(elf->handle, section->handle), section);
+}
+
+bool td_elf_section_at(const struct td_elf *elf, size_t index, struct td_section *section)
+{
+    return describe(elf, elf_getscn(elf->handle, index), section);
+}
+
+struct td_cursor td_section_bytes(const struct td_section *section)
+{
+    return td_contents_part(section->contents, section->header.sh_offset, section->size);
+}
+
+Elf_Data *td_section_data(struct td_section *section)
+{
+    if (section->data)
+        return section->data;
+    /* Once libdw has unpacked a section, its header has the new size and libelf has its bytes. */
+    td_section_bytes(section);
+    if (section->contents->problem)
+        return NULL;
+    errno = 0;
+    if (!(section->data = elf_getdata(section->handle, NULL)) && errno == ENOMEM)
+        td_contents_fail(section->contents, ENOMEM);
+    return section->data;
+}
+
+/* elf_strptr() would search a table that does not end in a zero byte, each time. */
+bool td_elf_load_strings(const struct td_elf *elf, const struct td_section *section)
+{
+    struct td_section table;
+    if (!td_elf_section_at(elf, section->header.sh_link, &table))
+        return false;
+    struct td_cursor strings = td_section_bytes(&table);
+    return strings.at < strings.end && !strings.end[-1];
 }
 
 bool td_elf_find_section(const struct td_elf *elf, const char *name, struct td_section *section)
@@ -81,11 +108,10 @@ bool td_elf_find_section(const struct td_elf *elf, const char *name, struct td_s
     return false;
 }
 
-bool td_elf_relocation(const struct td_section *section, size_t index, GElf_Rela *relocation)
+bool td_elf_relocation(struct td_section *section, size_t index, GElf_Rela *relocation)
 {
     unsigned type = section->header.sh_type;
-    Elf_Data *data =
-        type == SHT_RELA || type == SHT_REL ? elf_getdata(section->handle, NULL) : NULL;
+    Elf_Data *data = type == SHT_RELA || type == SHT_REL ? td_section_data(section) : NULL;
     GElf_Rel plain;
     if (!data || index > INT32_MAX)
         return false;
@@ -97,6 +123,46 @@ bool td_elf_relocation(const struct td_section *section, size_t index, GElf_Rela
     return true;
 }
 
+static void read_notes(struct td_elf *elf, u64 offset, u64 size, u64 alignment)
+{
+    const u64 most = 64 << 10; /* the build ID is among the first; a core's notes are long */
+    if (!elf->build_id.size)
+        td_build_id_from_notes(
+            &elf->build_id, td_contents_part(elf->contents, offset, td_min(size, most)), alignment);
+}
+
+/*
+ * Empties the sections that would make work out of all proportion to the file: those that overlap
+ * others, and packed tables, which libelf unpacks unasked. Then loads the names.
+ */
+static int screen_sections(struct td_elf *elf)
+{
+    size_t names = 0;
+    elf_getshdrstrndx(elf->handle, &names);
+    u64 left = elf->size;
+    Elf_Scn *handle;
+    for (size_t i = 0; (handle = elf_getscn(elf->handle, i)); i++) {
+        GElf_Shdr header;
+        errno = 0;
+        if (!gelf_getshdr(handle, &header))
+            return errno == ENOMEM ? ENOMEM : 0;
+        if (header.sh_type == SHT_NOBITS || (!i && header.sh_type == SHT_NULL) ||
+            header.sh_size > elf->size)
+            continue;
+        bool is_sound = header.sh_size <= left &&
+                        (header.sh_type == SHT_PROGBITS || !(header.sh_flags & SHF_COMPRESSED));
+        if (is_sound && i == names) {
+            struct td_cursor text =
+                td_contents_part(elf->contents, header.sh_offset, header.sh_size);
+            is_sound = text.at < text.end && !text.end[-1];
+        }
+        left -= is_sound ? header.sh_size : 0;
+        if (!is_sound)
+            gelf_update_shdr(handle, &(GElf_Shdr){0});
+    }
+    return 0;
+}
+
 static int read_sections(struct td_elf *elf)
 {
     /* Older versions of perf inject write files that have sections but no segments. */
@@ -104,9 +170,9 @@ static int read_sections(struct td_elf *elf)
     bool has_code = false;
     for (struct td_section section = {0}; td_elf_next_section(elf, &section);) {
         const GElf_Shdr *header = &section.header;
-        size_t size = td_cursor_left(&section.bytes);
+        u64 size = section.size;
         if (header->sh_type == SHT_NOTE)
-            td_build_id_from_notes(&elf->build_id, section.bytes, header->sh_addralign);
+            read_notes(elf, header->sh_offset, size, header->sh_addralign);
         elf->has_symtab |= header->sh_type == SHT_SYMTAB;
         elf->has_dwarf |= size && (strcmp(section.name, ".debug_info") == 0 ||
                                    strcmp(section.name, ".zdebug_info") == 0);
@@ -119,13 +185,47 @@ static int read_sections(struct td_elf *elf)
             return ENOMEM;
     }
     elf->debug_only &= !has_code;
+    return elf->segments.count > TD_MAX_SEGMENTS ? E2BIG : 0;
+}
+
+static u64 take_field(struct td_cursor *at, size_t size, bool is_big_endian)
+{
+    u64 value = td_take_number(at, size);
+    return is_big_endian ? __builtin_bswap64(value) >> (64 - 8 * size) : value;
+}
+
+/* libelf reads the table of sections as soon as it has the file, and allocates for each. */
+static int load_section_table(struct td_elf *elf, struct td_cursor header)
+{
+    const u8 *ident = td_take(&header, offsetof(Elf64_Ehdr, e_entry));
+    if (!ident)
+        return ENOEXEC;
+    bool swaps = ident[EI_DATA] == ELFDATA2MSB;
+    size_t word = ident[EI_CLASS] == ELFCLASS64 ? 8 : 4;
+    size_t entry_size = word == 8 ? sizeof(Elf64_Shdr) : sizeof(Elf32_Shdr);
+    td_take(&header, 2 * word);
+    u64 offset = take_field(&header, word, swaps);
+    td_take(&header, 12); /* from e_flags to e_shentsize */
+    u64 count = take_field(&header, 2, swaps);
+    if (offset && !count) { /* the first section's sh_size has it */
+        struct td_cursor first = td_contents_part(elf->contents, offset, entry_size);
+        td_take(&first, 8 + 3 * word);
+        count = take_field(&first, word, swaps);
+    }
+    if (count > TD_MAX_SECTIONS)
+        return E2BIG;
+    td_contents_part(elf->contents, offset, count * entry_size);
     return 0;
 }
 
 static int read_headers(struct td_elf *elf)
 {
-    if (!elf->bytes || elf->size < SELFMAG || memcmp(elf->bytes, ELFMAG, SELFMAG) != 0)
+    struct td_cursor start = td_contents_part(elf->contents, 0, sizeof(Elf64_Ehdr));
+    if (td_cursor_left(&start) < SELFMAG || memcmp(start.at, ELFMAG, SELFMAG) != 0)
         return 0;
+    int problem = load_section_table(elf, start);
+    if (problem)
+        return problem;
     elf_version(EV_CURRENT);
     errno = 0;
     elf->handle = elf_memory((char *)elf->bytes, elf->size);
@@ -137,11 +237,17 @@ static int read_headers(struct td_elf *elf)
     elf->entry = header.e_entry;
     elf->type = header.e_type;
 
+    size_t count = 0;
+    if (elf_getphdrnum(elf->handle, &count) == 0 && count > TD_MAX_SEGMENTS)
+        return E2BIG;
+    td_contents_part(elf->contents, header.e_phoff, count * sizeof(Elf64_Phdr));
     GElf_Phdr segment;
+    errno = 0;
+    if (count && !gelf_getphdr(elf->handle, 0, &segment) && errno == ENOMEM)
+        return ENOMEM;
     for (int i = 0; gelf_getphdr(elf->handle, i, &segment); i++) {
         if (segment.p_type == PT_NOTE)
-            td_build_id_from_notes(&elf->build_id, part_of(elf, segment.p_offset, segment.p_filesz),
-                                   segment.p_align);
+            read_notes(elf, segment.p_offset, segment.p_filesz, segment.p_align);
         if (segment.p_type != PT_LOAD || segment.p_offset >= elf->size || !segment.p_filesz)
             continue;
         u64 size = td_min(segment.p_filesz, elf->size - segment.p_offset);
@@ -149,26 +255,10 @@ static int read_headers(struct td_elf *elf)
                                                          segment.p_flags & PF_X}))
             return ENOMEM;
     }
-    return read_sections(elf);
-}
-
-static int map_file(int fd, struct td_elf *elf)
-{
-    struct stat status;
-    if (fstat(fd, &status) != 0)
-        return errno;
-    if (!S_ISREG(status.st_mode))
-        return ENODEV;
-    if (!status.st_size)
-        return ENODATA;
-    /* libelf may write to memory that it is given. */
-    void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_NORESERVE, fd, 0);
-    if (bytes == MAP_FAILED)
-        return errno;
-    elf->bytes = bytes;
-    elf->size = (size_t)status.st_size;
-    return 0;
+    problem = screen_sections(elf) ?: read_sections(elf);
+    if (!problem && !elf->build_id.size) /* two sinks tell such files apart by their bytes */
+        td_contents_part(elf->contents, 0, elf->size);
+    return problem;
 }
 
 static bool is_xz(const void *bytes, size_t size)
@@ -179,21 +269,20 @@ static bool is_xz(const void *bytes, size_t size)
 static int unpack(const void *bytes, size_t size, struct td_buffer *out)
 {
 #ifdef HAVE_LZMA
-    enum {
-        STEP = 1 << 16,
-        LIMIT = 1 << 29
-    };
+    const size_t step = 1 << 16;
     lzma_stream stream = {.next_in = bytes, .avail_in = size};
-    lzma_ret status = lzma_stream_decoder(&stream, LIMIT, 0);
-    while (status == LZMA_OK && out->size < LIMIT &&
-           (stream.next_out = (u8 *)td_buffer_reserve(out, STEP))) {
-        stream.avail_out = STEP;
+    lzma_ret status = lzma_stream_decoder(&stream, TD_MAX_XZ_SIZE, 0);
+    while (status == LZMA_OK && out->size <= TD_MAX_XZ_SIZE &&
+           (stream.next_out = (u8 *)td_buffer_reserve(out, step))) {
+        stream.avail_out = step;
         status = lzma_code(&stream, LZMA_FINISH);
-        out->size += STEP - stream.avail_out;
+        out->size += step - stream.avail_out;
     }
     lzma_end(&stream);
     if (status == LZMA_MEM_ERROR)
         return ENOMEM;
+    if (status == LZMA_MEMLIMIT_ERROR || out->size > TD_MAX_XZ_SIZE)
+        return EMSGSIZE;
     return status == LZMA_STREAM_END ? 0 : EILSEQ;
 #else
     (void)bytes, (void)size, (void)out;
@@ -201,61 +290,72 @@ static int unpack(const void *bytes, size_t size, struct td_buffer *out)
 #endif
 }
 
-static int finish(struct td_elf **elf, int problem)
+/* Takes over the contents. */
+static int create(struct td_contents *contents, bool may_be_elf, struct td_elf **elf)
 {
-    if (!problem)
-        problem = read_headers(*elf);
-    if (problem) {
+    if (!(*elf = calloc(1, sizeof(**elf)))) {
+        td_contents_close(contents);
+        return ENOMEM;
+    }
+    **elf = (struct td_elf){contents, contents->bytes, contents->size};
+    int problem = may_be_elf ? read_headers(*elf) : 0;
+    if ((problem = contents->problem ?: problem)) {
         td_elf_close(*elf);
         *elf = NULL;
     }
     return problem;
 }
 
-int td_elf_copy(const void *bytes, size_t size, struct td_elf **elf)
+int td_elf_copy(const char *name, const void *bytes, size_t size, struct td_elf **elf)
 {
     struct td_buffer copy = {0};
+    struct td_contents *contents;
     int problem = 0;
-    if (!(*elf = calloc(1, sizeof(**elf))))
-        return ENOMEM;
+    *elf = NULL;
     if (is_xz(bytes, size))
         problem = unpack(bytes, size, &copy);
     else
         td_put_bytes(&copy, bytes, size);
-    **elf = (struct td_elf){.bytes = (u8 *)copy.data, .size = copy.size, .in_heap = true};
-    return finish(elf, copy.failed ? ENOMEM : problem);
+    if ((problem = copy.failed ? ENOMEM : problem ?: copy.size ? 0 : ENODATA)) {
+        td_buffer_deinit(&copy);
+        return problem;
+    }
+    return td_contents_wrap(name, copy.data, copy.size, &contents) ?: create(contents, true, elf);
 }
 
 int td_elf_open(const char *path, struct td_elf **elf)
 {
-    /* The path comes from a capture, and merely opening a device can block or act. */
-    struct stat status;
+    struct td_contents *contents;
     *elf = NULL;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return ENODEV;
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
-        return errno ? errno : EIO;
-    *elf = calloc(1, sizeof(**elf));
-    int problem = *elf ? map_file(fd, *elf) : ENOMEM;
-    close(fd);
-    if (problem || !is_xz((*elf)->bytes, (*elf)->size))
-        return finish(elf, problem);
-    struct td_elf *packed = *elf;
-    problem = td_elf_copy(packed->bytes, packed->size, elf);
-    td_elf_close(packed);
+    int problem = td_contents_open(path, false, &contents);
+    if (problem)
+        return problem;
+    struct td_cursor bytes = td_contents_part(contents, 0, 8);
+    if (!is_xz(bytes.at, td_cursor_left(&bytes)))
+        return create(contents, true, elf);
+    problem = contents->size > TD_MAX_XZ_SIZE ? EMSGSIZE : 0;
+    bytes = td_contents_part(contents, 0, problem ? 0 : contents->size);
+    problem = problem ?: contents->problem ?: td_elf_copy(path, bytes.at, contents->size, elf);
+    td_contents_close(contents);
     return problem;
+}
+
+int td_elf_open_log(const char *path, struct td_elf **elf)
+{
+    struct td_contents *contents;
+    *elf = NULL;
+    return td_contents_open(path, true, &contents) ?: create(contents, false, elf);
 }
 
 const char *td_elf_problem(int problem)
 {
     switch (problem) {
-    case ENOENT:
-        return "not found";
-    case ENODEV:
-        return "not a regular file";
-    case ENODATA:
-        return "empty";
+    case E2BIG:
+        return "it has more than the limit of 262,144 sections or 4,096 segments";
+    case EMSGSIZE:
+        return "it unpacks to more than the limit of 512 MiB, so unpack it with xz first";
+    case EDQUOT:
+        return "with it, the jitdumps and perf maps come to more than the limit of 4 GiB";
     case ENOEXEC:
         return "its ELF header is damaged";
     case ELIBACC:
@@ -263,7 +363,7 @@ const char *td_elf_problem(int problem)
     case EILSEQ:
         return "cannot be unpacked";
     default:
-        return strerror(problem);
+        return td_contents_problem(problem);
     }
 }
 
@@ -272,10 +372,7 @@ void td_elf_close(struct td_elf *elf)
     if (!elf || elf->shares--)
         return;
     elf_end(elf->handle);
-    if (elf->in_heap)
-        free((void *)elf->bytes);
-    else if (elf->bytes)
-        munmap((void *)elf->bytes, elf->size);
+    td_contents_close(elf->contents);
     free(elf->segments.items);
     free(elf);
 }
@@ -289,119 +386,6 @@ bool td_elf_address(const struct td_elf *elf, u64 offset, u64 *address)
         }
     }
     return false;
-}
-
-/* A walk through the full and the dynamic symbol table. */
-struct symbol_walk {
-    Elf *handle;
-    Elf_Scn *section;
-    Elf_Data *data;
-    size_t strings;
-    int index;
-    GElf_Sym symbol;
-    const char *name;
-};
-
-static bool next_symbol(struct symbol_walk *walk)
-{
-    while (walk->handle) {
-        while (walk->data && gelf_getsym(walk->data, walk->index++, &walk->symbol)) {
-            walk->name = elf_strptr(walk->handle, walk->strings, walk->symbol.st_name);
-            if (walk->name && *walk->name && walk->symbol.st_shndx != SHN_UNDEF)
-                return true;
-        }
-        GElf_Shdr header;
-        walk->section = elf_nextscn(walk->handle, walk->section);
-        if (!walk->section || !gelf_getshdr(walk->section, &header))
-            break;
-        bool is_table = header.sh_type == SHT_SYMTAB || header.sh_type == SHT_DYNSYM;
-        walk->data = is_table ? elf_getdata(walk->section, NULL) : NULL;
-        walk->strings = header.sh_link;
-        walk->index = 0;
-    }
-    return false;
-}
-
-bool td_elf_find_symbol(const struct td_elf *elf, const char *name, u64 *address)
-{
-    for (struct symbol_walk walk = {.handle = elf->handle}; next_symbol(&walk);) {
-        if (strcmp(walk.name, name) == 0) {
-            *address = walk.symbol.st_value;
-            return true;
-        }
-    }
-    return false;
-}
-
-/*
- * Functions, objects, and labels in code. As in perf, a label counts only in a section with "text"
- * in its name. Arm's $x, $a, $t and $d only mark instruction sets.
- */
-static bool names_a_place(const struct symbol_walk *walk)
-{
-    const GElf_Sym *symbol = &walk->symbol;
-    GElf_Shdr section;
-    if (symbol->st_shndx >= SHN_LORESERVE ||
-        !gelf_getshdr(elf_getscn(walk->handle, symbol->st_shndx), &section) ||
-        !(section.sh_flags & SHF_ALLOC))
-        return false;
-    unsigned type = GELF_ST_TYPE(symbol->st_info);
-    if (type != STT_NOTYPE)
-        return type == STT_FUNC || type == STT_GNU_IFUNC || type == STT_OBJECT;
-    unsigned visibility = GELF_ST_VISIBILITY(symbol->st_other);
-    size_t names;
-    const char *home = elf_getshdrstrndx(walk->handle, &names)
-                           ? NULL
-                           : elf_strptr(walk->handle, names, section.sh_name);
-    return home && strstr(home, "text") && (section.sh_flags & SHF_EXECINSTR) &&
-           *walk->name != '$' && visibility != STV_HIDDEN && visibility != STV_INTERNAL;
-}
-
-static bool add_symbols(const struct td_elf *elf, const u64 *bases, bool only_resolvers,
-                        struct td_symbols *symbols)
-{
-    for (struct symbol_walk walk = {.handle = elf->handle}; next_symbol(&walk);) {
-        if ((only_resolvers && GELF_ST_TYPE(walk.symbol.st_info) != STT_GNU_IFUNC) ||
-            !names_a_place(&walk) || (bases && !bases[walk.symbol.st_shndx]))
-            continue;
-        u64 start = walk.symbol.st_value + (bases ? bases[walk.symbol.st_shndx] : 0);
-        bool is_thumb =
-            elf->machine == EM_ARM && GELF_ST_TYPE(walk.symbol.st_info) != STT_OBJECT && start & 1;
-        start -= is_thumb;
-        unsigned binding = GELF_ST_BIND(walk.symbol.st_info);
-        enum td_binding rank = binding == STB_WEAK ? TD_BINDING_WEAK : TD_BINDING_LOCAL;
-        if (!td_symbols_add(symbols, start, walk.symbol.st_size, walk.name,
-                            binding == STB_GLOBAL ? TD_BINDING_GLOBAL : rank))
-            return false;
-        if (is_thumb && symbols->all.count)
-            td_last(&symbols->all)->is_thumb = true;
-    }
-    return true;
-}
-
-bool td_elf_symbols(const struct td_elf *elf, const u64 *bases, struct td_symbols *symbols)
-{
-    return add_symbols(elf, bases, false, symbols);
-}
-
-bool td_elf_resolvers(const struct td_elf *elf, struct td_symbols *symbols)
-{
-    return add_symbols(elf, NULL, true, symbols);
-}
-
-bool td_elf_mapping_symbols(const struct td_elf *elf, struct td_symbols *symbols)
-{
-    for (struct symbol_walk walk = {.handle = elf->handle}; next_symbol(&walk);) {
-        const char *name = walk.name;
-        GElf_Shdr section;
-        if (name[0] == '$' && name[1] && strchr("atxd", name[1]) && strchr(".", name[2]) &&
-            gelf_getshdr(elf_getscn(walk.handle, walk.symbol.st_shndx), &section) &&
-            (section.sh_flags & SHF_EXECINSTR) &&
-            !td_symbols_add(symbols, walk.symbol.st_value, 0, name,
-                            name[1] == 'd' ? TD_BINDING_LOCAL : TD_BINDING_GLOBAL))
-            return false;
-    }
-    return true;
 }
 
 /* Tag_CPU_arch_profile, among the attributes of the whole file (Arm IHI 0045, "Build attributes").
@@ -434,13 +418,11 @@ int td_elf_arm_profile(const struct td_elf *elf)
 {
     if (!elf->is_elf || elf->machine != EM_ARM)
         return elf->is_elf && elf->machine == EM_AARCH64 ? 'A' : 0;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf->handle, section));) {
-        GElf_Shdr header;
-        Elf_Data *data = gelf_getshdr(section, &header) && header.sh_type == SHT_ARM_ATTRIBUTES
-                             ? elf_rawdata(section, NULL)
-                             : NULL;
-        if (data && data->d_buf)
-            return profile_among(data->d_buf, data->d_size);
+    for (struct td_section section = {0}; td_elf_next_section(elf, &section);) {
+        if (section.header.sh_type != SHT_ARM_ATTRIBUTES || !section.size)
+            continue;
+        struct td_cursor bytes = td_section_bytes(&section);
+        return profile_among(bytes.at, td_cursor_left(&bytes));
     }
     return 0;
 }

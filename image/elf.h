@@ -1,4 +1,4 @@
-/* A file of code, mapped into memory, and what libelf reads from it. Not thread-safe. */
+/* A file of code, and what libelf reads from it. Not thread-safe. */
 #ifndef TD_ELF_H
 #define TD_ELF_H
 
@@ -7,6 +7,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/cursor.h"
+#include "image/contents.h"
 #include "image/symbols.h"
 
 struct td_build_id {
@@ -29,10 +30,10 @@ struct td_segment {
 };
 
 struct td_elf {
-    const u8 *bytes;
+    struct td_contents *contents;
+    const u8 *bytes; /* those of `contents`: load them before reading them */
     size_t size;
-    bool is_elf; /* if not, it has only bytes */
-    bool in_heap;
+    bool is_elf;     /* if not, it has only bytes */
     bool debug_only; /* its code was stripped out */
     bool has_symtab;
     bool has_dwarf;
@@ -47,8 +48,10 @@ struct td_elf {
 
 /* Returns 0, or an errno value for td_elf_problem(). */
 int td_elf_open(const char *path, struct td_elf **elf);
+/* The same for a file that is no ELF file, and that its writer may still be adding to. */
+int td_elf_open_log(const char *path, struct td_elf **elf);
 /* The same for a copy of some bytes, which may be packed with xz. */
-int td_elf_copy(const void *bytes, size_t size, struct td_elf **elf);
+int td_elf_copy(const char *name, const void *bytes, size_t size, struct td_elf **elf);
 const char *td_elf_problem(int problem);
 void td_elf_close(struct td_elf *elf);
 
@@ -60,19 +63,31 @@ struct td_section {
     Elf_Scn *handle;
     GElf_Shdr header;
     const char *name;
-    struct td_cursor bytes; /* empty if they are not in the file */
+    u64 size; /* 0 if its bytes are not all in the file */
+    struct td_contents *contents;
+    Elf_Data *data; /* once td_section_data() has given it */
 };
 
 bool td_elf_next_section(const struct td_elf *elf, struct td_section *section);
 bool td_elf_find_section(const struct td_elf *elf, const char *name, struct td_section *section);
+bool td_elf_section_at(const struct td_elf *elf, size_t index, struct td_section *section);
+/* Loads a section. Empty if its bytes are not in the file, or cannot be read. */
+struct td_cursor td_section_bytes(const struct td_section *section);
+/* The same for libelf's functions, or NULL. Nothing else may call elf_getdata(). */
+Elf_Data *td_section_data(struct td_section *section);
+/* Loads the strings that a section links to, for elf_strptr(). False if there are none. */
+bool td_elf_load_strings(const struct td_elf *elf, const struct td_section *section);
 /* Reads an entry of a section of either kind of relocations. False past the last. */
-bool td_elf_relocation(const struct td_section *section, size_t index, GElf_Rela *relocation);
+bool td_elf_relocation(struct td_section *section, size_t index, GElf_Rela *relocation);
 
 /* The ELF address of a file offset. False if no segment holds it. */
 bool td_elf_address(const struct td_elf *elf, u64 offset, u64 *address);
-bool td_elf_find_symbol(const struct td_elf *elf, const char *name, u64 *address);
 /* 'A', 'R' or 'M' if it is Arm code that says which profile it is for, and otherwise 0. */
 int td_elf_arm_profile(const struct td_elf *elf);
+
+/* elf_symbols.c */
+
+bool td_elf_find_symbol(const struct td_elf *elf, const char *name, u64 *address);
 /*
  * Adds the file's symbols, whose names live as long as it does. A relocatable file needs `bases`:
  * the address of each section, or 0 to leave it out. False if memory ran out.

@@ -34,6 +34,22 @@ void td_images_deinit(struct td_images *images)
     pthread_mutex_destroy(&images->lock);
 }
 
+static td_error *failure_of(const struct td_elf *elf)
+{
+    return elf ? td_contents_error(elf->contents) : NULL;
+}
+
+td_error *td_images_failure(const struct td_images *images)
+{
+    td_error *error = images->out_of_memory ? td_no_memory() : failure_of(images->kernel.kcore);
+    td_each (item, &images->all) {
+        const struct td_image *image = *item;
+        error = error ?: failure_of(image->elf) ?: failure_of(image->debug);
+        error = error ?: failure_of(image->names);
+    }
+    return error;
+}
+
 static struct td_image *create(struct td_images *images, enum td_image_kind kind, const char *name)
 {
     struct td_image *image = td_arena_alloc(&images->arena, sizeof(*image));
@@ -107,17 +123,22 @@ static int by_position(const void *a, const void *b)
                       ((const struct td_extent *)b)->position);
 }
 
+bool td_extents_add_file(td_extents *extents, const struct td_elf *elf)
+{
+    return td_push(extents, (struct td_extent){0, elf->size, elf->bytes, elf->contents});
+}
+
 bool td_extents_add_segments(td_extents *extents, const struct td_elf *elf, u64 slide)
 {
     td_each (segment, &elf->segments)
         if (!td_push(extents, (struct td_extent){segment->address + slide, segment->file_size,
-                                                 elf->bytes + segment->offset}))
+                                                 elf->bytes + segment->offset, elf->contents}))
             return false;
     td_sort(extents, by_position);
     return true;
 }
 
-size_t td_extents_bytes(const td_extents *extents, u64 position, const u8 **bytes)
+size_t td_extents_bytes(const td_extents *extents, u64 position, u64 wanted, const u8 **bytes)
 {
     size_t rank = td_rank(extents, position);
     if (!rank)
@@ -127,7 +148,8 @@ size_t td_extents_bytes(const td_extents *extents, u64 position, const u8 **byte
     if (into >= extent->size)
         return 0;
     *bytes = extent->bytes + into;
-    return extent->size - into;
+    size_t size = td_min(extent->size - into, wanted);
+    return td_contents_load(extent->contents, *bytes, size) ? size : 0;
 }
 
 void td_image_once(struct td_image *image, atomic_bool *done, bool (*step)(struct td_image *))
@@ -147,19 +169,25 @@ bool td_image_found(struct td_image *image)
     return image->extents.count > 0 || image->in_kcore;
 }
 
-size_t td_image_bytes(struct td_image *image, u64 position, const u8 **bytes)
+size_t td_image_range(struct td_image *image, u64 position, u64 wanted, const u8 **bytes)
 {
     if (!td_image_found(image))
         return 0;
     if (!image->in_kcore)
-        return td_extents_bytes(&image->extents, position, bytes);
+        return td_extents_bytes(&image->extents, position, wanted, bytes);
     const td_extents *memory = &image->set->kernel.memory;
-    size_t size = td_extents_bytes(memory, position, bytes);
+    size_t size = td_extents_bytes(memory, position, wanted, bytes);
     if (size)
         return size;
-    size = td_extents_bytes(&image->extents, position, bytes);
+    size = td_extents_bytes(&image->extents, position, wanted, bytes);
     size_t next = td_rank(memory, position);
     return next < memory->count ? td_min(size, memory->items[next].position - position) : size;
+}
+
+size_t td_image_bytes(struct td_image *image, u64 position, const u8 **bytes)
+{
+    const u64 enough = 1024;
+    return td_image_range(image, position, enough, bytes);
 }
 
 bool td_image_address(struct td_image *image, u64 position, u64 *address)

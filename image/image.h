@@ -38,6 +38,7 @@ struct td_extent {
     u64 position;
     u64 size;
     const u8 *bytes;
+    struct td_contents *contents; /* to load them from before they are read, or NULL */
 };
 
 typedef TD_VECTOR(struct td_extent) td_extents; /* sorted */
@@ -96,11 +97,20 @@ struct td_images {
     struct td_map by_name;
     struct td_arena arena;
     pthread_mutex_t lock; /* libelf is not thread-safe */
+    u64 jit_size;         /* of the jitdumps and perf maps that were read */
     atomic_bool out_of_memory;
+    /* Names that this build could not give for want of a library. */
+    atomic_bool wanted_libiberty;
+    atomic_bool wanted_liblzma;
 };
 
 void td_images_init(struct td_images *images, const struct td_options *options);
 void td_images_deinit(struct td_images *images);
+/*
+ * What has made images lack bytes or names that they should have: want of memory, or a file that
+ * changed or is past a limit. NULL if nothing has. Ask when no other thread uses the images.
+ */
+td_error *td_images_failure(const struct td_images *images);
 
 /* The image of that name and build ID (which may be NULL), added if new. NULL without memory. */
 struct td_image *td_images_add(struct td_images *images, enum td_image_kind kind, const char *name,
@@ -118,10 +128,12 @@ struct td_image *td_images_add_bytes(struct td_images *images, const char *name,
  */
 struct td_image *td_images_adopt(struct td_images *images, const struct td_image *other);
 
+/* Adds all of a file, at its own offsets. False if memory ran out. */
+bool td_extents_add_file(td_extents *extents, const struct td_elf *elf);
 /* Adds a file's segments, each at its ELF address plus `slide`. False if memory ran out. */
 bool td_extents_add_segments(td_extents *extents, const struct td_elf *elf, u64 slide);
-/* Points at the bytes from `position` on and returns how many there are, or 0. */
-size_t td_extents_bytes(const td_extents *extents, u64 position, const u8 **bytes);
+/* Points at up to `wanted` bytes from `position` on and returns how many there are, or 0. */
+size_t td_extents_bytes(const td_extents *extents, u64 position, u64 wanted, const u8 **bytes);
 
 /* Runs a step, which is false if memory ran out, under the lock and only if not yet `done`. */
 void td_image_once(struct td_image *image, atomic_bool *done, bool (*step)(struct td_image *));
@@ -130,7 +142,10 @@ void td_image_once(struct td_image *image, atomic_bool *done, bool (*step)(struc
 bool td_image_found(struct td_image *image);
 /* What a user can do about an image, which may be NULL, that has no code where the trace went. */
 const char *td_image_cure(const struct td_image *image);
-/* Points at the bytes from `position` on and returns how many there are, or 0. */
+/* Points at up to `wanted` bytes from `position` on and returns how many there are, or 0. */
+size_t td_image_range(struct td_image *image, u64 position, u64 wanted, const u8 **bytes);
+/* The same for enough bytes to make a start: if there are that many, at least a few instructions.
+ */
 size_t td_image_bytes(struct td_image *image, u64 position, const u8 **bytes);
 /* The address that a position has in the image's symbols and DWARF. False if it has none. */
 bool td_image_address(struct td_image *image, u64 position, u64 *address);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "base/limits.h"
 #include "image/search.h"
 
 enum {
@@ -21,9 +22,32 @@ bool td_jit_is_dump(const char *path)
     return td_has_prefix(name, "jit-") && length > 9 && strcmp(name + length - 5, ".dump") == 0;
 }
 
+/* Reads all of a file. Returns 0, or an errno value for td_elf_problem(). */
+static int read_whole(struct td_images *images, const char *path, struct td_elf **file)
+{
+    int problem = td_elf_open_log(path, file);
+    if (problem)
+        return problem;
+    bool fits = (*file)->size <= TD_MAX_JIT_SIZE - images->jit_size;
+    if (fits) {
+        images->jit_size += (*file)->size;
+        td_contents_part((*file)->contents, 0, (*file)->size);
+    }
+    if ((problem = fits ? (*file)->contents->problem : EDQUOT)) {
+        td_elf_close(*file);
+        *file = NULL;
+    }
+    return problem;
+}
+
 static void try_dump(struct td_image *image, struct td_path path)
 {
-    struct td_elf *file = image->elf ? NULL : td_open_for(image, path.text);
+    struct td_elf *file = NULL;
+    int problem = image->elf ? 0 : read_whole(image->set, path.text, &file);
+    if (problem == ENOMEM)
+        image->set->out_of_memory = true;
+    if (problem)
+        td_put(td_refuse(image, path.text), td_elf_problem(problem));
     if (!file)
         return;
     if (file->size < HEADER_SIZE || td_load32(file->bytes) != MAGIC) {
@@ -121,7 +145,7 @@ bool td_jit_read_map(struct td_image *image)
     if (!td_path_exists(&path))
         path = td_path(NULL, "/tmp/perf-%" PRIu64 ".map", image->instance);
     struct td_elf *file;
-    int problem = td_elf_open(path.text, &file);
+    int problem = read_whole(image->set, path.text, &file);
     if (problem)
         return problem != ENOMEM;
     char *text = td_arena_copy(&image->set->arena, file->bytes, file->size);

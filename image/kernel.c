@@ -11,7 +11,7 @@
 
 #include "image/search.h"
 
-/* Files in /proc and /sys cannot be mapped. */
+/* Unlike td_contents_open(), this takes files in /proc and /sys. */
 static FILE *open_text(const char *path)
 {
     struct stat status;
@@ -350,7 +350,7 @@ bool td_kernel_use_kcore(struct td_image *image)
     if (!kernel->kcore_path)
         return true;
     if (image->kind != TD_IMAGE_KERNEL &&
-        !(td_extents_bytes(&kernel->memory, image->instance, &bytes) &&
+        !(td_extents_bytes(&kernel->memory, image->instance, 1, &bytes) &&
           (image->kind == TD_IMAGE_MODULE ? had_module(image) : had_symbol(image)))) {
         td_put(td_refuse(image, kernel->kcore_path), "copied when that code was not loaded");
         return true;

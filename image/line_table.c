@@ -43,7 +43,7 @@ struct td_cursor td_line_tables(struct td_image *image)
     struct td_section section;
     Elf_Data *data = td_elf_find_section(elf, ".debug_line", &section) ||
                              td_elf_find_section(elf, ".zdebug_line", &section)
-                         ? elf_getdata(section.handle, NULL)
+                         ? td_section_data(&section)
                          : NULL;
     return data && data->d_buf ? td_cursor(data->d_buf, data->d_size) : td_cursor("", 0);
 }

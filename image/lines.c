@@ -24,7 +24,7 @@ struct unit {
 
 struct td_lines {
     struct td_images *images;
-    Dwarf *dwarf;
+    struct td_dwarf dwarf;
     bool code_at_zero; /* if not, address 0 marks what the linker dropped */
     spans unit_spans;  /* from the units themselves, since clang writes no .debug_aranges */
     TD_VECTOR(struct unit *) units;
@@ -40,7 +40,7 @@ void td_lines_destroy(struct td_lines *lines)
     free(lines->units.items);
     free(lines->unit_spans.items);
     td_map_deinit(&lines->strings, NULL);
-    dwarf_end(lines->dwarf);
+    td_dwarf_close(&lines->dwarf);
     free(lines);
 }
 
@@ -74,6 +74,28 @@ static struct span *find_span(const spans *all, u64 address)
     return rank && address < all->items[rank - 1].end ? &all->items[rank - 1] : NULL;
 }
 
+void td_lines_run(struct td_lines *lines, void (*function)(void *), void *arg)
+{
+    td_dwarf_run(&lines->dwarf, lines->images, function, arg);
+}
+
+static void index_units(void *arg)
+{
+    struct td_lines *lines = arg;
+    Dwarf_Die die;
+    for (Dwarf_CU *at = NULL;
+         !dwarf_get_units(lines->dwarf.handle, at, &at, NULL, NULL, &die, NULL);) {
+        struct unit *unit = td_arena_alloc(&lines->images->arena, sizeof(*unit));
+        if (!unit || !td_push(&lines->units, unit)) {
+            lines->images->out_of_memory = true;
+            return;
+        }
+        if (die.addr)
+            add_spans(lines, &lines->unit_spans, &die, unit);
+    }
+    td_sort(&lines->unit_spans, by_start);
+}
+
 static bool open_lines(struct td_image *image)
 {
     struct td_lines *lines = image->lines = calloc(1, sizeof(*lines));
@@ -87,21 +109,13 @@ static bool open_lines(struct td_image *image)
         elf = image->debug;
     }
     /* A module's DWARF would need relocating. */
-    if (!elf || elf->type == ET_REL ||
-        !(lines->dwarf = dwarf_begin_elf(elf->handle, DWARF_C_READ, NULL)))
+    if (elf && elf->type != ET_REL)
+        td_dwarf_open(&lines->dwarf, image, elf, TD_DWARF_LINES);
+    if (!elf || !lines->dwarf.handle)
         return true;
     for (struct td_section section = {0}; td_elf_next_section(elf, &section);)
         lines->code_at_zero |= (section.header.sh_flags & SHF_EXECINSTR) && !section.header.sh_addr;
-
-    Dwarf_Die die;
-    for (Dwarf_CU *at = NULL; !dwarf_get_units(lines->dwarf, at, &at, NULL, NULL, &die, NULL);) {
-        struct unit *unit = td_arena_alloc(&image->set->arena, sizeof(*unit));
-        if (!unit || !td_push(&lines->units, unit))
-            return false;
-        if (die.addr)
-            add_spans(lines, &lines->unit_spans, &die, unit);
-    }
-    td_sort(&lines->unit_spans, by_start);
+    td_lines_run(lines, index_units, lines);
     return true;
 }
 
@@ -109,7 +123,7 @@ Dwarf *td_lines_open(struct td_image *image)
 {
     if (!image->lines && !open_lines(image))
         image->set->out_of_memory = true;
-    return image->set->out_of_memory ? NULL : image->lines->dwarf;
+    return image->set->out_of_memory ? NULL : image->lines->dwarf.handle;
 }
 
 Dwarf_Die *td_die_next(struct td_die_walk *walk, bool descend)
@@ -283,6 +297,19 @@ static size_t find_frames(struct td_lines *lines, u64 address, struct td_source_
     return td_max(count, 1);
 }
 
+struct question {
+    struct td_lines *lines;
+    u64 address;
+    struct td_source_frame *frames;
+    size_t max, count;
+};
+
+static void answer(void *arg)
+{
+    struct question *self = arg;
+    self->count = find_frames(self->lines, self->address, self->frames, self->max);
+}
+
 size_t td_image_frames(struct td_image *image, u64 position, struct td_source_frame *frames,
                        size_t max)
 {
@@ -290,8 +317,12 @@ size_t td_image_frames(struct td_image *image, u64 position, struct td_source_fr
     if (!max || !td_image_address(image, position, &address))
         return 0;
     pthread_mutex_lock(&image->set->lock);
-    size_t count = td_lines_open(image) ? find_frames(image->lines, address, frames, max) : 0;
+    bool has_lines = td_lines_open(image);
+    struct question question = {image->lines, address, frames, max};
+    if (has_lines)
+        td_lines_run(image->lines, answer, &question);
     pthread_mutex_unlock(&image->set->lock);
+    size_t count = question.count;
     u64 offset;
     if (count == 1 && !frames->function) { /* assembly has lines, but often no functions */
         frames->function = td_image_symbol(image, position, &offset);

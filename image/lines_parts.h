@@ -3,14 +3,16 @@
 #define TD_LINES_PARTS_H
 
 #include <dwarf.h>
-#include <elfutils/libdw.h>
 
+#include "image/dwarf.h"
 #include "image/lines.h"
 
 #define TD_MAX_DIE_DEPTH 256
 
 /* Sets the image's `lines`. NULL if it has no DWARF that can be read. */
 Dwarf *td_lines_open(struct td_image *image);
+/* td_dwarf_run() for those. Every other call of libdw must come from such a function. */
+void td_lines_run(struct td_lines *lines, void (*function)(void *), void *arg);
 
 /* A zeroed range stands before the first. */
 struct td_die_range {

@@ -27,48 +27,51 @@ static int by_offset(const void *a, const void *b)
     return td_compare(*(const u64 *)a, *(const u64 *)b);
 }
 
-static bool find_holes(const struct td_elf *elf, const struct td_section *code, offsets *holes)
+/* `table` is the index of the section's relocations, or 0. */
+static bool add_section(struct td_image *image, const struct td_section *section, u32 table,
+                        u64 base)
 {
+    struct td_cursor code = td_section_bytes(section);
+    struct td_section relocations;
     GElf_Rela entry;
-    for (struct td_section table = {0}; td_elf_next_section(elf, &table);)
-        for (size_t i = 0; table.header.sh_info == elf_ndxscn(code->handle) &&
-                           td_elf_relocation(&table, i, &entry);
-             i++)
-            if (links_branch(elf->machine, &entry, &code->bytes) && !td_push(holes, entry.r_offset))
-                return false;
-    td_sort(holes, by_offset);
-    return true;
-}
-
-static bool add_section(struct td_image *image, const struct td_section *section, u64 base)
-{
     offsets holes = {0};
-    bool ok =
-        find_holes(image->elf, section, &holes) && td_push(&holes, td_cursor_left(&section->bytes));
+    bool ok = td_push(&holes, td_cursor_left(&code));
+    if (table && td_elf_section_at(image->elf, table, &relocations))
+        for (size_t i = 0; ok && td_elf_relocation(&relocations, i, &entry); i++)
+            ok = !links_branch(image->elf->machine, &entry, &code) ||
+                 td_push(&holes, entry.r_offset);
+    td_sort(&holes, by_offset);
     u64 at = 0;
     td_each (hole, &holes) {
         if (ok && *hole > at)
-            ok = td_push(&image->extents,
-                         (struct td_extent){base + at, *hole - at, section->bytes.at + at});
+            ok = td_push(&image->extents, (struct td_extent){base + at, *hole - at, code.at + at});
         at = *hole + 4;
     }
     free(holes.items);
     return ok;
 }
 
+/* For each of `count` sections, the index of its relocations. NULL without memory. */
+static u32 *find_tables(const struct td_elf *elf, size_t count)
+{
+    u32 *tables = calloc(count + 1, sizeof(*tables));
+    for (struct td_section table = {0}; tables && td_elf_next_section(elf, &table);) {
+        const GElf_Shdr *header = &table.header;
+        if ((header->sh_type == SHT_RELA || header->sh_type == SHT_REL) && header->sh_info < count)
+            tables[header->sh_info] = (u32)elf_ndxscn(table.handle);
+    }
+    return tables;
+}
+
 /* The kernel puts the code first, in the file's order, but for what it frees after the start. */
 bool td_module_lay_out(struct td_image *image)
 {
-    enum {
-        MAX_CODE_SECTIONS = 4096
-    };
     size_t count = 0;
     elf_getshdrnum(image->elf->handle, &count);
-    if (!(image->section_bases = calloc(count + 1, sizeof(u64))))
-        return false;
+    u32 *tables = find_tables(image->elf, count);
+    bool ok = tables && (image->section_bases = calloc(count + 1, sizeof(u64)));
     u64 size = 0;
-    unsigned placed = 0;
-    for (struct td_section section = {0}; td_elf_next_section(image->elf, &section);) {
+    for (struct td_section section = {0}; ok && td_elf_next_section(image->elf, &section);) {
         const GElf_Shdr *header = &section.header;
         if (td_has_prefix(section.name, ".init"))
             continue;
@@ -77,15 +80,16 @@ bool td_module_lay_out(struct td_image *image)
             break;
         if (~header->sh_flags & (SHF_ALLOC | SHF_EXECINSTR))
             continue;
-        if (section.bytes.failed || header->sh_addralign > UINT32_MAX ||
-            header->sh_size > UINT32_MAX || ++placed > MAX_CODE_SECTIONS)
+        if ((header->sh_type != SHT_NOBITS && section.size != header->sh_size) ||
+            header->sh_addralign > UINT32_MAX || header->sh_size > UINT32_MAX)
             break;
         u64 alignment = td_max(header->sh_addralign, 1);
         size = (size + alignment - 1) / alignment * alignment;
-        image->section_bases[elf_ndxscn(section.handle)] = image->instance + size;
-        if (!add_section(image, &section, image->instance + size))
-            return false;
+        size_t index = elf_ndxscn(section.handle);
+        image->section_bases[index] = image->instance + size;
+        ok = add_section(image, &section, tables[index], image->instance + size);
         size += header->sh_size;
     }
-    return true;
+    free(tables);
+    return ok;
 }

@@ -54,6 +54,10 @@ const char *td_images_demangle(struct td_images *images, const char *name)
 {
     if (images->options->no_demangle || !may_be_mangled(name))
         return name;
+#ifndef HAVE_LIBIBERTY
+    if (name[1] != 'G') /* not for _GLOBAL_OFFSET_TABLE_ and the like */
+        images->wanted_libiberty = true;
+#endif
     size_t length = strcspn(name, "@"); /* "@plt" or a version may follow */
     char *stem = strndup(name, length);
     struct td_buffer text = {0};
@@ -75,7 +79,12 @@ static bool read_packed_symbols(struct td_image *image)
     struct td_section section;
     if (!td_elf_find_section(image->elf, ".gnu_debugdata", &section))
         return true;
-    int problem = td_elf_copy(section.bytes.at, td_cursor_left(&section.bytes), &image->names);
+    struct td_cursor packed = td_section_bytes(&section);
+    int problem = td_elf_copy(image->name, packed.at, td_cursor_left(&packed), &image->names);
+    if (problem == ELIBACC)
+        image->set->wanted_liblzma = true;
+    if (problem == EMSGSIZE)
+        td_contents_fail(image->elf->contents, EMSGSIZE);
     return problem ? problem != ENOMEM : td_elf_symbols(image->names, NULL, &image->symbols);
 }
 

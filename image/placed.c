@@ -20,8 +20,7 @@ static td_error *open_image(struct td_capture *capture, const char *path, struct
     if (problem)
         return td_fail(TRACEDEC_ERROR_INPUT, "%s: %s", path, td_elf_problem(problem));
     if (!image->searched &&
-        (!(image->path = strdup(path)) ||
-         !td_push(&image->extents, (struct td_extent){0, image->elf->size, image->elf->bytes})))
+        (!(image->path = strdup(path)) || !td_extents_add_file(&image->extents, image->elf)))
         return td_no_memory();
     image->searched = true;
     return NULL;

@@ -31,18 +31,23 @@ static bool is_resolved(unsigned machine, u64 type)
 /* 32-bit Arm keeps a relocation's addend in the slot. */
 static u64 word_at(const struct td_elf *elf, u64 address)
 {
-    td_each (segment, &elf->segments)
-        if (segment->file_size >= 4 && address - segment->address <= segment->file_size - 4)
-            return td_load32(elf->bytes + segment->offset + (address - segment->address));
+    td_each (segment, &elf->segments) {
+        u64 into = address - segment->address;
+        if (segment->file_size >= 4 && into <= segment->file_size - 4) {
+            struct td_cursor word = td_contents_part(elf->contents, segment->offset + into, 4);
+            return td_take32(&word);
+        }
+    }
     return 0;
 }
 
-static bool add_slots(struct plt *plt, const struct td_section *section)
+static bool add_slots(struct plt *plt, struct td_section *section)
 {
-    Elf *handle = plt->elf->handle;
-    Elf_Scn *table = elf_getscn(handle, section->header.sh_link);
-    GElf_Shdr header;
-    Elf_Data *symbols = table && gelf_getshdr(table, &header) ? elf_getdata(table, NULL) : NULL;
+    struct td_section table;
+    Elf_Data *symbols = td_elf_section_at(plt->elf, section->header.sh_link, &table) &&
+                                td_elf_load_strings(plt->elf, &table)
+                            ? td_section_data(&table)
+                            : NULL;
     GElf_Rela entry;
     for (size_t i = 0; td_elf_relocation(section, i, &entry); i++) {
         struct slot slot = {.address = entry.r_offset};
@@ -53,7 +58,7 @@ static bool add_slots(struct plt *plt, const struct td_section *section)
                                 : word_at(plt->elf, slot.address) & ~(u64)1;
         else if (GELF_R_SYM(entry.r_info) && symbols &&
                  gelf_getsym(symbols, (int)GELF_R_SYM(entry.r_info), &symbol))
-            slot.name = elf_strptr(handle, header.sh_link, symbol.st_name);
+            slot.name = elf_strptr(plt->elf->handle, table.header.sh_link, symbol.st_name);
         if ((slot.name || slot.resolver) && !td_push(&plt->slots, slot))
             return false;
     }
@@ -68,7 +73,7 @@ static bool skip(struct td_cursor *code, const char *bytes, size_t size)
 
 /* Each of these steps over the start of a stub at `address` and returns its slot, or else 0. */
 
-static u64 x86_slot(const struct plt *plt, struct td_cursor *code, u64 address)
+static u64 x86_slot(struct plt *plt, struct td_cursor *code, u64 address)
 {
     const u8 *start = code->at;
     bool marked = skip(code, "\xf3\x0f\x1e\xfa", 4); /* endbr64 */
@@ -110,7 +115,7 @@ static u64 a32_slot(struct td_cursor *code, u64 address)
     return word >> 12 == 0xe5bcf ? slot + (word & 0xfff) : 0; /* ldr pc, [ip, rest]! */
 }
 
-static const struct slot *take_stub(const struct plt *plt, struct td_cursor *code, u64 address)
+static const struct slot *take_stub(struct plt *plt, struct td_cursor *code, u64 address)
 {
     unsigned machine = plt->elf->machine;
     u64 slot = machine == EM_X86_64    ? x86_slot(plt, code, address)
@@ -144,11 +149,12 @@ static const char *name_stub(struct plt *plt, const struct slot *slot, struct td
 static bool add_stubs(struct plt *plt, const struct td_section *section, struct td_arena *names,
                       struct td_symbols *symbols)
 {
-    size_t size = td_cursor_left(&section->bytes);
+    struct td_cursor all = td_section_bytes(section);
+    size_t size = td_cursor_left(&all);
     size_t step = plt->elf->machine == EM_X86_64 ? 8 : 4;
     size_t first = symbols->all.count;
     for (size_t at = 0; at < size; at += step) {
-        struct td_cursor code = td_cursor(section->bytes.at + at, td_min(size - at, 24));
+        struct td_cursor code = td_cursor(all.at + at, td_min(size - at, 24));
         u64 address = section->header.sh_addr + at;
         const struct slot *slot = take_stub(plt, &code, address);
         if (!slot)
@@ -158,7 +164,7 @@ static bool add_stubs(struct plt *plt, const struct td_section *section, struct 
         const char *name = name_stub(plt, slot, names);
         if (!name || !td_symbols_add(symbols, address, size - at, name, TD_BINDING_GLOBAL))
             return false;
-        at = ((size_t)(code.at - section->bytes.at) - 1) & ~(step - 1);
+        at = ((size_t)(code.at - all.at) - 1) & ~(step - 1);
     }
     return true;
 }

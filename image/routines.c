@@ -11,6 +11,8 @@ struct lister {
     Dwarf_Die unit;
     td_rows rows; /* of the unit */
     struct td_routine routine;
+    Dwarf *dwarf;
+    bool ok;
 };
 
 /* The assembler gives a Thumb function's addresses as its symbol has them. */
@@ -30,7 +32,7 @@ static size_t first_row(const struct lister *self, u64 start)
 static bool claim(struct lister *self, u64 start, u64 end)
 {
     const u8 *bytes;
-    u64 most = td_min(td_image_bytes(self->image, start, &bytes), end - td_min(start, end));
+    u64 most = td_image_range(self->image, start, end - td_min(start, end), &bytes);
     u64 size = 0;
     for (; size < most; size++) {
         size_t bit = (size_t)(bytes - self->image->elf->bytes) + size;
@@ -170,22 +172,28 @@ static bool list_unit(struct lister *self)
     return ok;
 }
 
+static void list_units(void *arg)
+{
+    struct lister *self = arg;
+    u8 type;
+    for (Dwarf_CU *at = NULL;
+         self->ok && !dwarf_get_units(self->dwarf, at, &at, NULL, &type, &self->unit, NULL);)
+        self->ok = (type != DW_UT_compile && type != DW_UT_skeleton) || list_unit(self);
+}
+
 bool td_image_routines(struct td_image *image, td_routine_fn *fn, void *arg)
 {
     struct lister self = {image, fn, arg, calloc(image->elf->size / 8 + 1, 1)};
-    Dwarf *dwarf = td_lines_open(image);
-    if (dwarf)
+    self.ok = self.claimed;
+    if ((self.dwarf = td_lines_open(image))) {
         self.tables = td_line_tables(image);
-    bool ok = self.claimed;
-    u8 type;
-    for (Dwarf_CU *at = NULL;
-         ok && dwarf && !dwarf_get_units(dwarf, at, &at, NULL, &type, &self.unit, NULL);)
-        ok = (type != DW_UT_compile && type != DW_UT_skeleton) || list_unit(&self);
+        td_lines_run(image->lines, list_units, &self);
+    }
     free(self.claimed);
     free(self.rows.items);
     free(self.routine.bodies.items);
     free(self.routine.code.items);
     free(self.routine.inlined.items);
     free(self.routine.rows.items);
-    return ok && !image->set->out_of_memory;
+    return self.ok && !image->set->out_of_memory;
 }

@@ -11,6 +11,22 @@
 #include "image/debuginfod.h"
 #include "image/kernel.h"
 
+/* Drops each ".." that would lead above the start of a path, as the kernel does at the root. */
+static void keep_inside(char *path)
+{
+    size_t depth = 0;
+    for (char *at = path + strspn(path, "/"); *at; at += strspn(at, "/")) {
+        size_t length = strcspn(at, "/");
+        bool is_dots = length <= 2 && strspn(at, ".") == length;
+        if (is_dots && length == 2 && !depth) {
+            memmove(at, at + 2, strlen(at + 2) + 1);
+            continue;
+        }
+        depth += is_dots ? 1 - length : 1;
+        at += length;
+    }
+}
+
 struct td_path td_path(const char *root, const char *format, ...)
 {
     struct td_path rest;
@@ -20,6 +36,8 @@ struct td_path td_path(const char *root, const char *format, ...)
     int size = vsnprintf(rest.text, sizeof(rest.text), format, args);
     va_end(args);
     int length = root ? (int)strnlen(root, PATH_MAX) : 0;
+    if (length && size >= 0)
+        keep_inside(rest.text);
     const char *slash = length && *rest.text != '/' ? "/" : "";
     length -= length && root[length - 1] == '/';
     if (size < 0 || size >= PATH_MAX ||
@@ -196,8 +214,8 @@ int td_open_running_vdso(struct td_elf **elf)
     *elf = NULL;
     if (!header)
         return ENOENT;
-    return td_elf_copy(header, header->e_shoff + (size_t)header->e_shnum * header->e_shentsize,
-                       elf);
+    return td_elf_copy("[vdso]", header,
+                       header->e_shoff + (size_t)header->e_shnum * header->e_shentsize, elf);
 }
 
 static void try_running_vdso(struct td_image *image)
@@ -238,7 +256,7 @@ bool td_image_search(struct td_image *image)
     if (image->kind == TD_IMAGE_FILE || image->kind == TD_IMAGE_MODULE)
         find_file(image);
     if (image->kind == TD_IMAGE_FILE && image->elf)
-        ok = td_push(&image->extents, (struct td_extent){0, image->elf->size, image->elf->bytes});
+        ok = td_extents_add_file(&image->extents, image->elf);
     if (image->kind == TD_IMAGE_MODULE && image->elf)
         ok = td_module_lay_out(image);
     if (image->kind == TD_IMAGE_KERNEL)
@@ -249,6 +267,12 @@ bool td_image_search(struct td_image *image)
     return td_buffer_string(&image->tried) && ok;
 }
 
+static bool has_sum(const struct td_elf *elf, u32 sum)
+{
+    struct td_cursor all = td_contents_part(elf->contents, 0, elf->size);
+    return td_cursor_left(&all) && td_crc32(all.at, elf->size) == sum;
+}
+
 /* A debug file must prove itself: by its build ID, or else by the link's checksum. */
 static void try_debug(struct td_image *image, const struct td_build_id *id, const u32 *sum,
                       struct td_path path)
@@ -257,8 +281,7 @@ static void try_debug(struct td_image *image, const struct td_build_id *id, cons
     if (!image->debug && td_elf_open(path.text, &elf) == ENOMEM)
         image->set->out_of_memory = true;
     if (elf && (elf->has_dwarf || (elf->has_symtab && !(image->elf && image->elf->has_symtab))) &&
-        (id->size ? td_build_id_equal(id, &elf->build_id)
-                  : sum && *sum == td_crc32(elf->bytes, elf->size)))
+        (id->size ? td_build_id_equal(id, &elf->build_id) : sum && has_sum(elf, *sum)))
         image->debug = elf;
     else
         td_elf_close(elf);
@@ -273,11 +296,13 @@ static void try_debug_under(struct td_image *image, const struct td_build_id *id
     if (id->size)
         try_debug(image, id, NULL,
                   td_path(root, "%s/.build-id/%.2s/%s.debug", debug, hex.text, hex.text + 2));
-    struct td_section link;
-    if (image->elf && image->path && td_elf_find_section(image->elf, ".gnu_debuglink", &link)) {
-        const char *file = td_take_string(&link.bytes);
-        td_take(&link.bytes, -(strlen(file) + 1) & 3);
-        u32 sum = td_take32(&link.bytes);
+    struct td_section section;
+    if (image->elf && image->path && td_elf_find_section(image->elf, ".gnu_debuglink", &section)) {
+        struct td_cursor link = td_section_bytes(&section);
+        const char *file = td_take_string(&link);
+        td_take(&link, -(strlen(file) + 1) & 3);
+        u32 sum = td_take32(&link);
+        file = td_base_name(file); /* it is a name, and may lead to no other folder */
         int here = (int)(td_base_name(image->path) - image->path);
         int there = (int)(td_base_name(name) - name);
         try_debug(image, id, &sum, td_path(NULL, "%.*s%s", here, image->path, file));
@@ -316,6 +341,24 @@ bool td_image_search_debug(struct td_image *image)
         free(path);
     }
     return !image->set->out_of_memory;
+}
+
+struct td_elf *td_search_shared_debug(struct td_images *images, const char *owner, const char *name,
+                                      const struct td_build_id *id)
+{
+    struct td_image found = {.set = images};
+    struct hex_id hex = hex_id(id, id->size);
+    const char *roots[] = {images->options->symfs, NULL};
+    for (size_t i = !roots[0]; id->size && i < td_count_of(roots); i++) {
+        try_debug(
+            &found, id, NULL,
+            td_path(roots[i], "/usr/lib/debug/.build-id/%.2s/%s.debug", hex.text, hex.text + 2));
+        try_debug(&found, id, NULL,
+                  *name == '/'
+                      ? td_path(roots[i], "%s", name)
+                      : td_path(NULL, "%.*s%s", (int)(td_base_name(owner) - owner), owner, name));
+    }
+    return found.debug;
 }
 
 const char *td_image_cure(const struct td_image *image)

@@ -23,7 +23,7 @@ struct td_path {
     char text[PATH_MAX];
 };
 
-/* A path under `root`, which may be NULL. It is empty if it would be too long. */
+/* A path under `root`, which may be NULL, and which no ".." leads out of. Empty if too long. */
 struct td_path td_path(const char *root, const char *format, ...) TD_PRINTF(2, 3);
 bool td_path_exists(const struct td_path *path);
 
@@ -42,5 +42,9 @@ struct td_elf *td_open_for(struct td_image *image, const char *path);
 void td_try_file(struct td_image *image, struct td_path path);
 void td_try_caches(struct td_image *image);
 void td_try_debuginfod(struct td_image *image);
+/* The file with that build ID that the DWARF of the file at `owner` refers to by `name`, or NULL.
+ */
+struct td_elf *td_search_shared_debug(struct td_images *images, const char *owner, const char *name,
+                                      const struct td_build_id *id);
 
 #endif

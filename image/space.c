@@ -202,6 +202,8 @@ void td_space_deinit(struct td_space *space)
 size_t td_in_force(const void *items, size_t count, size_t item_size, u64 time,
                    struct td_period *period)
 {
+    if (!count)
+        return 0;
     size_t index = td_max(td_rank_of(items, count, item_size, time), 1) - 1;
     const u8 *item = (const u8 *)items + index * item_size;
     if (index)

@@ -14,7 +14,7 @@ bool td_core_map_file(struct td_core *core, struct td_image *image, u64 bias)
 {
     struct td_core_headers headers;
     struct td_core_segment segment;
-    if (!td_core_headers(&headers, td_cursor(image->elf->bytes, image->elf->size)))
+    if (!td_core_file_headers(&headers, image->elf->contents))
         return true;
     while (td_core_next_segment(&headers, &segment))
         if (segment.type == PT_LOAD && (segment.flags & PF_X) &&
@@ -112,8 +112,7 @@ static bool map_files(struct td_core *core)
             return false;
         if (is_program)
             core->program = image;
-        struct td_cursor held = td_core_memory(core, start);
-        if ((td_cursor_left(&held) < end - start || td_image_found(image)) &&
+        if ((td_core_held(core, start).size < end - start || td_image_found(image)) &&
             !td_core_map(core, image, start, end - start, offset))
             return false;
     }
@@ -124,12 +123,12 @@ static bool map_vdso(struct td_core *core)
 {
     const size_t most = 1 << 20;
     u64 address = td_core_aux(core, AT_SYSINFO_EHDR);
-    struct td_cursor held = td_core_part(td_core_memory(core, address), 0, most);
+    struct td_cursor held = td_core_memory(core, address, most);
     size_t size = td_cursor_left(&held);
     struct td_elf *elf = NULL;
     if (!address || size < SELFMAG || memcmp(held.at, ELFMAG, SELFMAG) != 0)
         return true;
-    int problem = td_elf_copy(held.at, size, &elf);
+    int problem = td_elf_copy("[vdso]", held.at, size, &elf);
     if (problem)
         return problem != ENOMEM;
     struct td_image *image = td_images_add_instance(&core->capture->machine.images, TD_IMAGE_FILE,
@@ -140,8 +139,7 @@ static bool map_vdso(struct td_core *core)
     }
     image->elf = elf;
     image->searched = true;
-    return td_push(&image->extents, (struct td_extent){0, elf->size, elf->bytes}) &&
-           td_core_map(core, image, address, size, 0);
+    return td_extents_add_file(&image->extents, elf) && td_core_map(core, image, address, size, 0);
 }
 
 /* Any other executable memory is code too, whether or not the core has its bytes. */
@@ -159,8 +157,7 @@ static bool map_the_rest(struct td_core *core)
             core->segments.items[stack - core->segments.items].flags &= ~(u32)PF_X;
     }
     td_each (segment, &core->segments) {
-        struct td_cursor held = td_core_memory(core, segment->address);
-        struct td_extent extent = {segment->address, td_cursor_left(&held), held.at};
+        struct td_extent extent = td_core_held(core, segment->address);
         if ((segment->flags & PF_X) &&
             ((extent.size && !td_push(&image->extents, extent)) ||
              !td_core_map(core, image, segment->address, segment->size, segment->address)))

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sys/mman.h>
 
 #include "sources/source.h"
 
@@ -18,8 +17,7 @@ static bool recognizes(const struct td_file *file, const u8 *head, size_t size)
 static void destroy(void *state)
 {
     struct td_core *core = state;
-    if (core->bytes)
-        munmap((void *)core->bytes, core->size);
+    td_contents_close(core->contents);
     free(core->segments.items);
     free(core->memory.items);
     free(core->threads.items);
@@ -80,7 +78,7 @@ static td_error *each_thread(void *state, td_sampled_fn *fn, void *arg)
         sample.stack.event = i ? NULL : signal_name(core->signal);
         sample.stack.mask = core->mask;
         sample.memory_is_cut = lost_stack(core, thread);
-        error = fn(arg, &sample);
+        error = fn(arg, &sample) ?: td_contents_error(core->contents);
         if (!error && sample.stack.end == TRACEDEC_WALK_COMPLETED)
             error = note_libraries(core, &sample.stack);
         td_call_stack_deinit(&sample.stack);
@@ -110,9 +108,10 @@ static bool lay_out_memory(struct td_core *core)
         if (segment != td_last(&core->segments))
             segment->size = td_min(segment->size, segment[1].address - segment->address);
         segment->file_size = td_min(segment->file_size, segment->size);
-        struct td_cursor bytes =
-            td_core_part(td_cursor(core->bytes, core->size), segment->offset, segment->file_size);
-        struct td_extent extent = {segment->address, td_cursor_left(&bytes), bytes.at};
+        u64 offset = td_min(segment->offset, core->size);
+        struct td_extent extent = {segment->address,
+                                   td_min(segment->file_size, core->size - offset),
+                                   core->contents->bytes + offset, core->contents};
         if (extent.size && !td_push(&core->memory, extent))
             return false;
     }
@@ -122,7 +121,7 @@ static bool lay_out_memory(struct td_core *core)
 /* Sets `*whole_size` to the size that the file should have. */
 static bool read_segments(struct td_core *core, struct td_core_headers *headers, u64 *whole_size)
 {
-    u64 notes_left = core->size; /* headers may all name the same bytes */
+    u64 notes_left = td_min(core->size, TD_MAX_CORE_NOTES); /* headers may name the same bytes */
     *whole_size =
         td_add_clamped(headers->table_offset, headers->count * (core->word == 8 ? 56 : 32));
     for (struct td_core_segment segment; td_core_next_segment(headers, &segment);) {
@@ -132,8 +131,9 @@ static bool read_segments(struct td_core *core, struct td_core_headers *headers,
             return false;
         if (segment.type != PT_NOTE)
             continue;
-        struct td_cursor notes = td_core_part(td_cursor(core->bytes, core->size), segment.offset,
-                                              td_min(segment.file_size, notes_left));
+        struct td_cursor notes =
+            td_contents_part(core->contents, segment.offset, td_min(segment.file_size, notes_left));
+        core->has_long_notes |= segment.file_size > notes_left && core->size > TD_MAX_CORE_NOTES;
         notes_left -= td_cursor_left(&notes);
         if (!td_core_read_notes(core, notes))
             return false;
@@ -146,6 +146,13 @@ static td_error *check(const struct td_core *core, u64 whole_size)
     static const char cure[] = "check ulimit -c and the free space where it was written";
     struct td_capture *capture = core->capture;
     bool is_cut = whole_size > core->size;
+    if (core->contents->problem)
+        return td_contents_error(core->contents);
+    if (core->has_long_notes)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s: the core file's notes are longer than the limit of %d MiB; it is "
+                       "probably damaged, so copy it again",
+                       capture->name, TD_MAX_CORE_NOTES >> 20);
     if (!core->threads.count && is_cut && !core->is_kernels)
         return td_fail(TRACEDEC_ERROR_INPUT,
                        "%s: the core file ends at %zu of %" PRIu64
@@ -186,21 +193,26 @@ static td_error *read_core(struct td_capture *capture, struct td_file *file)
     capture->sampler = (struct td_sampler){each_thread, destroy, core};
     capture->is_final = true;
 
-    /* Unlike other inputs it is mapped: an unwinder reads a few words, anywhere in gigabytes. */
-    void *bytes = mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, file->fd, 0);
-    if (bytes == MAP_FAILED)
-        return td_fail(TRACEDEC_ERROR_INPUT,
-                       "%s: cannot be mapped: %s; give -i the core file of a program, on a disk",
-                       file->name, strerror(errno));
-    *core = (struct td_core){capture, bytes, file->size, .pid = -1};
-    core->files = core->auxv = td_cursor(bytes, 0);
+    *core = (struct td_core){capture, .size = file->size, .pid = -1};
+    core->files = core->auxv = td_cursor("", 0);
+    int problem = td_contents_of_file(file, &core->contents);
+    if (problem)
+        return problem == ENOMEM ? td_no_memory()
+                                 : td_fail(TRACEDEC_ERROR_INPUT, "%s: %s; copy the core file again",
+                                           file->name, td_contents_problem(problem));
 
     struct td_core_headers headers;
-    if (!td_core_headers(&headers, td_cursor(bytes, core->size)))
+    if (!td_core_file_headers(&headers, core->contents))
+        return td_contents_error(core->contents)
+                   ?: td_fail(TRACEDEC_ERROR_INPUT,
+                              "%s: the core file's ELF header is cut short, damaged or big-endian; "
+                              "only little-endian cores can be read",
+                              file->name);
+    if (headers.count > TD_MAX_MAPPINGS && core->size / sizeof(Elf32_Phdr) > TD_MAX_MAPPINGS)
         return td_fail(TRACEDEC_ERROR_INPUT,
-                       "%s: the core file's ELF header is damaged, or big-endian; only "
-                       "little-endian cores can be read",
-                       file->name);
+                       "%s: the core file has %" PRIu64 " segments, more than the limit of %d; it "
+                       "is probably damaged, so copy it again",
+                       file->name, headers.count, TD_MAX_MAPPINGS);
     core->word = headers.word;
     core->machine = headers.machine;
     if (!(core->abi = abi_of(&headers)))
@@ -222,7 +234,7 @@ static td_error *read_core(struct td_capture *capture, struct td_file *file)
     td_each (thread, &core->threads)
         if (!td_machine_thread(&capture->machine, 0, core->pid, thread->tid))
             return td_no_memory();
-    return td_core_map_code(core);
+    return td_core_map_code(core) ?: td_contents_error(core->contents);
 }
 
 const struct td_source td_source_core = {"core file", recognizes, read_core};

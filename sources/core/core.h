@@ -40,7 +40,7 @@ struct td_core_given {
 
 struct td_core {
     struct td_capture *capture;
-    const u8 *bytes;
+    struct td_contents *contents;
     size_t size;
     unsigned word;
     u16 machine;
@@ -58,6 +58,7 @@ struct td_core {
     struct td_cursor auxv;
     bool is_kernels;
     bool notes_damaged;
+    bool has_long_notes;
 
     /* While the code is being mapped. */
     TD_VECTOR(struct td_core_given) given;
@@ -71,11 +72,15 @@ struct td_core {
 
 /* False unless the bytes begin with a whole, little-endian ELF header. */
 bool td_core_headers(struct td_core_headers *headers, struct td_cursor file);
+/* The same for a file, of which it loads only the headers. */
+bool td_core_file_headers(struct td_core_headers *headers, struct td_contents *file);
 bool td_core_next_segment(struct td_core_headers *headers, struct td_core_segment *segment);
 /* As much of a range as the bytes have. */
 struct td_cursor td_core_part(struct td_cursor file, u64 offset, u64 size);
-/* The process's memory from an address to the end of its segment. It may be empty. */
-struct td_cursor td_core_memory(const struct td_core *core, u64 address);
+/* Up to `size` bytes of the process's memory, from an address to the end of its segment. */
+struct td_cursor td_core_memory(const struct td_core *core, u64 address, u64 size);
+/* All of that memory, which is not loaded. Its size may be 0. */
+struct td_extent td_core_held(const struct td_core *core, u64 address);
 /* The segment that covers an address, or NULL. */
 const struct td_core_segment *td_core_segment_at(const struct td_core *core, u64 address);
 /* Of the file whose first page lies at an address, if the core has that page. */

@@ -12,9 +12,17 @@ static size_t entry_size(const struct td_core_headers *headers)
     return headers->word == 8 ? sizeof(Elf64_Phdr) : sizeof(Elf32_Phdr);
 }
 
-bool td_core_headers(struct td_core_headers *headers, struct td_cursor file)
+static struct td_cursor load(struct td_contents *contents, struct td_cursor file, u64 offset,
+                             u64 size)
 {
-    struct td_cursor at = file;
+    return contents ? td_contents_part(contents, offset, size) : td_core_part(file, offset, size);
+}
+
+/* The bytes are in `contents` or, if that is NULL, in `file`. */
+static bool read_headers(struct td_core_headers *headers, struct td_contents *contents,
+                         struct td_cursor file)
+{
+    struct td_cursor at = load(contents, file, 0, sizeof(Elf64_Ehdr));
     const u8 *ident = td_take(&at, EI_NIDENT);
     if (!ident || memcmp(ident, ELFMAG, SELFMAG) != 0 || ident[EI_DATA] != ELFDATA2LSB ||
         (ident[EI_CLASS] != ELFCLASS32 && ident[EI_CLASS] != ELFCLASS64))
@@ -31,10 +39,10 @@ bool td_core_headers(struct td_core_headers *headers, struct td_cursor file)
     headers->count = td_take16(&at);
     if (headers->count == PN_XNUM) {
         /* The first section's sh_info has the count. Linux writes it last, so it may be lost. */
-        struct td_cursor first = td_core_part(file, sections, UINT64_MAX);
+        struct td_cursor first = load(contents, file, sections, sizeof(Elf64_Shdr));
         td_take(&first, word == 8 ? offsetof(Elf64_Shdr, sh_info) : offsetof(Elf32_Shdr, sh_info));
         u32 count = td_take32(&first);
-        struct td_cursor notes = td_core_part(file, headers->table_offset, UINT64_MAX);
+        struct td_cursor notes = load(contents, file, headers->table_offset, sizeof(Elf64_Phdr));
         td_take(&notes, word);
         u64 end = td_take_number(&notes, word); /* the notes follow the table */
         if (sections && !first.failed)
@@ -42,8 +50,21 @@ bool td_core_headers(struct td_core_headers *headers, struct td_cursor file)
         else if (end > headers->table_offset)
             headers->count = td_min((end - headers->table_offset) / entry_size(headers), INT32_MAX);
     }
-    headers->table = td_core_part(file, headers->table_offset, headers->count * size);
-    return !at.failed && (!headers->count || size == entry_size(headers));
+    if (at.failed || (headers->count && size != entry_size(headers)))
+        return false;
+    headers->table =
+        load(contents, file, headers->table_offset, td_min(headers->count, TD_MAX_MAPPINGS) * size);
+    return true;
+}
+
+bool td_core_headers(struct td_core_headers *headers, struct td_cursor file)
+{
+    return read_headers(headers, NULL, file);
+}
+
+bool td_core_file_headers(struct td_core_headers *headers, struct td_contents *file)
+{
+    return read_headers(headers, file, td_cursor("", 0));
 }
 
 bool td_core_next_segment(struct td_core_headers *headers, struct td_core_segment *segment)
@@ -64,11 +85,21 @@ bool td_core_next_segment(struct td_core_headers *headers, struct td_core_segmen
     return !at->failed;
 }
 
-struct td_cursor td_core_memory(const struct td_core *core, u64 address)
+struct td_cursor td_core_memory(const struct td_core *core, u64 address, u64 size)
 {
-    const u8 *bytes = core->bytes;
-    size_t size = td_extents_bytes(&core->memory, address, &bytes);
+    const u8 *bytes = core->contents->bytes;
+    size = td_extents_bytes(&core->memory, address, size, &bytes);
     return td_cursor(bytes, size);
+}
+
+struct td_extent td_core_held(const struct td_core *core, u64 address)
+{
+    size_t rank = td_rank(&core->memory, address);
+    const struct td_extent *all = rank ? &core->memory.items[rank - 1] : NULL;
+    if (!all || address - all->position >= all->size)
+        return (struct td_extent){address};
+    u64 into = address - all->position;
+    return (struct td_extent){address, all->size - into, all->bytes + into, all->contents};
 }
 
 const struct td_core_segment *td_core_segment_at(const struct td_core *core, u64 address)
@@ -82,7 +113,7 @@ struct td_build_id td_core_build_id(const struct td_core *core, u64 address)
 {
     const size_t page = 4096; /* what Linux dumps of a file, at least */
     struct td_build_id id = {0};
-    struct td_cursor file = td_core_part(td_core_memory(core, address), 0, page);
+    struct td_cursor file = td_core_memory(core, address, page);
     struct td_core_headers headers;
     struct td_core_segment segment;
     if (!td_core_headers(&headers, file))

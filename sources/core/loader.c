@@ -7,13 +7,14 @@
 
 enum {
     PAGE = 4096,
+    MAX_DYNAMIC = 1 << 20,
     MAX_LIBRARIES = 4096, /* the list may be a loop */
 };
 
 static bool find_segment(const struct td_elf *elf, u32 type, struct td_core_segment *segment)
 {
     struct td_core_headers headers;
-    if (!td_core_headers(&headers, td_cursor(elf->bytes, elf->size)))
+    if (!td_core_file_headers(&headers, elf->contents))
         return false;
     while (td_core_next_segment(&headers, segment))
         if (segment->type == type)
@@ -24,7 +25,7 @@ static bool find_segment(const struct td_elf *elf, u32 type, struct td_core_segm
 bool td_core_fits_program(const struct td_core *core, const struct td_elf *elf, u64 *bias)
 {
     struct td_core_headers headers;
-    if (!elf || !td_core_headers(&headers, td_cursor(elf->bytes, elf->size)))
+    if (!elf || !td_core_file_headers(&headers, elf->contents))
         return false;
     *bias = td_core_aux(core, AT_ENTRY) - headers.entry;
     u64 table;
@@ -36,7 +37,6 @@ bool td_core_fits_program(const struct td_core *core, const struct td_elf *elf, 
 
 static const char *string_in(struct td_cursor memory)
 {
-    memory = td_core_part(memory, 0, PATH_MAX);
     return td_take_string(&memory);
 }
 
@@ -47,12 +47,14 @@ static u64 first_link(const struct td_core *core, u64 bias)
     if (!find_segment(core->program->elf, PT_DYNAMIC, &dynamic))
         return 0;
     struct td_cursor at =
-        td_core_part(td_core_memory(core, dynamic.address + bias), 0, dynamic.size);
+        td_core_memory(core, dynamic.address + bias, td_min(dynamic.size, MAX_DYNAMIC));
     for (u64 tag; (tag = td_take_number(&at, core->word));) {
-        struct td_cursor debug = td_core_memory(core, td_take_number(&at, core->word));
+        u64 value = td_take_number(&at, core->word);
+        if (tag != DT_DEBUG)
+            continue;
+        struct td_cursor debug = td_core_memory(core, value, (u64)2 * core->word);
         td_take(&debug, core->word); /* r_version */
-        if (tag == DT_DEBUG)
-            return td_take_number(&debug, core->word);
+        return td_take_number(&debug, core->word);
     }
     return 0;
 }
@@ -97,17 +99,18 @@ static bool map_libraries(struct td_core *core, u64 program_bias)
     const struct td_elf *program = core->program->elf;
     u64 link = first_link(core, program_bias);
     for (unsigned i = 0; link && i < MAX_LIBRARIES; i++) {
-        struct td_cursor at = td_core_memory(core, link);
+        struct td_cursor at = td_core_memory(core, link, (u64)4 * core->word);
         u64 bias = td_take_number(&at, core->word);
-        const char *name = string_in(td_core_memory(core, td_take_number(&at, core->word)));
+        const char *name =
+            string_in(td_core_memory(core, td_take_number(&at, core->word), PATH_MAX));
         u64 dynamic = td_take_number(&at, core->word);
         link = td_take_number(&at, core->word);
         /* The loader's own name lies among the program's code, which is not dumped. */
         struct td_core_segment interpreter;
         if (!*name && bias && bias == td_core_aux(core, AT_BASE) &&
             find_segment(program, PT_INTERP, &interpreter))
-            name = string_in(td_core_part(td_cursor(program->bytes, program->size),
-                                          interpreter.offset, interpreter.file_size));
+            name = string_in(td_contents_part(program->contents, interpreter.offset,
+                                              td_min(interpreter.file_size, PATH_MAX)));
         if (i && !at.failed && *name && !map_library(core, name, bias, dynamic))
             return false;
     }
@@ -116,7 +119,7 @@ static bool map_libraries(struct td_core *core, u64 program_bias)
 
 bool td_core_map_loaded(struct td_core *core)
 {
-    const char *name = string_in(td_core_memory(core, td_core_aux(core, AT_EXECFN)));
+    const char *name = string_in(td_core_memory(core, td_core_aux(core, AT_EXECFN), PATH_MAX));
     struct td_build_id id = td_core_build_id(core, td_core_aux(core, AT_PHDR) & ~(u64)(PAGE - 1));
     struct td_image *image = td_core_take_given(core, name, &id, true);
     if (!image && *name &&

@@ -1,6 +1,7 @@
 /* Reads rules from .eh_frame and .debug_frame, through libdw. */
 #include <dwarf.h>
 
+#include "image/dwarf.h"
 #include "image/search.h"
 #include "stack/unwind/rule.h"
 
@@ -14,7 +15,7 @@ enum table {
 
 struct tables {
     unsigned opened;
-    Dwarf *dwarf[TABLES];
+    struct td_dwarf dwarf[TABLES];
     Dwarf_CFI *cfi[TABLES];
 };
 
@@ -23,7 +24,7 @@ static void destroy_tables(void *pointer)
     struct tables *tables = pointer;
     dwarf_cfi_end(tables->cfi[EH_FRAME]);
     for (unsigned i = 0; i < TABLES; i++)
-        dwarf_end(tables->dwarf[i]);
+        td_dwarf_close(&tables->dwarf[i]);
     free(tables);
 }
 
@@ -32,22 +33,13 @@ void td_cfi_deinit(struct td_map *tables)
     td_map_deinit(tables, destroy_tables);
 }
 
-static void open_table(struct tables *tables, struct td_image *image, enum table table)
+static void open_dwarf(struct tables *tables, struct td_image *image, enum table table)
 {
-    if (table == EH_FRAME) {
-        tables->cfi[table] = dwarf_getcfi_elf(image->elf->handle);
-        return;
-    }
     if (table == SEPARATE_DEBUG_FRAME && !td_image_search_debug(image))
         image->set->out_of_memory = true;
     const struct td_elf *elf = table == DEBUG_FRAME ? image->elf : image->debug;
-    struct td_section section;
-    /* Opening DWARF unpacks all of it, so look first. */
-    if (elf && (td_elf_find_section(elf, ".debug_frame", &section) ||
-                td_elf_find_section(elf, ".zdebug_frame", &section))) {
-        tables->dwarf[table] = dwarf_begin_elf(elf->handle, DWARF_C_READ, NULL);
-        tables->cfi[table] = dwarf_getcfi(tables->dwarf[table]);
-    }
+    if (table != EH_FRAME && elf)
+        td_dwarf_open(&tables->dwarf[table], image, elf, TD_DWARF_FRAMES);
 }
 
 static bool fits(u64 offset)
@@ -158,6 +150,31 @@ static struct tables *tables_of(struct td_map *all, struct td_image *image)
     return NULL;
 }
 
+/* The search of one table. */
+struct search {
+    struct tables *tables;
+    const struct td_spot *spot;
+    u64 address;
+    struct td_rule *rule;
+    enum table table;
+    Dwarf_Frame *frame;
+    bool found;
+};
+
+static void search_table(void *arg)
+{
+    struct search *self = arg;
+    struct tables *tables = self->tables;
+    Dwarf_CFI **cfi = &tables->cfi[self->table];
+    if (tables->opened == self->table) {
+        tables->opened++;
+        *cfi = self->table == EH_FRAME ? td_dwarf_eh_frame(self->spot->image->elf)
+                                       : dwarf_getcfi(tables->dwarf[self->table].handle);
+    }
+    self->found = *cfi && dwarf_cfi_addrframe(*cfi, self->address, &self->frame) == 0 &&
+                  read_rule(self->frame, self->spot->convention, self->rule);
+}
+
 bool td_cfi_rule(struct td_map *tables, const struct td_spot *spot, struct td_rule *rule)
 {
     struct td_image *image = spot->image;
@@ -168,14 +185,13 @@ bool td_cfi_rule(struct td_map *tables, const struct td_spot *spot, struct td_ru
     struct tables *own = tables_of(tables, image);
     bool found = false;
     pthread_mutex_lock(&image->set->lock);
-    for (unsigned i = 0; own && i < TABLES && !found; i++) {
+    for (unsigned i = 0; own && i < TABLES && !found && !image->set->out_of_memory; i++) {
+        struct search search = {own, spot, address, rule, i};
         if (own->opened == i)
-            open_table(own, image, own->opened++);
-        Dwarf_Frame *frame;
-        if (own->cfi[i] && dwarf_cfi_addrframe(own->cfi[i], address, &frame) == 0) {
-            found = read_rule(frame, spot->convention, rule);
-            free(frame);
-        }
+            open_dwarf(own, image, i);
+        td_dwarf_run(&own->dwarf[i], image->set, search_table, &search);
+        free(search.frame);
+        found = search.found;
     }
     pthread_mutex_unlock(&image->set->lock);
     return found;

@@ -5,7 +5,7 @@
 #include "stack/unwind/rule.h"
 
 enum {
-    MAX_INSTRUCTIONS = 1 << 14,
+    MAX_INSTRUCTIONS = TD_PROLOGUE_REACH / 4,
     MAX_PATHS = 128,
     MAX_FRAME = 1 << 28,
     UNKNOWN = -1,

@@ -79,9 +79,11 @@ void td_cfi_deinit(struct td_map *tables);
 
 /* prologue_arm.c and prologue_x86.c: each is false if the code does not show the rule. */
 
+#define TD_PROLOGUE_REACH (64 << 10) /* how far into a function Arm code is followed */
+
 struct td_function {
     const u8 *code;
-    size_t size; /* of all that can be read, which may go past the function's end */
+    size_t size; /* past the spot and that reach if there is code, whatever the function's end */
     size_t at;   /* the spot's offset */
 };
 

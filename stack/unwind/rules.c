@@ -1,4 +1,5 @@
 /* Chooses the rule for each place in the code, and remembers it. */
+#include "image/insn/insn.h"
 #include "stack/unwind/rule.h"
 
 const struct td_convention *td_convention(enum td_abi abi)
@@ -50,7 +51,9 @@ static bool find_function(const struct td_spot *spot, struct td_function *functi
     if (spot->thumb || td_image_is_thumb(spot->image, spot->position - !spot->exact))
         return false;
     function->at = offset + !spot->exact;
-    function->size = td_image_bytes(spot->image, spot->position - function->at, &function->code);
+    function->size =
+        td_image_range(spot->image, spot->position - function->at,
+                       td_max(function->at + TD_MAX_INSN_SIZE, TD_PROLOGUE_REACH), &function->code);
     return function->size >= function->at + spot->exact;
 }
 

@@ -11,7 +11,8 @@ enum {
 static bool is_guard(const struct td_extent *extent, const struct td_extent *next)
 {
     return extent->size <= MAX_GUARD && next->position - extent->position == extent->size &&
-           !extent->bytes[0] && memcmp(extent->bytes, extent->bytes + 1, extent->size - 1) == 0;
+           td_contents_load(extent->contents, extent->bytes, extent->size) && !extent->bytes[0] &&
+           memcmp(extent->bytes, extent->bytes + 1, extent->size - 1) == 0;
 }
 
 /* The stack holds its pointer, or after an overflow lies just above it. */
@@ -71,6 +72,8 @@ enum td_stride td_walk_read(const struct td_walk *walk, u64 address, u64 *value)
     if (offset >= walk->stack.size || walk->stack.size - offset < word)
         return out_of_bounds(walk, address);
     const u8 *bytes = walk->stack.bytes + offset;
+    if (!td_contents_load(walk->stack.contents, bytes, word))
+        return TD_STRIDE_CUT;
     *value = word == 8 ? td_load64(bytes) : td_load32(bytes);
     return TD_STRIDE_MADE;
 }

@@ -1,0 +1,43 @@
+/*
+ * Opens a file's DWARF for libdw, and calls libdw safely. Left to itself, libdw unpacks sections of
+ * any size, opens and maps whatever path the file names, and exits when memory runs out. Use all of
+ * this under the images' lock.
+ */
+#ifndef TD_DWARF_H
+#define TD_DWARF_H
+
+#include <elfutils/libdw.h>
+
+#include "image/image.h"
+
+enum td_dwarf_use {
+    TD_DWARF_FRAMES, /* .debug_frame */
+    TD_DWARF_LINES,  /* units, their entries and their line tables */
+};
+
+/* A zeroed one is closed. */
+struct td_dwarf {
+    Dwarf *handle;
+    Dwarf *shared; /* what dwz moved into a file of its own, and that file */
+    struct td_elf *shared_file;
+    pthread_t first_user;
+    bool has_other_users;
+    bool is_broken;
+};
+
+/* Leaves the handle NULL if the file, which is one of the image's, has no such DWARF. */
+void td_dwarf_open(struct td_dwarf *dwarf, struct td_image *image, const struct td_elf *elf,
+                   enum td_dwarf_use use);
+void td_dwarf_close(struct td_dwarf *dwarf);
+
+/*
+ * Runs a function that calls libdw. If memory runs out, that sets the images' `out_of_memory`, and
+ * may end the function in any such call: so it must own nothing that only its frames point to.
+ */
+void td_dwarf_run(struct td_dwarf *dwarf, struct td_images *images, void (*function)(void *),
+                  void *arg);
+
+/* The table in .eh_frame, or NULL. The caller frees it with dwarf_cfi_end(). */
+Dwarf_CFI *td_dwarf_eh_frame(const struct td_elf *elf);
+
+#endif
