@@ -37,11 +37,12 @@ struct td_stack *td_stacks_begin(struct td_stacks *stacks, const struct td_batch
     if (!stack) {
         stack = td_arena_alloc(&stacks->arena, sizeof(*stack));
         void *user = td_arena_alloc(&stacks->arena, stacks->user_size);
-        if (!stack || !user || !td_push(&stacks->threads, stack) ||
-            !td_map_add(&stacks->by_thread, key, stack))
+        if (!stack || !user)
             return NULL;
         *stack = (struct td_stack){.is_outside = true, .user = user, .all = stacks};
         stack->left_by = TRACEDEC_KIND_RETURN;
+        if (!td_push(&stacks->threads, stack) || !td_map_add(&stacks->by_thread, key, stack))
+            return NULL;
     }
     u64 time = stack->context.time;
     stacks->time_corrections += batch->count && batch->context.time < time;

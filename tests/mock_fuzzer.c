@@ -57,8 +57,10 @@ static struct tracedec_error *obey(char *word)
 int main(int argc, char **argv)
 {
     struct tracedec_error *error = NULL;
-    if (!(session = tracedec_session_create()))
-        abort();
+    if (!(session = tracedec_session_create())) {
+        fputs("out of memory\n", stderr);
+        return 2;
+    }
     for (int i = 1; i < argc && !error; i++) {
         if (strcmp(argv[i], "move") != 0)
             error = obey(argv[i]);

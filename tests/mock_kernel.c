@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include "base/common.h"
+#include "tests/starve.h"
 
 /* Declares mock_NAME(), which the library's calls of SYMBOL reach, and real_NAME(). */
 #define WRAP(type, name, symbol, ...)                                                              \
@@ -77,11 +78,22 @@ static const char *in_folder(const char *name)
     return path;
 }
 
+/* The kernel does not run out of memory when the program does. */
+static FILE *open_own(const char *name, const char *mode)
+{
+    starve_exempt++;
+    FILE *file = real_fopen(in_folder(name), mode);
+    if (!file || setvbuf(file, NULL, _IOFBF, BUFSIZ) != 0)
+        abort();
+    starve_exempt--;
+    return file;
+}
+
 static u64 setting(const char *name)
 {
     char text[32] = "";
-    FILE *file = real_fopen(in_folder(name), "re");
-    if (!file || !fgets(text, sizeof(text), file))
+    FILE *file = open_own(name, "re");
+    if (!fgets(text, sizeof(text), file))
         abort();
     fclose(file);
     return strtoull(text, NULL, 10);
@@ -137,8 +149,8 @@ static int open_event(struct event event)
     if ((errno = refusal(&event)))
         return -1;
     int fd = memfd_create("event", MFD_CLOEXEC);
-    FILE *log = real_fopen(in_folder("opened"), "ae");
-    if (fd < 0 || fd >= MAX_FD || !log)
+    FILE *log = open_own("opened", "ae");
+    if (fd < 0 || fd >= MAX_FD)
         abort();
     const struct perf_event_attr *attr = &event.attr;
     if (is_tracer(&event))
@@ -356,12 +368,13 @@ static void perform(struct event *event, struct step step, u8 *bytes)
 
 void mock_play(void)
 {
-    if (!script && !(script = real_fopen(in_folder("script"), "re")))
-        abort();
+    script = script ?: open_own("script", "re");
     for (struct step step; !(has_ended = fread(&step, sizeof(step), 1, script) != 1);) {
         if (step.action == PAUSE)
             return;
+        starve_exempt++;
         u8 *bytes = calloc(1, step.size + 8);
+        starve_exempt--;
         if (!bytes || fread(bytes, 1, step.size, script) != step.size)
             abort();
         for (size_t i = 0; i < MAX_FD; i++)
