@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 
 struct tracedec_error {
-    enum tracedec_code code;
+    enum tracedec_error_code code;
     char *message;
 };
 
@@ -16,7 +16,7 @@ td_error *(td_no_memory)(void)
     return (td_error *)&no_memory;
 }
 
-td_error *td_fail(enum tracedec_code code, const char *format, ...)
+td_error *td_fail(enum tracedec_error_code code, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
@@ -32,7 +32,7 @@ td_error *td_fail(enum tracedec_code code, const char *format, ...)
     return error;
 }
 
-enum tracedec_code tracedec_error_code(const td_error *error)
+enum tracedec_error_code tracedec_error_code(const td_error *error)
 {
     return error->code;
 }

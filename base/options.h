@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/protected.h"
 #include "base/vector.h"
 
 /* The fields of -F. */
@@ -202,7 +203,10 @@ struct td_custom_source {
 
 struct td_options {
     struct td_arena strings;
+    td_strings names; /* of the options that have been set */
     td_strings inputs;
+    td_strings list_files;          /* those that filters were read from */
+    struct td_protected *protected; /* or NULL */
     TD_VECTOR(struct td_custom_source) sources;
     const char *record;  /* the event of a live recording, or NULL */
     unsigned mmap_pages; /* 0: the usual */

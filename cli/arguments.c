@@ -52,7 +52,7 @@ static void print_help(const struct parser *parser)
 {
     puts("Usage: tracedec [-i INPUT]... [options] [OUTPUT] [-o FILE] [-- COMMAND]\n"
          "Turns hardware trace (Arm CoreSight, Intel PT, BTS) into the branches that a program "
-         "took.");
+         "took.\nOUTPUT is one of the first options below. Start with --summary.");
     for (size_t i = 0; i < parser->count; i++) {
         const struct tracedec_option *option = parser->all[i];
         if (!i || strcmp(option->group, parser->all[i - 1]->group) != 0)
@@ -66,7 +66,8 @@ static void print_help(const struct parser *parser)
     }
     puts(
         "\nExit status: 0 a result, 1 nothing could be decoded or the paths differ, 2 wrong usage\n"
-        "or unreadable input, 3 a gap under --strict or --compare. See tracedec(1).");
+        "or a file that cannot be read or written, 3 a gap under --strict or --compare. See "
+        "tracedec(1).");
 }
 
 int complain(struct tracedec_error *error)
@@ -95,7 +96,6 @@ static const struct tracedec_option *find(const struct parser *parser, int code)
 static int apply(const struct parser *parser, const struct tracedec_option *option,
                  struct tracedec_session *session, struct arguments *arguments)
 {
-    arguments->compares |= strcmp(option->name, "compare") == 0;
     if (option->group != general) {
         struct tracedec_error *error =
             tracedec_session_set(session, option->name, option->value ? optarg : NULL);
@@ -111,25 +111,15 @@ static int apply(const struct parser *parser, const struct tracedec_option *opti
         printf("tracedec %s\n", tracedec_version());
     else
         return -1;
-    return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_TROUBLE;
+    return fflush(stdout) == 0 || cannot_write("the output") ? EXIT_SUCCESS : EXIT_TROUBLE;
 }
 
-/* Reads the options once more, now that the output is known. */
-static int protect_inputs(const struct parser *parser, int argc, char **argv, const char *output)
+/* getopt_long() takes any unique prefix of a name, which the next new option might make ambiguous.
+ */
+static bool is_abbreviated(const struct tracedec_option *option, char **argv)
 {
-    bool has_input = false;
-    optind = 0;
-    for (int code; (code = getopt_long(argc, argv, parser->shorts, parser->longs, NULL)) != -1;) {
-        const struct tracedec_option *option = find(parser, code);
-        has_input |= option->letter == 'i';
-        if (option->letter == 'o' || !option->value || strncmp(option->value, "FILE", 4) != 0)
-            continue;
-        if (is_same_file(output, strcmp(optarg, "-") ? optarg : "/dev/stdin"))
-            return refuse("-o %s would overwrite an input", output);
-    }
-    if (!has_input && is_same_file(output, "perf.data"))
-        return refuse("-o %s would overwrite the input", output);
-    return -1;
+    const char *word = argv[optind - 1 - (optarg == argv[optind - 1])];
+    return strcspn(word + 2, "=") != strlen(option->name);
 }
 
 int parse_arguments(int argc, char **argv, struct tracedec_session *session,
@@ -154,12 +144,18 @@ int parse_arguments(int argc, char **argv, struct tracedec_session *session,
         if (!option && optopt >= FIRST_LONG)
             return refuse("%s: that option takes no value", argv[optind - 1]);
         if (!option)
-            return refuse("unknown or ambiguous option %s", optopt ? letter : argv[optind - 1]);
+            return refuse("unknown option %s", optopt ? letter : argv[optind - 1]);
+        if (code >= FIRST_LONG && is_abbreviated(option, argv))
+            return refuse("write --%s in full", option->name);
+        if (is_optional(option) && !optarg && optind < argc && *argv[optind] != '-')
+            return refuse("a value for --%s goes after an equals sign", option->name);
         int status = apply(&parser, option, session, arguments);
         if (status >= 0)
             return status;
     }
     if (optind < argc)
         return refuse("unexpected argument %s (a capture is given with -i)", argv[optind]);
-    return arguments->output ? protect_inputs(&parser, argc, argv, arguments->output) : -1;
+    struct tracedec_error *error =
+        arguments->output ? tracedec_session_protect(session, arguments->output) : NULL;
+    return error ? complain(error) : -1;
 }

@@ -6,14 +6,17 @@
 #include <time.h>
 #include <tracedec.h>
 
-#define EXIT_TROUBLE 2
+enum {
+    EXIT_NEGATIVE = 1, /* nothing was decoded, or the paths differ */
+    EXIT_TROUBLE = 2,
+    EXIT_OPEN = 3,
+};
 
 /* arguments.c */
 
 struct arguments {
     const char *output; /* the file of -o, or NULL */
     char **command;     /* what follows "--", or NULL */
-    bool compares;      /* so exit status 1 comes with a result */
     bool quiet;
     bool verbose;
 };
@@ -37,8 +40,7 @@ struct output {
 /* A NULL path is standard output. These print a message and return false if they fail. */
 bool output_open(struct output *output, const char *path);
 bool output_close(struct output *output, bool keep);
-/* Whether two paths are one file. */
-bool is_same_file(const char *a, const char *b);
+bool cannot_write(const char *path);
 
 /* record.c */
 

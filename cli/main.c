@@ -1,8 +1,10 @@
 /* The tracedec command. */
+#include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -33,6 +35,13 @@ static bool reader_has_left(int fd)
     return poll(&pipe, 1, 0) > 0 && (pipe.revents & POLLERR);
 }
 
+static int status_of(enum tracedec_outcome outcome)
+{
+    if (outcome == TRACEDEC_OUTCOME_RESULT)
+        return EXIT_SUCCESS;
+    return outcome == TRACEDEC_OUTCOME_OPEN ? EXIT_OPEN : EXIT_NEGATIVE;
+}
+
 static int decode(struct tracedec_session *session, const struct arguments *arguments)
 {
     struct output output;
@@ -45,26 +54,36 @@ static int decode(struct tracedec_session *session, const struct arguments *argu
     struct progress progress;
     progress_init(&progress);
     if (!arguments->quiet && isatty(STDERR_FILENO))
-        tracedec_session_watch(session, progress_update, &progress);
+        tracedec_session_set_progress(session, progress_update, &progress);
     struct tracedec_error *error = tracedec_session_write(session, output.fd);
     progress_clear(&progress);
 
-    int status = (int)tracedec_session_outcome(session);
     print_problems(session, arguments);
-    if (error && tracedec_error_code(error) == TRACEDEC_ERROR_OUTPUT &&
-        reader_has_left(output.fd)) {
-        tracedec_error_destroy(error);
-        status = EXIT_TROUBLE;
-    } else if (error) {
-        status = complain(error);
+    if (!error) {
+        enum tracedec_outcome outcome = tracedec_session_outcome(session);
+        bool is_kept = output_close(&output, outcome != TRACEDEC_OUTCOME_NOTHING);
+        return is_kept ? status_of(outcome) : EXIT_TROUBLE;
     }
-    bool keep = status == TRACEDEC_OUTCOME_RESULT || status == TRACEDEC_OUTCOME_OPEN ||
-                (status == TRACEDEC_OUTCOME_DIFFERENT && arguments->compares);
-    return output_close(&output, keep) ? status : EXIT_TROUBLE;
+    if (tracedec_error_code(error) == TRACEDEC_ERROR_OUTPUT && reader_has_left(output.fd))
+        tracedec_error_destroy(error);
+    else
+        complain(error);
+    output_close(&output, false);
+    return EXIT_TROUBLE;
+}
+
+/* Or a file would get the number of a closed stream, and what is meant for that. Writes still fail.
+ */
+static void fill_closed_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY);
 }
 
 int main(int argc, char **argv)
 {
+    fill_closed_streams();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 #ifdef M_TOP_PAD

@@ -24,15 +24,7 @@ static void remove_and_die(int number)
     raise(number);
 }
 
-bool is_same_file(const char *a, const char *b)
-{
-    struct stat first;
-    struct stat second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
-static bool cannot_write(const char *path)
+bool cannot_write(const char *path)
 {
     fprintf(stderr, "tracedec: cannot write %s: %s\n", path, strerror(errno));
     return false;
@@ -40,8 +32,10 @@ static bool cannot_write(const char *path)
 
 static int create_beside(struct output *output, mode_t mode)
 {
-    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
-    if (asprintf(&output->temporary, "%s.XXXXXX", output->path) < 0) {
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGALRM, SIGXCPU};
+    const char *slash = strrchr(output->path, '/');
+    int folder_size = slash ? (int)(slash + 1 - output->path) : 0;
+    if (asprintf(&output->temporary, "%.*s.tracedec-XXXXXX", folder_size, output->path) < 0) {
         output->temporary = NULL;
         return -1;
     }
@@ -53,6 +47,17 @@ static int create_beside(struct output *output, mode_t mode)
     if (fd >= 0)
         fchmod(fd, mode);
     return fd;
+}
+
+/* Whether a path stands for a descriptor, whose file somebody holds open. */
+static bool is_descriptor(const char *path)
+{
+    static const char *const prefixes[] = {"/dev/stdout", "/dev/stderr", "/dev/fd/",
+                                           "/proc/self/fd/"};
+    for (size_t i = 0; i < sizeof(prefixes) / sizeof(*prefixes); i++)
+        if (strncmp(path, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
 }
 
 bool output_open(struct output *output, const char *path)
@@ -70,8 +75,8 @@ bool output_open(struct output *output, const char *path)
     mode_t mask = umask(0);
     umask(mask);
     output->fd = -1;
-    if (exists && (!S_ISREG(status.st_mode) || strncmp(path, "/dev/", 5) == 0))
-        output->fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (exists && (!S_ISREG(status.st_mode) || is_descriptor(path)))
+        output->fd = open(path, O_WRONLY | O_CLOEXEC | (S_ISREG(status.st_mode) ? O_APPEND : 0));
     else if ((!exists || access(path, W_OK) == 0) &&
              (output->path = exists ? realpath(path, NULL) : strdup(path)))
         output->fd = create_beside(output, exists ? status.st_mode & 0777 : 0666 & ~mask);
@@ -86,8 +91,8 @@ bool output_open(struct output *output, const char *path)
 
 bool output_close(struct output *output, bool keep)
 {
-    if (!output->temporary)
-        return true;
+    if (!output->temporary) /* a network file system may report a full disk only now */
+        return close(output->fd) == 0 || !keep || cannot_write("the output");
     bool ok = close(output->fd) == 0 && (!keep || rename(output->temporary, output->path) == 0);
     if (!ok)
         cannot_write(output->path);

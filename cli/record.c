@@ -22,7 +22,7 @@ int record(struct tracedec_session *session, char **command)
         signal(SIGINT, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
     int status;
-    struct tracedec_error *error = tracedec_session_record(session, command, &status);
+    struct tracedec_error *error = tracedec_session_record_command(session, command, &status);
     for (size_t i = 0; i < sizeof(signals) / sizeof(*signals); i++)
         signal(signals[i], before[i]);
     if (error)

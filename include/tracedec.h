@@ -2,8 +2,12 @@
  * libtracedec: turns hardware trace into the branches that a program took.
  *
  * Create a session, give it options, then either write an output or read the records. The library
- * never prints or exits. Sessions are independent of each other; use each from one thread at a
- * time. Callbacks run on the thread that called the library.
+ * never prints or exits, and leaves signals, SIGPIPE among them, to the program. Sessions are
+ * independent of each other; use each from one thread at a time. Callbacks run on the thread that
+ * called the library. The functions that destroy something accept NULL.
+ *
+ * Later releases may add values to any enum, and members to the end of any structure. So set `size`
+ * in a structure that has one, and never allocate one that has none: those are the library's.
  */
 #ifndef TRACEDEC_H
 #define TRACEDEC_H
@@ -15,14 +19,18 @@
 extern "C" {
 #endif
 
-/* The library's version, as "MAJOR.MINOR.PATCH". */
+/* The version of this header. */
+#define TRACEDEC_VERSION_MAJOR 0
+#define TRACEDEC_VERSION_MINOR 1
+
+/* The version of the library that is running, as "MAJOR.MINOR.PATCH". */
 const char *tracedec_version(void);
 
 /* Errors. A function that can fail returns NULL, or an error that the caller destroys. */
 
 struct tracedec_error;
 
-enum tracedec_code {
+enum tracedec_error_code {
     TRACEDEC_ERROR_USAGE = 1, /* an unknown option, or a bad value */
     TRACEDEC_ERROR_INPUT,     /* an input is unreadable, or of no known kind */
     TRACEDEC_ERROR_OUTPUT,    /* the output could not be written */
@@ -30,7 +38,7 @@ enum tracedec_code {
     TRACEDEC_ERROR_STOPPED, /* a callback asked to stop */
 };
 
-enum tracedec_code tracedec_error_code(const struct tracedec_error *error);
+enum tracedec_error_code tracedec_error_code(const struct tracedec_error *error);
 /* What went wrong, where, and what to try. Valid until the error is destroyed. */
 const char *tracedec_error_message(const struct tracedec_error *error);
 void tracedec_error_destroy(struct tracedec_error *error);
@@ -44,8 +52,9 @@ struct tracedec_session *tracedec_session_create(void);
 void tracedec_session_destroy(struct tracedec_session *session);
 
 /*
- * Sets one of tracedec(1)'s long options, named without its dashes: ("input", "perf.data"), or
- * ("ns", NULL) for one that takes no value. Both strings are copied.
+ * Sets a long option of tracedec(1), named without its dashes: ("input", "perf.data"), or ("ns",
+ * NULL) for one that takes no value. Both strings are copied. An option stays set for all of the
+ * session's runs. "output", "quiet", "verbose", "help" and "version" are the command's alone.
  */
 struct tracedec_error *tracedec_session_set(struct tracedec_session *session, const char *name,
                                             const char *value);
@@ -63,15 +72,22 @@ const struct tracedec_option *tracedec_option_at(size_t index);
 
 /* Told how many of the trace's bytes are done. A return other than 0 stops the run. */
 typedef int tracedec_progress_fn(void *arg, uint64_t done, uint64_t total);
-void tracedec_session_watch(struct tracedec_session *session, tracedec_progress_fn *fn, void *arg);
+void tracedec_session_set_progress(struct tracedec_session *session, tracedec_progress_fn *fn,
+                                   void *arg);
+
+/*
+ * For a caller that will replace the file at `path` with the output: a run that reads that file
+ * fails. So does this call, if an option that has been set names the file.
+ */
+struct tracedec_error *tracedec_session_protect(struct tracedec_session *session, const char *path);
 
 /*
  * Runs a command to its end and records it, as the options "record" and "mmap-pages" say. The
  * recording is then the session's input. `argv` ends with NULL, and `status` gets waitpid()'s. If
  * recording cannot start, the command is not run. No signal handler is installed.
  */
-struct tracedec_error *tracedec_session_record(struct tracedec_session *session, char *const *argv,
-                                               int *status);
+struct tracedec_error *tracedec_session_record_command(struct tracedec_session *session,
+                                                       char *const *argv, int *status);
 
 /* Decodes the inputs and writes the output that the options chose to a file descriptor. */
 struct tracedec_error *tracedec_session_write(struct tracedec_session *session, int fd);
@@ -123,12 +139,12 @@ struct tracedec_record {
     uint8_t kind;          /* enum tracedec_kind */
     uint8_t flags;         /* enum tracedec_record_flag */
     uint8_t gap_reason;    /* enum tracedec_gap_reason */
-    uint8_t reserved;
+    uint8_t reserved;      /* 0 */
 };
 
 /* Records that share a thread, a CPU and a time. Valid until the callback returns. */
 struct tracedec_batch {
-    const void *records; /* record N is at byte N * stride */
+    const void *records; /* see tracedec_batch_record() */
     size_t count;
     size_t stride;
     const char *comm;
@@ -141,6 +157,14 @@ struct tracedec_batch {
     uint8_t security; /* Arm's state: 0 non-secure, 1 secure, 2 realm, 3 root */
 };
 
+/* Records may grow, so they are no array to index. */
+static inline const struct tracedec_record *
+tracedec_batch_record(const struct tracedec_batch *batch, size_t index)
+{
+    const void *record = (const char *)batch->records + index * batch->stride;
+    return (const struct tracedec_record *)record;
+}
+
 /* A return other than 0 stops the run. */
 typedef int tracedec_batch_fn(void *arg, const struct tracedec_batch *batch);
 
@@ -148,25 +172,27 @@ typedef int tracedec_batch_fn(void *arg, const struct tracedec_batch *batch);
 struct tracedec_error *tracedec_session_read(struct tracedec_session *session,
                                              tracedec_batch_fn *fn, void *arg);
 
-enum tracedec_end {
-    TRACEDEC_END_FROM,
-    TRACEDEC_END_TO,
+enum tracedec_side {
+    TRACEDEC_SIDE_FROM,
+    TRACEDEC_SIDE_TO,
 };
+#define tracedec_end tracedec_side
+#define TRACEDEC_END_FROM TRACEDEC_SIDE_FROM
+#define TRACEDEC_END_TO TRACEDEC_SIDE_TO
 
-/* The strings are NULL where unknown, and valid until the callback returns. They are not escaped.
- */
+/* The strings are not escaped, NULL where unknown, and valid until the callback returns. */
 struct tracedec_place {
-    size_t size; /* the caller sets this to the structure's size */
-    const char *file;
+    size_t size;      /* the caller sets this to the structure's size */
+    const char *file; /* the program or library */
     const char *symbol;
     uint64_t offset; /* in the symbol, or else in the file */
 };
 
 /*
- * Names one end of a record of the very batch that the callback was given, not of a copy. Nothing
+ * Names one side of a record of the very batch that the callback was given, not of a copy. Nothing
  * is known of a gap, or past the last record.
  */
-void tracedec_batch_place(const struct tracedec_batch *batch, size_t index, enum tracedec_end end,
+void tracedec_batch_place(const struct tracedec_batch *batch, size_t index, enum tracedec_side side,
                           struct tracedec_place *place);
 
 /* Sources of your own. */
@@ -217,10 +243,10 @@ enum tracedec_walk_end {
     TRACEDEC_WALK_CONTINUES,    /* no end: an unwinder has found the caller */
 };
 
-/* A frame of a sampled stack. Valid until the callback returns. Members may be added at its end. */
+/* A frame of a sampled stack. Valid until the callback returns. */
 struct tracedec_frame {
     uint64_t pc;         /* on 32-bit Arm, bit 0 says Thumb */
-    uint64_t *registers; /* 32 of them, by their DWARF numbers */
+    uint64_t *registers; /* at least 32, by their DWARF numbers */
     uint64_t known;      /* bit N: registers[N] is */
     const void *stack;   /* as much of the stack as the capture has */
     uint64_t stack_address;
@@ -236,7 +262,8 @@ struct tracedec_frame {
  * caller's and returns TRACEDEC_WALK_CONTINUES. The caller's stack pointer must be among them.
  */
 typedef enum tracedec_walk_end tracedec_unwind_fn(void *arg, struct tracedec_frame *frame);
-void tracedec_session_unwind(struct tracedec_session *session, tracedec_unwind_fn *fn, void *arg);
+void tracedec_session_set_unwinder(struct tracedec_session *session, tracedec_unwind_fn *fn,
+                                   void *arg);
 
 /* Feedback for fuzzers: many short runs of one program, whose code is disassembled only once. */
 
@@ -279,7 +306,7 @@ struct tracedec_error *tracedec_feedback_decode(struct tracedec_feedback *feedba
  * "mmap-pages" say. For each run, enable, collect (which stops the tracing) and reset (which zeroes
  * the counters and drops uncollected trace). Once the thread has ended, enabling fails.
  */
-struct tracedec_error *tracedec_feedback_attach(struct tracedec_feedback *feedback, int32_t pid);
+struct tracedec_error *tracedec_feedback_attach(struct tracedec_feedback *feedback, int32_t tid);
 struct tracedec_error *tracedec_feedback_enable(struct tracedec_feedback *feedback);
 struct tracedec_error *tracedec_feedback_collect(struct tracedec_feedback *feedback,
                                                  struct tracedec_feedback_result *result);
@@ -287,12 +314,11 @@ struct tracedec_error *tracedec_feedback_reset(struct tracedec_feedback *feedbac
 
 /* How the last run went. */
 
-/* The values are tracedec(1)'s exit statuses. */
 enum tracedec_outcome {
-    TRACEDEC_OUTCOME_RESULT = 0,
-    TRACEDEC_OUTCOME_NOTHING = 1,   /* nothing could be decoded */
-    TRACEDEC_OUTCOME_DIFFERENT = 1, /* with "compare": the paths differ */
-    TRACEDEC_OUTCOME_OPEN = 3,      /* a gap left the answer open */
+    TRACEDEC_OUTCOME_RESULT,
+    TRACEDEC_OUTCOME_NOTHING,   /* nothing could be decoded */
+    TRACEDEC_OUTCOME_DIFFERENT, /* with "compare": the paths differ */
+    TRACEDEC_OUTCOME_OPEN,      /* with "compare" or "strict": a gap left the answer open */
 };
 
 enum tracedec_outcome tracedec_session_outcome(const struct tracedec_session *session);

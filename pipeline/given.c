@@ -38,7 +38,8 @@ static td_error *add_image(const char *option, const char *value, struct td_aren
                                     15 & ~given->excluded_securities};
     image.has_address = cut_number(path, '@', &image.address);
     if (!image.has_address && (!image.is_elf || (strchr(path, '@') && access(path, F_OK) != 0)))
-        return refuse(option, value, "give the address after an @, as in code@0x8000000");
+        return refuse(option, value,
+                      "give the address after an @, and hex after 0x, as in code@0x8000000");
     u64 first;
     u64 second;
     if (!image.is_elf && cut_number(path, ':', &second)) {

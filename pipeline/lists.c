@@ -73,9 +73,10 @@ static td_error *add_lines(const char *path, struct td_arena *arena, td_strings 
     return error;
 }
 
-td_error *td_parse_names(const char *option, const char *list, struct td_arena *arena,
+td_error *td_parse_names(const char *option, const char *list, struct td_options *options,
                          td_strings *names)
 {
+    struct td_arena *arena = &options->strings;
     size_t before = names->count;
     for (const char *at = list; *at; at += *at == ',') {
         /* A comma inside brackets is a part of a C++ name. */
@@ -86,7 +87,9 @@ td_error *td_parse_names(const char *option, const char *list, struct td_arena *
         if (!add_name(name, (size_t)(at - name), arena, names))
             return td_no_memory();
         if (names->count > count && strncmp(*td_last(names), "file://", 7) == 0) {
-            td_error *error = add_lines(names->items[--names->count] + 7, arena, names);
+            const char *path = names->items[--names->count] + 7;
+            td_error *error = td_push(&options->list_files, path) ? add_lines(path, arena, names)
+                                                                  : td_no_memory();
             if (error)
                 return error;
         }

@@ -28,6 +28,13 @@ static td_error *set_flag(const struct option *option, void *member, const char 
     return NULL;
 }
 
+static td_error *clear_flag(const struct option *option, void *member, const char *value)
+{
+    (void)option, (void)value;
+    *(bool *)member = false;
+    return NULL;
+}
+
 static td_error *ignore(const struct option *option, void *member, const char *value)
 {
     (void)option, (void)member, (void)value;
@@ -183,7 +190,7 @@ static td_error *add_numbers(const struct option *option, void *member, const ch
 static td_error *add_names(const struct option *option, void *member, const char *value)
 {
     struct td_options *options = (struct td_options *)((char *)member - option->offset);
-    return td_parse_names(option->public.name, value, &options->strings, member);
+    return td_parse_names(option->public.name, value, options, member);
 }
 
 static td_error *add_times(const struct option *option, void *member, const char *value)
@@ -205,6 +212,7 @@ static const char code[] = "Finding code";
 static const char live[] = "Recording a command";
 static const char raw[] = "Describing a raw dump";
 static const char layout[] = "Layout";
+static const char stacks[] = "Call stacks";
 static const char golden[] = "Golden traces";
 static const char filters[] = "Filters";
 static const char decoding[] = "Decoding";
@@ -224,15 +232,14 @@ static const struct option all[] = {
      set_flag, MEMBER(debuginfod)},
     {{"source-map", "OLD=NEW", code, "sources that were under OLD are now under NEW", 0},
      add_source_map, MEMBER(source_maps)},
-    {{"pac-mask", "BITS", code, "the bits of a sampled return address that hold its signature", 0},
-     set_pac_mask, 0},
 
     {{"elf", "FILE[@ADDRESS]", code, "an ELF file at its own addresses, or loaded at ADDRESS", 0},
      add_given, MEMBER(given)},
-    {{"bin", "FILE[:OFFSET[:SIZE]]@ADDRESS", code, "flat bytes", 0}, add_given, MEMBER(given)},
+    {{"bin", "FILE[:OFFSET[:SIZE]]@ADDRESS", code, "code with no ELF header, loaded at ADDRESS", 0},
+     add_given, MEMBER(given)},
     {{"level", "LIST", code, "the images after this are for these exception levels", 0},
      add_given, MEMBER(given)},
-    {{"security", "LIST", code, "or for these states: non-secure, secure, realm, root", 0},
+    {{"security", "LIST", code, "the images after this are for these security states", 0},
      add_given, MEMBER(given)},
 
     {{"trace-id", "ID", raw, "decode this source; the options after it are for it alone", 0},
@@ -249,7 +256,7 @@ static const struct option all[] = {
     {{"wrap", "OFFSET", raw, "the write pointer, in bytes, of a ring that has wrapped", 0},
      add_given, MEMBER(given)},
 
-    {{"record", "EVENT", live, "intel_pt, intel_bts, cs_etm or cpu-clock, then /TERMS/uk", 0},
+    {{"record", "EVENT", live, "intel_pt, intel_bts, cs_etm or cpu-clock, then /TERMS/uk", 'e'},
      set_string, MEMBER(record)},
     {{"mmap-pages", "N", live, "the size of each ring, a power of two", 0},
      set_count, MEMBER(mmap_pages)},
@@ -257,27 +264,32 @@ static const struct option all[] = {
     {{"fields", "LIST", layout, "the fields of a line, or +FIELD and -FIELD", 'F'},
      set_fields, MEMBER(fields)},
     {{"ns", NULL, layout, "print times to the nanosecond", 0}, set_flag, MEMBER(ns)},
-    {{"inline", NULL, layout, "show inlined functions in call stacks", 0},
-     set_flag, MEMBER(inlines)},
-    {{"max-stack", "N", layout, "show only the innermost N frames of a call stack", 0},
-     set_count, MEMBER(max_stack)},
-    {{"max-kernel-stack", "N", layout, "the same for the kernel's part of a sample", 0},
-     set_count, MEMBER(max_kernel_stack)},
-    {{"max-user-stack", "N", layout, "and for the user's part", 0},
-     set_count, MEMBER(max_user_stack)},
     {{"no-demangle", NULL, layout, "print C++ and Rust names as the linker has them", 0},
      set_flag, MEMBER(no_demangle)},
     {{"json", NULL, layout, "print one JSON object a line", 0}, set_flag, MEMBER(json)},
-    {{"weight", "instructions|time|samples|period", layout, "what stacks are weighed by", 0},
+
+    {{"inline", NULL, stacks, "show inlined functions in call stacks", 0},
+     set_flag, MEMBER(inlines)},
+    {{"no-inline", NULL, stacks, "leave inlined functions out (the default)", 0},
+     clear_flag, MEMBER(inlines)},
+    {{"max-stack", "N", stacks, "show only the innermost N frames of a call stack", 0},
+     set_count, MEMBER(max_stack)},
+    {{"max-kernel-stack", "N", stacks, "show only N frames of a sample's kernel part", 0},
+     set_count, MEMBER(max_kernel_stack)},
+    {{"max-user-stack", "N", stacks, "show only N frames of a sample's user part", 0},
+     set_count, MEMBER(max_user_stack)},
+    {{"weight", "instructions|time|samples|period", stacks, "what stacks are weighed by", 0},
      set_choice, MEMBER(weight)},
-    {{"stacks-from", "trace|samples", layout, "where stacks come from, if an input has both", 0},
+    {{"stacks-from", "trace|samples", stacks, "where stacks come from, if an input has both", 0},
      set_choice, MEMBER(stacks_from)},
-    {{"stack-period", "N", layout, "from trace, take a stack every N instructions (10000)", 0},
+    {{"stack-period", "N", stacks, "from trace, take a stack every N instructions (10000)", 0},
      set_count, MEMBER(stack_period)},
+    {{"pac-mask", "BITS", stacks, "the bits of a sampled return address that hold its signature", 0},
+     set_pac_mask, 0},
 
     {{"match", "branches|calls|coverage", golden, "what must be the same; branches by default", 0},
      set_choice, MEMBER(match)},
-    {{"match-also", "LIST", golden, "and these too: addresses, pids, time, interrupts", 0},
+    {{"match-also", "LIST", golden, "what else must match: addresses, pids, time, interrupts", 0},
      add_also, MEMBER(match_also)},
 
     {{"cpu", "LIST", filters, "only these CPUs, as in 0,2-3", 'C'},
@@ -292,13 +304,13 @@ static const struct option all[] = {
      add_names, MEMBER(filters.symbols)},
     {{"within", "FUNCTION", filters, "only while this function is on the stack", 0},
      add_names, MEMBER(filters.within)},
-    {{"outside", "FUNCTION", filters, "only while it is not", 0},
+    {{"outside", "FUNCTION", filters, "only while this function is not on the stack", 0},
      add_names, MEMBER(filters.outside)},
-    {{"kernel-only", NULL, filters, "only the kernel's edges, in coverage for fuzzers", 0},
+    {{"kernel-only", NULL, filters, "cover only the kernel's code", 0},
      set_flag, MEMBER(filters.kernel_only)},
-    {{"cut-off", "ADDRESS", filters, "and only those below this address", 0},
+    {{"cut-off", "ADDRESS", filters, "cover only code below this address", 0},
      set_address, MEMBER(filters.cut_off)},
-    {{"event", "LIST", filters, "only samples of these events", 0},
+    {{"events", "LIST", filters, "only samples of these events", 0},
      add_names, MEMBER(filters.events)},
     {{"time", "START,STOP", filters, "only this time, in seconds, or as 10%-20%", 0},
      add_times, MEMBER(filters)},
@@ -334,9 +346,21 @@ static td_error *set_output(struct td_options *options, const struct td_sink_typ
     if (options->output && strcmp(options->output, name) != 0)
         return td_fail(TRACEDEC_ERROR_USAGE, "--%s and --%s are both outputs; give one of them",
                        options->output, name);
+    if (options->output_value && value && strcmp(options->output_value, value) != 0 &&
+        *type->option.value != '[')
+        return td_fail(TRACEDEC_ERROR_USAGE, "--%s is given as both %s and %s; give one of them",
+                       name, options->output_value, value);
     options->output = name;
     options->output_value = value;
     return type->configure ? type->configure(options, value) : NULL;
+}
+
+bool td_options_has(const struct td_options *options, const char *name)
+{
+    td_each (given, &options->names)
+        if (strcmp(*given, name) == 0)
+            return true;
+    return false;
 }
 
 td_error *td_options_set(struct td_options *options, const char *name, const char *value)
@@ -351,6 +375,8 @@ td_error *td_options_set(struct td_options *options, const char *name, const cha
         return td_fail(TRACEDEC_ERROR_USAGE, "--%s %s", name,
                        value ? "takes no value" : "needs a value");
     if (value && !(value = td_arena_copy(&options->strings, value, strlen(value))))
+        return td_no_memory();
+    if (!td_options_has(options, name) && !td_push(&options->names, public->name))
         return td_no_memory();
     for (const struct option *option = all; option < all + td_count_of(all); option++)
         if (public == &option->public)
@@ -367,7 +393,10 @@ void td_options_deinit(struct td_options *options)
                        lists->outside.items, lists->events.items};
     for (size_t i = 0; i < td_count_of(vectors); i++)
         free(vectors[i]);
+    free(options->names.items);
     free(options->inputs.items);
+    free(options->list_files.items);
+    free(options->protected);
     free(options->sources.items);
     free(options->source_maps.items);
     free(options->given.images.items);

@@ -6,6 +6,8 @@
 #include "base/options.h"
 
 td_error *td_options_set(struct td_options *options, const char *name, const char *value);
+/* Whether an option has been set. */
+bool td_options_has(const struct td_options *options, const char *name);
 void td_options_deinit(struct td_options *options);
 
 #endif

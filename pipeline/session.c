@@ -7,6 +7,7 @@
 #include "pipeline/printer.h"
 #include "pipeline/run.h"
 #include "pipeline/sampled.h"
+#include "pipeline/usage.h"
 #include "pipeline/witness.h"
 #include "sinks/golden/text.h"
 #include "sources/live/live.h"
@@ -32,13 +33,15 @@ void tracedec_session_destroy(struct tracedec_session *session)
     free(session);
 }
 
-td_error *tracedec_session_record(struct tracedec_session *session, char *const *argv, int *status)
+td_error *tracedec_session_record_command(struct tracedec_session *session, char *const *argv,
+                                          int *status)
 {
     *status = 0;
     if (!argv[0] || session->options.inputs.count)
         return td_fail(TRACEDEC_ERROR_USAGE, "give a command to record or an input, but not both");
-    struct td_file *file;
-    td_error *error = td_live_record(&session->options, argv, &file, status);
+    struct td_file *file = NULL;
+    td_error *error =
+        td_usage_check(&session->options) ?: td_live_record(&session->options, argv, &file, status);
     td_file_close(error ? file : session->recording);
     if (!error)
         session->recording = file;
@@ -64,10 +67,20 @@ td_error *tracedec_session_add_source(struct tracedec_session *session,
     return table->format && td_push(&options->sources, custom) ? NULL : td_no_memory();
 }
 
-void tracedec_session_watch(struct tracedec_session *session, tracedec_progress_fn *fn, void *arg)
+void tracedec_session_set_progress(struct tracedec_session *session, tracedec_progress_fn *fn,
+                                   void *arg)
 {
     session->progress = fn;
     session->progress_arg = arg;
+}
+
+td_error *tracedec_session_protect(struct tracedec_session *session, const char *path)
+{
+    struct td_options *options = &session->options;
+    free(options->protected);
+    td_error *error = td_protected_create(path, &options->protected);
+    td_usage_notice_files(options);
+    return error ?: td_protected_check(options->protected);
 }
 
 static td_error *feed(struct td_capture *capture, const struct td_run_setup *setup)
@@ -87,7 +100,8 @@ static td_error *feed(struct td_capture *capture, const struct td_run_setup *set
     return (type->put_packet ? td_list_packets : td_run)(capture, setup);
 }
 
-void tracedec_session_unwind(struct tracedec_session *session, tracedec_unwind_fn *fn, void *arg)
+void tracedec_session_set_unwinder(struct tracedec_session *session, tracedec_unwind_fn *fn,
+                                   void *arg)
 {
     session->options.unwinder = fn;
     session->options.unwinder_arg = arg;
@@ -100,7 +114,8 @@ static td_error *open_input(struct td_capture *capture, const char *path,
     capture->trial = td_trial;
     td_error *error = td_source_read(capture, path);
     capture->uses_samples = td_uses_samples(capture, sink->type);
-    return error;
+    td_protected_notice(sink->options->protected, path);
+    return error ?: td_protected_check(sink->options->protected) ?: td_usage_note(capture);
 }
 
 /* Inputs that are open together. */
@@ -222,21 +237,32 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
     sink->fd = fd;
     sink->drain = drain;
 
-    td_error *error = sink->type->init ? sink->type->init(sink) : NULL;
+    const struct td_options *options = &session->options;
+    td_usage_notice_files(options);
+    td_error *error = td_protected_check(options->protected);
+    if (!error && !session->recording && (options->record || options->mmap_pages))
+        error = td_fail(TRACEDEC_ERROR_USAGE, "--%s goes with a command to record, after --",
+                        options->record ? "record" : "mmap-pages");
+    if (!error && sink->type->init)
+        error = sink->type->init(sink);
     if (!error)
         error = session->recording ? run_recording(session->recording, &setup)
-                                   : run_inputs(&session->options.inputs, &setup);
+                                   : run_inputs(&options->inputs, &setup);
     if (!error && sink->type->finish)
         error = sink->type->finish(sink, report, &text);
     /* Where gaps fail the run, the first line must be the reason. */
     if (!error && (sink->remark.size || sink->remark.failed) &&
-        !td_report_remark(report, &sink->remark, !session->options.strict))
+        !td_report_remark(report, &sink->remark, !options->strict))
         error = td_no_memory();
+    error = error ?: td_protected_check(options->protected);
     if (!error)
         error = td_write_text(fd, &text);
+    else if (tracedec_error_code(error) == TRACEDEC_ERROR_INPUT &&
+             (report->decoded || report->any_decoded))
+        tracedec_error_destroy(td_write_text(fd, &text)); /* what was decoded before it */
     if (!error && (report->any_decoded || sink->type->always_has_result))
-        session->outcome = session->options.strict && report->gaps ? TRACEDEC_OUTCOME_OPEN
-                                                                   : TRACEDEC_OUTCOME_RESULT;
+        session->outcome =
+            options->strict && report->gaps ? TRACEDEC_OUTCOME_OPEN : TRACEDEC_OUTCOME_RESULT;
     if (!error && sink->outcome)
         session->outcome = sink->outcome;
     td_buffer_deinit(&text);
@@ -251,14 +277,10 @@ td_error *tracedec_session_write(struct tracedec_session *session, int fd)
     while (output && strcmp(td_sink_type_at(index)->option.name, output) != 0)
         index++;
     const struct td_options *options = &session->options;
-    if ((options->fields.added & (TD_FIELD_BRSTACK | TD_FIELD_BRSTACKSYM)) &&
-        !options->itrace.last_branches)
-        return td_fail(TRACEDEC_ERROR_USAGE,
-                       "-F: brstack and brstacksym need last branches, as in --itrace=i1000il");
+    td_error *error = td_usage_check(options);
+    if (error)
+        return error;
     const struct td_sink_type *type = td_sink_type_at(index);
-    if ((options->match || options->match_also) && type != &td_sink_golden &&
-        type != &td_sink_compare)
-        return td_fail(TRACEDEC_ERROR_USAGE, "--match and --match-also go with --golden");
     return run(session, td_sink_create(type->choose ? type->choose(options) : type, options), fd);
 }
 

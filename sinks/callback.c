@@ -18,14 +18,15 @@ struct handed {
     const struct td_edge *const *edges; /* NULL for a gap */
 };
 
-void tracedec_batch_place(const struct tracedec_batch *batch, size_t index, enum tracedec_end end,
+void tracedec_batch_place(const struct tracedec_batch *batch, size_t index, enum tracedec_side side,
                           struct tracedec_place *place)
 {
     const struct td_edge *const *edges = ((const struct handed *)batch)->edges;
     struct td_place found = {0};
     if (edges && index < batch->count)
-        found = end == TRACEDEC_END_TO ? td_view_place(edges[index]->to_view, edges[index]->to)
-                                       : td_view_place(edges[index]->from_view, edges[index]->from);
+        found = side == TRACEDEC_SIDE_TO
+                    ? td_view_place(edges[index]->to_view, edges[index]->to)
+                    : td_view_place(edges[index]->from_view, edges[index]->from);
     struct tracedec_place whole = {place->size, found.image ? found.image->name : NULL,
                                    found.symbol, found.symbol ? found.offset : found.position};
     memcpy(place, &whole, td_min(place->size, sizeof(whole)));

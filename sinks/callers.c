@@ -129,7 +129,7 @@ void td_put_callers_json(struct td_buffer *out, const struct td_callers *callers
     for (size_t i = callers->join.first; i < td_call_stack_depth(&callers->sample); i++) {
         td_put(out, ",{");
         td_put_link_json(out, td_call_stack_link(&callers->sample, i));
-        td_printf(out, ",\"from\":\"%s\"}", origin(callers));
+        td_printf(out, ",\"origin\":\"%s\"}", origin(callers));
     }
 }
 
@@ -137,7 +137,7 @@ void td_put_join_json(struct td_buffer *out, const struct td_callers *callers)
 {
     if (!callers->source)
         return;
-    td_printf(out, ",\"callers\":{\"from\":\"%s\",\"input\":", origin(callers));
+    td_printf(out, ",\"callers\":{\"origin\":\"%s\",\"input\":", origin(callers));
     td_put_json(out, callers->source->name);
     td_printf(out, ",\"match\":\"%s\"", verdicts[callers->join.verdict].name);
     if (td_callers_joined(callers))

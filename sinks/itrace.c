@@ -360,14 +360,15 @@ const struct td_sink_type td_sink_call_trace = {
 };
 
 const struct td_sink_type td_sink_call_ret_trace = {
-    .option = {"call-ret-trace", NULL, TD_OUTPUTS, "the same with returns", 0},
+    .option = {"call-ret-trace", NULL, TD_OUTPUTS,
+               "print each call and return, indented by its depth", 0},
     .configure = configure_calls,
     VIEW,
 };
 
 const struct td_sink_type td_sink_itrace = {
-    .option = {"itrace", "[=LETTERS]", TD_OUTPUTS, "print perf script's samples: i1000ig, for one",
-               0},
+    .option = {"itrace", "[=LETTERS]", TD_OUTPUTS,
+               "print perf script's samples, as in --itrace=i1000ig", 0},
     .configure = configure,
     .choose = choose,
     VIEW,

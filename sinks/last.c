@@ -246,10 +246,14 @@ static void put_moment_json(const struct td_moment *moment, struct td_buffer *ou
         return;
     }
     if (moment->type == TD_MOMENT_GAP) {
-        td_printf(out, "{\"gap\":\"%s\",\"ip\":\"0x%" PRIx64 "\"}", moment->name, moment->from);
+        td_printf(out, "{\"gap\":\"%s\",\"address\":\"0x%" PRIx64 "\"}", moment->name,
+                  moment->from);
         return;
     }
-    td_printf(out, "{\"flags\":\"%s\",\"time\":%" PRIu64 ",\"from\":{", moment->name, moment->time);
+    td_printf(out, "{\"flags\":\"%s\"", moment->name);
+    if (moment->time)
+        td_printf(out, ",\"time\":%" PRIu64, moment->time);
+    td_put(out, ",\"from\":{");
     td_put_place_json(out, moment->from_view, moment->from);
     td_put(out, "},\"to\":{");
     td_put_place_json(out, moment->to_view, moment->to);

@@ -127,9 +127,12 @@ void td_put_link_json(struct td_buffer *out, const struct td_chain_link *link)
     for (size_t i = 0; i < source.count; i++) {
         td_put(out, i ? ",{\"function\":" : "{\"function\":");
         td_put_json(out, source.frames[i].function);
-        td_put(out, ",\"file\":");
+        td_put(out, ",\"srcfile\":");
         td_put_json(out, source.frames[i].file);
-        td_printf(out, ",\"line\":%u}", source.frames[i].line);
+        if (source.frames[i].line)
+            td_printf(out, ",\"srcline\":%u}", source.frames[i].line);
+        else
+            td_put(out, ",\"srcline\":null}");
     }
     td_put_char(out, ']');
 }

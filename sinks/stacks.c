@@ -49,7 +49,7 @@ static void put_addresses(const char *key, const struct td_chain *chain, struct 
     td_printf(out, "\"%s_part\":{", key);
     put_flag(out, "valid", chain->flags & TD_CHAIN_VALID);
     put_flag(out, "truncated", chain->flags & TD_CHAIN_TRUNCATED);
-    put_flag(out, "64_bit", chain->flags & TD_CHAIN_64_BIT);
+    put_flag(out, "is_64_bit", chain->flags & TD_CHAIN_64_BIT);
     put_flag(out, "continuation", chain->flags & TD_CHAIN_CONTINUATION);
     if (chain->flags & TD_CHAIN_HAS_HINT)
         td_printf(out, "\"hint\":\"0x%" PRIx64 "\",", chain->hint);

@@ -366,7 +366,7 @@ static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
                                 TD_MAX_NODES);
     if (!error && self->mixes_events)
         error = td_capture_note(sink->capture, 0, 0,
-                                "samples of different events were added up; choose with --event");
+                                "samples of different events were added up; choose with --events");
     self->mixes_events = false;
     self->event = NULL;
     forget_input(self);
@@ -406,6 +406,6 @@ const struct td_sink_type td_sink_folded = {
 };
 
 const struct td_sink_type td_sink_flame_graph = {
-    .option = {"flamegraph", NULL, TD_OUTPUTS, "those stacks as an SVG with zoom and search", 0},
+    .option = {"flamegraph", NULL, TD_OUTPUTS, "a flame graph, as an SVG with zoom and search", 0},
     WEIGHER,
 };

@@ -84,16 +84,6 @@ static bool is_new_path(void)
     return !__atomic_exchange_n(&seen[hash >> (64 - SEEN_BITS)], 1, __ATOMIC_RELAXED);
 }
 
-/* OpenCSD lets the exception of C++'s `new` through its C interface, where nothing can catch it. */
-static bool is_by_new(void *const *path)
-{
-    const char *file;
-    for (size_t i = 0; i < PATH_DEPTH; i++)
-        if (offset_of(path[i], &file) && td_has_prefix(file, "libstdc++"))
-            return true;
-    return false;
-}
-
 static __attribute__((noinline)) bool fails(void)
 {
     if (!runner || starve_exempt)
@@ -102,17 +92,13 @@ static __attribute__((noinline)) bool fails(void)
     starve_exempt++;
     if (!doomed && number < MAX_ALLOCATIONS)
         ledger->is_wanted[number] = !seen || is_new_path();
-    bool is_failure = false;
-    if (doomed && (number == doomed || (number > doomed && for_good))) {
-        void *path[PATH_DEPTH] = {0};
-        backtrace(path, PATH_DEPTH);
-        is_failure = !is_by_new(path);
-        if (is_failure && !ledger->path[0])
-            memcpy(ledger->path, path, sizeof(path));
-    }
+    if (number == doomed)
+        backtrace(ledger->path, PATH_DEPTH);
     starve_exempt--;
-    errno = is_failure ? ENOMEM : errno;
-    return is_failure;
+    if (!doomed || number < doomed || (number > doomed && !for_good))
+        return false;
+    errno = ENOMEM;
+    return true;
 }
 
 static void *counted(void *block)
@@ -179,6 +165,19 @@ int munmap(void *address, size_t size)
     return result;
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+
+/* An arena or a map seldom needs more memory, but any call may be the one that does. */
+#define WRAP(type, name, parameters, arguments)                                                    \
+    type real_##name parameters __asm__("__real_" #name);                                          \
+    type starved_##name parameters __asm__("__wrap_" #name);                                       \
+    type starved_##name parameters                                                                 \
+    {                                                                                              \
+        return fails() ? (type)0 : real_##name arguments;                                          \
+    }
+WRAP(void *, td_arena_alloc, (void *arena, size_t size), (arena, size))
+WRAP(void *, td_arena_alloc_lines, (void *arena, size_t size), (arena, size))
+WRAP(void *, td_arena_copy, (void *arena, const void *bytes, size_t size), (arena, bytes, size))
+WRAP(bool, td_map_add, (void *map, u64 key, void *value), (map, key, value))
 
 /* Ends a run before LeakSanitizer, whose check takes longer than all the rest. */
 static void take_stock(int status, void *arg)

@@ -48,7 +48,7 @@ def report(*options):
 
 
 def added(report):
-    return [int(frame["ip"], 16) for frame in report["stack"] if "from" in frame]
+    return [int(frame["ip"], 16) for frame in report["stack"] if "origin" in frame]
 
 
 @pytest.fixture(scope="module")
@@ -157,7 +157,7 @@ def test_samples(record, delay, frames, match):
     samples.add(Sample(scenario.now + 2 * delay, chain=[USER, APP["spot"], APP["back"], 64]))
     found = report("-i", capture.perf_data, "-i", samples.write(capture.directory / "samples"),
                    "--symfs", capture.symfs)
-    assert (found["callers"]["from"], found["callers"]["match"]) == ("sample", match)
+    assert (found["callers"]["origin"], found["callers"]["match"]) == ("sample", match)
     assert added(found) == [APP["outer"], APP["top"]] * (match == "exact")
 
 

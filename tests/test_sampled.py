@@ -108,7 +108,7 @@ def test_a_guests_frames_are_not_named_from_the_hosts_code(sampled):
 def test_thumb_state_is_kept(sampled):
     stack, = objects(sampled([Sample(5, chain=(USER, 0x8000, 0x9005, 0xa004))], "--stacks",
                              "--json", arch="armv7l"))
-    assert numbers(stack["user"]) == (0x8000, 0x9005, 0xa004) and not stack["user_part"]["64_bit"]
+    assert numbers(stack["user"]) == (0x8000, 0x9005, 0xa004) and not stack["user_part"]["is_64_bit"]
     assert [frame.get("thumb") for frame in stack["callchain"]] == [None, True, None]
 
 
@@ -126,7 +126,7 @@ MIXED = [Sample(1000, 100, IN_LEAF, period=10), Sample(2000, 101, IN_WORK, perio
     (["--tid=101"], [2000]), (["-C0"], [1000, 3000]), (["--comms=worker"], [2000]),
     (["-S", "work"], [2000]), (["--within=work"], [1000, 2000, 3000]),
     (["--outside=leaf"], [2000]), (["--dsos=app", "--time=0.0000015,"], [2000, 3000]),
-    (["--event=page-faults"], [3000]), (["--event=page"], [])])
+    (["--events=page-faults"], [3000]), (["--events=page"], [])])
 def test_filters(sampled, filters, times):
     result = sampled(MIXED, "--stacks", "--json", *filters, events=(0, 2))
     assert [stack["time"] for stack in objects(result)] == times
@@ -142,9 +142,9 @@ def test_weights(sampled):
     def weights(*arguments, **settings):
         return sampled(MIXED, "--folded", *arguments, events=(0, 2), **settings)
     assert parse(weights().stdout) == {"main;work": 1, "main;work;leaf": 2}
-    assert "choose with --event" in weights().stderr
+    assert "choose with --events" in weights().stderr
     assert parse(weights("--weight=period").stdout) == {"main;work": 200, "main;work;leaf": 3010}
-    assert parse(weights("--weight=time", "--event=cpu-clock", "-F", "comm").stdout) == {
+    assert parse(weights("--weight=time", "--events=cpu-clock", "-F", "comm").stdout) == {
         "worker;main;work": 200, "app;main;work;leaf": 10}
     assert "how much time" in weights("--weight=time", status=2).stderr
     assert "come from samples" in weights("--weight=instructions", status=2).stderr

@@ -20,7 +20,8 @@ static struct tracedec_session *open_case(const char *symfs)
     return session;
 }
 
-static void expect_error(struct tracedec_error *error, enum tracedec_code code, const char *words)
+static void expect_error(struct tracedec_error *error, enum tracedec_error_code code,
+                         const char *words)
 {
     require(error);
     assert_int_equal(tracedec_error_code(error), code);
@@ -113,7 +114,7 @@ TEST(progress_callback_can_stop)
     struct tracedec_session *session = open_case(CASE "symfs");
     struct listing listing = {tmpfile()};
     require(listing.lines);
-    tracedec_session_watch(session, stop_watching, NULL);
+    tracedec_session_set_progress(session, stop_watching, NULL);
     expect_error(tracedec_session_read(session, list_batch, &listing), TRACEDEC_ERROR_STOPPED, "");
     fclose(listing.lines);
     tracedec_session_destroy(session);

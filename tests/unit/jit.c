@@ -72,7 +72,7 @@ static void expect(tracedec_unwind_fn *fn, uint64_t size, const char *frames, co
     assert_null(tracedec_session_set(session, "input", path));
     assert_null(tracedec_session_set(session, "stacks", NULL));
     assert_null(tracedec_session_set(session, "json", NULL));
-    tracedec_session_unwind(session, fn, &size);
+    tracedec_session_set_unwinder(session, fn, &size);
     assert_null(tracedec_session_write(session, fileno(out)));
     char text[4096] = "";
     assert_true(pread(fileno(out), text, sizeof(text) - 1, 0) > 0);
