@@ -1,3 +1,4 @@
+/* Checksums. */
 #ifndef TD_CRC_H
 #define TD_CRC_H
 

@@ -1,4 +1,4 @@
-/* What the user asked for. pipeline/options.c fills this in; every layer reads it. */
+/* What the user asked for. pipeline/options/options.c fills this in; every layer reads it. */
 #ifndef TD_OPTIONS_H
 #define TD_OPTIONS_H
 

@@ -154,7 +154,8 @@ int parse_arguments(int argc, char **argv, struct tracedec_session *session,
             return status;
     }
     if (optind < argc)
-        return refuse("unexpected argument %s (a capture is given with -i)", argv[optind]);
+        return refuse("unexpected argument %s (a capture goes after -i, and a command after --)",
+                      argv[optind]);
     struct tracedec_error *error =
         arguments->output ? tracedec_session_protect(session, arguments->output) : NULL;
     return error ? complain(error) : -1;

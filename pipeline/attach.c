@@ -83,11 +83,11 @@ static td_error *collect(struct tracedec_feedback *feedback,
     return td_feedback_run(feedback, result);
 }
 
-td_error *tracedec_feedback_attach(struct tracedec_feedback *feedback, int32_t pid)
+td_error *tracedec_feedback_attach(struct tracedec_feedback *feedback, int32_t tid)
 {
     return need_attachment(feedback)
                ?: td_live_thread_attach(&feedback->live->thread, &feedback->session->options,
-                                        pid ?: (i32)syscall(SYS_gettid));
+                                        tid ?: (i32)syscall(SYS_gettid));
 }
 
 td_error *tracedec_feedback_enable(struct tracedec_feedback *feedback)

@@ -2,7 +2,7 @@
 
 #include "decoder/trial.h"
 #include "image/placed.h"
-#include "sinks/edge_maps.h"
+#include "sinks/coverage/edge_maps.h"
 #include "sources/source.h"
 
 static const char buffer_name[] = "the trace buffer";

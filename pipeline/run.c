@@ -379,7 +379,7 @@ td_error *td_decoding_run(struct td_decoding *decoding)
     return !error && capture->machine.images.out_of_memory ? td_no_memory() : error;
 }
 
-td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup)
+td_error *td_decode_capture(struct td_capture *capture, const struct td_run_setup *setup)
 {
     struct td_decoding *decoding;
     td_error *error = td_decoding_create(capture, setup, &decoding);

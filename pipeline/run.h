@@ -14,7 +14,7 @@ struct td_run_setup {
     unsigned jobs; /* unless 0, in place of the option */
 };
 
-td_error *td_run(struct td_capture *capture, const struct td_run_setup *setup);
+td_error *td_decode_capture(struct td_capture *capture, const struct td_run_setup *setup);
 
 /* The same for a capture whose chunks are replaced again and again. The blocks are kept. */
 struct td_decoding;

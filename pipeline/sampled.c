@@ -186,7 +186,7 @@ td_error *td_run_rebuilt(struct td_capture *capture, const struct td_run_setup *
     struct td_run_setup outer = *setup;
     if (!(outer.sink = td_sink_create_sampler(setup->sink)))
         return td_no_memory();
-    td_error *error = td_run(capture, &outer);
+    td_error *error = td_decode_capture(capture, &outer);
     if (!error)
         error = outer.sink->type->end_input(outer.sink, setup->text);
     td_sink_destroy(outer.sink);

@@ -3,11 +3,11 @@
 
 #include "decoder/trial.h"
 #include "pipeline/listing.h"
-#include "pipeline/options.h"
+#include "pipeline/options/options.h"
+#include "pipeline/options/usage.h"
 #include "pipeline/printer.h"
 #include "pipeline/run.h"
 #include "pipeline/sampled.h"
-#include "pipeline/usage.h"
 #include "pipeline/witness.h"
 #include "sinks/golden/text.h"
 #include "sources/live/live.h"
@@ -97,7 +97,7 @@ static td_error *feed(struct td_capture *capture, const struct td_run_setup *set
         return td_run_samples(capture, setup);
     if (type->put_stack && !type->consume)
         return td_run_rebuilt(capture, setup);
-    return (type->put_packet ? td_list_packets : td_run)(capture, setup);
+    return (type->put_packet ? td_list_packets : td_decode_capture)(capture, setup);
 }
 
 void tracedec_session_set_unwinder(struct tracedec_session *session, tracedec_unwind_fn *fn,

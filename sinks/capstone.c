@@ -6,6 +6,8 @@
 #include <capstone/capstone.h>
 #include <dlfcn.h>
 
+#include "base/headroom.h"
+
 #define QUOTED(text) #text
 #define LIBRARY(version) "libcapstone.so." QUOTED(version)
 
@@ -42,6 +44,12 @@ static bool find_functions(struct td_capstone *self)
            (self->next = dlsym(self->library, "cs_disasm_iter"));
 }
 
+static bool feed(struct td_capstone *self, enum dialect dialect, const u8 *bytes, size_t size,
+                 u64 address)
+{
+    return self->next(self->handles[dialect], &bytes, &size, &address, self->result) && !size;
+}
+
 static td_error *open_handles(struct td_capstone *self)
 {
     static const int modes[DIALECTS] = {
@@ -50,6 +58,8 @@ static td_error *open_handles(struct td_capstone *self)
         [T32_V8] = CS_MODE_THUMB | CS_MODE_V8,
         [T32_M] = CS_MODE_THUMB | CS_MODE_MCLASS,
     };
+    if (!td_has_headroom())
+        return td_no_memory();
     if (!find_functions(self))
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "disassembling Arm code needs Capstone (%s); install it, or " WITHOUT_IT,
@@ -63,8 +73,13 @@ static td_error *open_handles(struct td_capstone *self)
             return td_fail(TRACEDEC_ERROR_USAGE,
                            "this Capstone was built without Arm; " WITHOUT_IT);
     }
-    self->result = self->allocate(self->handles[A64]);
-    return self->result ? NULL : td_no_memory();
+    if (!td_has_headroom() || !(self->result = self->allocate(self->handles[A64])))
+        return td_no_memory();
+    /* A handle allocates its tables at its first instruction, and takes success for granted. */
+    static const u32 nops[] = {[A64] = 0xd503201f, [A32] = 0xe1a00000, [A32_V8] = 0xe1a00000};
+    for (unsigned i = 0; i < DIALECTS; i++)
+        feed(self, i, (const u8 *)&(u32){i < T32 ? nops[i] : 0xbf00}, i < T32 ? 4 : 2, 0);
+    return NULL;
 }
 
 td_error *td_capstone_load(struct td_capstone **capstone)
@@ -94,12 +109,6 @@ void td_capstone_destroy(struct td_capstone *capstone)
         dlclose(capstone->library);
     pthread_mutex_destroy(&capstone->lock);
     free(capstone);
-}
-
-static bool feed(struct td_capstone *self, enum dialect dialect, const u8 *bytes, size_t size,
-                 u64 address)
-{
-    return self->next(self->handles[dialect], &bytes, &size, &address, self->result) && !size;
 }
 
 /* A handle remembers an IT from one call to the next, so each call sets that up and clears it. */

@@ -263,15 +263,6 @@ static void put_text(const struct td_disassembler *self, const struct td_instruc
         td_printf(out, ".byte 0x%02x", insn->bytes[0]);
 }
 
-unsigned td_disassemble(struct td_disassembler *disassembler, const struct td_view *view,
-                        u64 address, enum td_isa isa, struct td_buffer *out)
-{
-    struct td_instruction insn = {view, address, (u8)isa};
-    td_instruction_read(&insn);
-    put_text(disassembler, &insn, out);
-    return insn.size;
-}
-
 void td_layout_instruction(const struct td_layout *layout, struct td_disassembler *disassembler,
                            const struct td_instruction *insn, struct td_buffer *out)
 {

@@ -30,10 +30,6 @@ void td_instruction_read(struct td_instruction *insn);
 /* Moves on from an instruction that has been read to the one after it. */
 void td_instruction_advance(struct td_instruction *insn);
 
-/* Appends the text of the instruction at an address. Returns its size, or 0 if it is unreadable. */
-unsigned td_disassemble(struct td_disassembler *disassembler, const struct td_view *view,
-                        u64 address, enum td_isa isa, struct td_buffer *out);
-
 /* The fields insnlen, insn and disasm. Only the last needs a disassembler. */
 void td_layout_instruction(const struct td_layout *layout, struct td_disassembler *disassembler,
                            const struct td_instruction *insn, struct td_buffer *out);

@@ -22,8 +22,8 @@ struct td_held {
 static td_error *release(struct td_pacer *pacer, struct td_held *held, u64 end)
 {
     end = held->time ? td_max(end, held->time) : 0;
-    struct td_span span = {held->time, held->instructions ? end - held->time : 0,
-                           held->instructions, 0};
+    struct td_interval span = {held->time, held->instructions ? end - held->time : 0,
+                               held->instructions, 0};
     pacer->records.count = 0;
     if (!td_reserve(&pacer->records, held->edges.count + 1))
         return td_no_memory();

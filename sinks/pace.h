@@ -8,14 +8,14 @@
 #include "stack/stack.h"
 
 /* The time from one timestamp to the next, and how much of it is spent. */
-struct td_span {
+struct td_interval {
     u64 start;
     u64 length;
     u64 instructions;
     u64 done;
 };
 
-static inline u64 td_span_now(const struct td_span *span)
+static inline u64 td_interval_now(const struct td_interval *span)
 {
     if (span->done >= span->instructions)
         return span->start + span->length;
@@ -24,7 +24,7 @@ static inline u64 td_span_now(const struct td_span *span)
 }
 
 /* Takes a batch, and adds the instructions of each record to `span->done` as it goes. */
-typedef td_error *td_paced_fn(void *arg, const struct td_batch *batch, struct td_span *span);
+typedef td_error *td_paced_fn(void *arg, const struct td_batch *batch, struct td_interval *span);
 
 /* Zero it, and set the first two members. */
 struct td_pacer {

@@ -33,12 +33,6 @@ static void look_up_link(struct source *source, const struct td_chain_link *link
     source->place.position += back;
 }
 
-static const char *base_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static void put_symbol(struct td_buffer *out, const struct td_place *place)
 {
     if (place->symbol) {
@@ -46,7 +40,7 @@ static void put_symbol(struct td_buffer *out, const struct td_place *place)
         td_printf(out, "+0x%" PRIx64, place->offset);
     } else if (place->image) {
         td_put_char(out, '[');
-        td_put_name(out, base_name(place->image->name));
+        td_put_name(out, td_base_name(place->image->name));
         td_printf(out, "+0x%" PRIx64 "]", place->position);
     } else {
         td_put(out, "[unknown]");
@@ -76,7 +70,7 @@ void td_put_place(struct td_buffer *out, const struct td_view *view, u64 address
             td_put_name(out, frame->function ? frame->function : "?");
             td_put(out, " at ");
         }
-        put_line(out, frame->file ? base_name(frame->file) : NULL, frame->line);
+        put_line(out, frame->file ? td_base_name(frame->file) : NULL, frame->line);
     }
     td_put(out, source.count ? ")" : "");
 }

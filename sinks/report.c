@@ -218,6 +218,7 @@ bool td_report_end_input(struct td_report *report, const struct td_capture *capt
     else if (!capture->chunks.count)
         empty.text = "holds no hardware trace; record some with perf record -e intel_pt//u, "
                      "-e cs_etm//u or -e intel_bts//u";
+    explained &= capture->chunks.count || !capture->sampler.each;
     if (!report->decoded && !explained && !capture->uses_samples && !add_note(report, &empty))
         return false;
 

@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple, Optional
 
+from libraries import skip_if_missed
+
 ROOT = Path(__file__).resolve().parent.parent
 TRACEDEC = Path(os.environ.get("TRACEDEC", ROOT / "build" / "tracedec")).resolve()
 ENGINES = ("fast", "reference")
@@ -59,8 +61,10 @@ def run(*arguments, piece_bytes=None, stdin=None):
     environment = dict(os.environ)
     if piece_bytes:
         environment["TRACEDEC_PIECE_BYTES"] = str(piece_bytes)
-    return subprocess.run([TRACEDEC, *map(str, arguments)], stdin=stdin or subprocess.DEVNULL,
-                          env=environment, capture_output=True, text=True, timeout=TIMEOUT)
+    result = subprocess.run([TRACEDEC, *map(str, arguments)], stdin=stdin or subprocess.DEVNULL,
+                            env=environment, capture_output=True, text=True, timeout=TIMEOUT)
+    skip_if_missed(TRACEDEC.parent, result.stderr)
+    return result
 
 
 def tracedec(capture, *arguments, engine=None, status=0, piece_bytes=None):

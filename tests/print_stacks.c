@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "pipeline/options.h"
+#include "pipeline/options/options.h"
 #include "pipeline/run.h"
 #include "sources/source.h"
 #include "stack/stack.h"
@@ -61,7 +61,7 @@ int main(int count, char **arguments)
     if (!error)
         error = td_source_read(&capture, arguments[count - 1]);
     if (!error)
-        error = td_run(&capture, &(struct td_run_setup){&sink, 1, &text, &report});
+        error = td_decode_capture(&capture, &(struct td_run_setup){&sink, 1, &text, &report});
     int status = error != NULL;
     if (error)
         fprintf(stderr, "%s\n", tracedec_error_message(error));

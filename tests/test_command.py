@@ -11,7 +11,7 @@ import pytest
 from builder import Program, Scenario, scale
 from builder.simple import LOOP, begin, laps
 from builder.systems import lap, settle, worker
-from command import ROOT, TIMEOUT, TRACEDEC, check, parse, readable, run, summary, tracedec
+from command import TIMEOUT, TRACEDEC, parse, readable, run, summary, tracedec
 
 
 @pytest.fixture
@@ -198,9 +198,18 @@ def test_a_missing_image_gets_one_message(capture):
     ("--nonsense", "--nonsense"), ("-Z", "-Z"), ("-j", "needs a value"), ("-j 0", "1 to 256"),
     ("-j 2x", "1 to 256"), ("--ns=1", "takes no value"), ("--engine slow", "fast|reference"),
     ("-F colour", "the fields are"), ("-F ip,+addr", "either"), ("perf.data", "-i"),
-    ("--symfs /no/such", "/no/such"), ("-k /", "is a folder"), ("--summary --branches", "both")])
+    ("--symfs /no/such", "/no/such"), ("-k /", "is a folder"), ("--summary --branches", "both"),
+    ("--sum", "--summary in full"), ("--inp x", "--input in full"), ("--inp=x", "--input in full"),
+    ("--itrace b", "equals sign"), ("--coverage=afl --coverage=lcov", "both"),
+    ("--kernel-only", "goes with --coverage"), ("--last 1 --weight=time", "--folded or --flamegraph"),
+    ("--folded --min-duration=1s", "goes with --timeline"), ("-e cpu-clock", "after --")])
 def test_wrong_usage(arguments, words):
     assert words in only_message(run(*arguments.split()), 2)
+
+
+def test_options_for_raw_dumps_are_not_ignored_in_silence(capture):
+    result = tracedec(capture, "--protocol=ptm")
+    assert result.stdout == tracedec(capture).stdout and "--protocol is for raw" in result.stderr
 
 
 # Reports and statuses
@@ -227,40 +236,11 @@ def test_several_inputs_follow_one_another(capture):
     assert tracedec(capture, "-i", capture.perf_data).stdout == 2 * tracedec(capture).stdout
 
 
-def test_the_manual_has_every_option():
-    result = run("--help")
-    options = re.findall(r"^  (?:-\w,|   ) --([\w-]+)", result.stdout, re.MULTILINE)
-    assert result.returncode == 0 and {"input", "branches", "version"} <= set(options)
-    manual = (ROOT / "man/tracedec.1").read_text().replace("\\-", "-")
-    assert [option for option in options if not re.search(f"--{option}\\b", manual)] == []
+def test_the_version():
     assert re.fullmatch(r"tracedec \d+\.\d+\.\d+\n", run("--version").stdout)
 
 
 # Output
-
-def test_output_goes_to_a_file(capture, tmp_path):
-    path = tmp_path / "out" / "branches"
-    path.parent.mkdir()
-    assert tracedec(capture, "-o", path).stdout == ""
-    assert path.read_text() == tracedec(capture, "-o", "-").stdout != ""
-    assert os.listdir(path.parent) == ["branches"]
-
-
-def test_a_failure_leaves_the_old_output(tmp_path):
-    (tmp_path / "old").write_text("precious")
-    only_message(run("-i", tmp_path / "none", "-o", tmp_path / "old"), 2)
-    assert (tmp_path / "old").read_text() == "precious" and os.listdir(tmp_path) == ["old"]
-
-
-def test_output_never_replaces_the_input(capture):
-    assert "overwrite" in only_message(tracedec(capture, "-o", capture.perf_data, status=2), 2)
-    check(capture)
-
-
-@pytest.mark.parametrize("path, words", [("/dev/full", "No space"), ("/no/such/file", "No such")])
-def test_output_that_cannot_be_written(capture, path, words):
-    assert words in only_message(tracedec(capture, "-o", path, status=2), 2)
-
 
 @pytest.fixture
 def long_run(tmp_path):

@@ -1,0 +1,89 @@
+#include "sinks/last/history.h"
+
+static bool repeats(const struct td_history *history, size_t first, size_t second, size_t body)
+{
+    const u64 *hashes = history->hashes.items;
+    if (memcmp(hashes + first, hashes + second, body * sizeof(*hashes)) != 0)
+        return false;
+    for (size_t i = 0; i < body; i++) /* an inner loop must lie wholly inside */
+        if (history->moments.items[second + i].body > i)
+            return false;
+    return true;
+}
+
+/* Merges the moments from `second` on into the equal ones at `first`. */
+static void merge(struct td_history *history, size_t first, size_t second)
+{
+    struct td_moment *moments = history->moments.items;
+    for (size_t i = second; i < history->moments.count; i++, first++) {
+        moments[first].turns += moments[i].turns;
+        moments[first].time = moments[i].time;
+    }
+    history->moments.count = history->hashes.count = second;
+}
+
+static u64 hash_of_loop(size_t body)
+{
+    return td_mix(0, body);
+}
+
+/* Folds the end into one more turn of the loop before it, or into a new loop. */
+static void fold(struct td_history *history)
+{
+    struct td_moment *moments = history->moments.items;
+    u64 *hashes = history->hashes.items;
+    size_t end = history->moments.count;
+    for (size_t body = 1; body <= TD_MAX_LOOP_BODY && 2 * body <= end; body++) {
+        size_t second = end - body;
+        if (hashes[second - 1] == hash_of_loop(body) && second > body &&
+            repeats(history, second - 1 - body, second, body)) {
+            merge(history, second - 1 - body, second);
+            moments[second - 1].turns++;
+            return;
+        }
+        if (hashes[second - 1] == hashes[end - 1] &&
+            repeats(history, second - body, second, body)) {
+            merge(history, second - body, second);
+            moments[history->moments.count++] =
+                (struct td_moment){.type = TD_MOMENT_LOOP, .turns = 2, .body = (u32)body};
+            hashes[history->hashes.count++] = hash_of_loop(body);
+            return;
+        }
+    }
+}
+
+size_t td_history_tail(const struct td_history *history, size_t wanted)
+{
+    size_t first = history->moments.count;
+    for (size_t needed = first; first && (wanted || first > needed);) {
+        const struct td_moment *moment = &history->moments.items[--first];
+        needed = td_min(needed, first - td_min(moment->body, first));
+        wanted -= wanted && moment->type == TD_MOMENT_BRANCH;
+    }
+    return first;
+}
+
+bool td_history_add(struct td_history *history, const struct td_moment *moment, size_t wanted)
+{
+    /* Folding shortens the end, so keep enough beyond what is wanted. Gaps alone must not pile up.
+     */
+    size_t kept = 3 * wanted + (size_t)4 * TD_MAX_LOOP_BODY;
+    if (history->moments.count == 2 * kept) {
+        memmove(history->moments.items, history->moments.items + kept, kept * sizeof(*moment));
+        memmove(history->hashes.items, history->hashes.items + kept, kept * sizeof(u64));
+        history->moments.count = history->hashes.count = kept;
+    }
+    u64 hash =
+        td_mix(td_mix(td_mix((uintptr_t)moment->name + moment->cause, moment->from), moment->to),
+               (uintptr_t)moment->from_view);
+    if (!td_push(&history->moments, *moment) || !td_push(&history->hashes, hash))
+        return false;
+    fold(history);
+    return true;
+}
+
+void td_history_deinit(struct td_history *history)
+{
+    free(history->moments.items);
+    free(history->hashes.items);
+}

@@ -1,0 +1,363 @@
+/* --last: how each CPU or thread came to where its trace ends. */
+#include <inttypes.h>
+
+#include "base/number.h"
+#include "sinks/last/callers.h"
+#include "sinks/last/history.h"
+#include "sinks/places.h"
+#include "sinks/sink.h"
+#include "stack/stack.h"
+
+enum {
+    MAX_WANTED = 10000000,
+    KIND_WIDTH = 16,
+};
+
+/* A CPU of a machine without an operating system, or else a thread. */
+struct actor {
+    struct td_history history;
+    const struct td_stack *stack; /* of the thread that it ran last */
+    struct td_context context;
+    u64 branches;
+    struct td_callers callers;
+};
+
+struct last {
+    struct td_sink sink;
+    u64 wanted;
+    struct td_stacks stacks;
+    TD_VECTOR(struct actor *) actors;
+    struct td_map by_key;
+    struct td_arena arena;
+    bool wrote;
+};
+
+static td_error *init(struct td_sink *sink)
+{
+    const char *value = sink->options->output_value;
+    u64 *wanted = &((struct last *)sink)->wanted;
+    if (td_parse_number(value, strlen(value), wanted) && *wanted <= MAX_WANTED)
+        return NULL;
+    return td_fail(TRACEDEC_ERROR_USAGE, "--last %s: give a number of branches, up to %d", value,
+                   MAX_WANTED);
+}
+
+static td_error *begin_input(struct td_sink *sink)
+{
+    td_stacks_init(&((struct last *)sink)->stacks, sink->capture, 0);
+    return NULL;
+}
+
+static struct actor *actor_of(struct last *self, const struct td_context *context)
+{
+    u64 key = self->sink.capture->is_bare ? (u32)context->cpu : td_thread_key(context);
+    struct actor *actor = td_map_get(&self->by_key, key);
+    if (actor)
+        return actor;
+    actor = td_arena_alloc(&self->arena, sizeof(*actor));
+    return actor && td_push(&self->actors, actor) && td_map_add(&self->by_key, key, actor) ? actor
+                                                                                           : NULL;
+}
+
+static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+{
+    (void)out;
+    struct last *self = (struct last *)sink;
+    struct td_stack *stack = td_stacks_begin(&self->stacks, batch);
+    bool shown = !batch->hidden && (batch->count || batch->type == TD_BATCH_GAP);
+    struct actor *actor = shown ? actor_of(self, &batch->context) : NULL;
+    if (!stack || (shown && !actor))
+        return td_no_memory();
+    bool ok = true;
+    if (actor && (batch->count || !actor->stack)) {
+        actor->stack = stack;
+        actor->context = batch->context;
+    }
+    if (actor && batch->type == TD_BATCH_GAP)
+        ok = td_history_add(&actor->history,
+                            &(struct td_moment){.type = TD_MOMENT_GAP,
+                                                .from = batch->gap.address,
+                                                .name = td_gap_reason_name(batch->gap.reason)},
+                            self->wanted);
+    for (u32 i = 0; i < batch->count && ok; i++) {
+        const struct td_edge *edge = batch->records[i];
+        td_stack_step(stack, edge);
+        if (actor && (edge->kind == TRACEDEC_KIND_CALL || edge->kind == TRACEDEC_KIND_RETURN ||
+                      !actor->callers.settled))
+            actor->callers.settled = stack->context.time;
+        if (!actor || batch->type == TD_BATCH_RUN)
+            continue;
+        struct td_moment moment = {edge->from,          edge->to,           edge->from_view,
+                                   edge->to_view,       td_edge_name(edge), stack->context.time,
+                                   .cause = edge->cause};
+        actor->branches++;
+        ok = td_history_add(&actor->history, &moment, self->wanted);
+    }
+    return ok && !stack->failed ? NULL : td_no_memory();
+}
+
+static td_error *join_stack(struct td_sink *sink, const struct td_capture *source,
+                            const struct td_call_stack *sample)
+{
+    struct last *self = (struct last *)sink;
+    td_each (item, &self->actors) {
+        struct actor *actor = *item;
+        if (actor->branches && !td_callers_offer(&actor->callers, actor->stack,
+                                                 self->actors.count == 1, source, sample))
+            return td_no_memory();
+    }
+    return NULL;
+}
+
+static bool is_truncated(const struct actor *actor)
+{
+    return td_callers_joined(&actor->callers) ? td_call_stack_truncated(&actor->callers.sample)
+                                              : actor->stack->truncated;
+}
+
+/* The innermost exception that has not returned, or NULL. */
+static const struct td_frame *open_exception(const struct td_stack *stack)
+{
+    for (size_t i = stack->frames.count; i--;) {
+        const struct td_frame *frame = &stack->frames.items[i];
+        if (td_frame_is_exception(frame))
+            return frame;
+    }
+    return NULL;
+}
+
+/* The report as text. */
+
+static void put_moment(const struct last *self, const struct td_moment *moment, size_t indent,
+                       struct td_buffer *out)
+{
+    td_put_repeated(out, ' ', 2);
+    if (self->sink.capture->has_time && moment->type == TD_MOMENT_BRANCH)
+        td_printf(out, "%" PRIu64 ".%09" PRIu64 "  ", moment->time / 1000000000,
+                  moment->time % 1000000000);
+    for (size_t i = 0; i < indent; i++)
+        td_put(out, "| ");
+    if (moment->type == TD_MOMENT_GAP) {
+        td_printf(out, "-- gap: %s", moment->name);
+        if (moment->from)
+            td_printf(out, " at %" PRIx64, moment->from);
+        td_put(out, " --");
+    } else if (moment->type == TD_MOMENT_LOOP) {
+        td_put(out, "`- ");
+        td_put_count(out, moment->turns);
+        td_put(out, indent ? " times in all" : " times");
+    } else {
+        td_printf(out, "%-*s ", KIND_WIDTH - 1, moment->name);
+        td_put_place(out, moment->from_view, moment->from);
+        td_put(out, " => ");
+        td_put_place(out, moment->to_view, moment->to);
+        if (moment->cause) {
+            td_put(out, "  [");
+            td_put_cause(out, moment->cause);
+            td_put_char(out, ']');
+        }
+    }
+}
+
+/* How many loops of several lines a moment is in. */
+static size_t loops_around(const struct td_history *history, size_t index)
+{
+    size_t count = 0;
+    for (size_t i = index + 1; i < td_min(history->moments.count, index + 1 + TD_MAX_LOOP_BODY);
+         i++)
+        count += history->moments.items[i].body > 1 && history->moments.items[i].body >= i - index;
+    return count;
+}
+
+static void put_history(const struct last *self, const struct td_history *history,
+                        struct td_buffer *out)
+{
+    for (size_t i = td_history_tail(history, self->wanted); i < history->moments.count; i++) {
+        const struct td_moment *moment = &history->moments.items[i];
+        put_moment(self, moment, loops_around(history, i), out);
+        if (i + 1 < history->moments.count && moment[1].body == 1) {
+            td_put(out, "  (");
+            td_put_count(out, history->moments.items[++i].turns);
+            td_put(out, " times)");
+        }
+        td_put_char(out, '\n');
+    }
+}
+
+static void put_stack(const struct actor *actor, struct td_buffer *out)
+{
+    const struct td_stack *stack = actor->stack;
+    size_t number = 0;
+    size_t inferred = td_stack_inferred(stack);
+    td_put(out, "Call stack where the trace ends:\n");
+    if (stack->pc || !stack->is_outside)
+        td_put_stack_frame(out, stack->view, stack->pc, "", &number);
+    for (size_t i = stack->frames.count; i--;) {
+        const struct td_frame *frame = &stack->frames.items[i];
+        if (frame->type == TD_FRAME_GAP) {
+            td_put(out, "      -- gap --\n");
+        } else if (td_frame_is_exception(frame)) {
+            td_put(out, "      -- ");
+            td_put_exception(out, frame->kind, frame->cause);
+            td_put(out, frame->type == TD_FRAME_SIGNAL ? ", then a signal --\n" : " --\n");
+        } else if (frame->type == TD_FRAME_UNTRACED) {
+            td_put(out, "      -- code that was not traced --\n");
+        }
+        td_put_stack_frame(out, frame->view, frame->site, i < inferred ? " (inferred)" : "",
+                           &number);
+    }
+    if (stack->truncated && !td_callers_joined(&actor->callers))
+        td_put(out, "      -- outer frames are beyond the limit of depth --\n");
+    td_put_callers(out, &actor->callers, &number);
+}
+
+static void put_text(const struct last *self, const struct actor *actor, struct td_buffer *out)
+{
+    const struct td_context *context = &actor->context;
+    if (self->sink.capture->is_bare || context->tid <= 0) {
+        td_printf(out, "CPU %d", context->cpu < 0 ? 0 : context->cpu);
+    } else {
+        td_printf(out, "Thread %d%s", context->tid, context->comm ? ", " : "");
+        td_put_name(out, context->comm ? context->comm : "");
+    }
+    td_put(out, ": ");
+    td_put_count(out, actor->branches);
+    td_put(out, " branches, which end like this:\n");
+    put_history(self, &actor->history, out);
+    if (!actor->branches)
+        return;
+    const struct td_frame *exception = open_exception(actor->stack);
+    if (exception) {
+        td_put(out, "The trace ends in an exception: ");
+        td_put_exception(out, exception->kind, exception->cause);
+        td_put(out, " at ");
+        td_put_place(out, exception->view, exception->site);
+        td_put_char(out, '\n');
+    }
+    put_stack(actor, out);
+}
+
+/* The report as JSON. */
+
+static void put_moment_json(const struct td_moment *moment, struct td_buffer *out)
+{
+    if (moment->type == TD_MOMENT_LOOP) {
+        td_printf(out, "{\"loop\":%" PRIu32 ",\"times\":%" PRIu64 "}", moment->body, moment->turns);
+        return;
+    }
+    if (moment->type == TD_MOMENT_GAP) {
+        td_printf(out, "{\"gap\":\"%s\",\"address\":\"0x%" PRIx64 "\"}", moment->name,
+                  moment->from);
+        return;
+    }
+    td_printf(out, "{\"flags\":\"%s\"", moment->name);
+    if (moment->time)
+        td_printf(out, ",\"time\":%" PRIu64, moment->time);
+    td_put(out, ",\"from\":{");
+    td_put_place_json(out, moment->from_view, moment->from);
+    td_put(out, "},\"to\":{");
+    td_put_place_json(out, moment->to_view, moment->to);
+    td_put_char(out, '}');
+    if (moment->cause) {
+        td_put(out, ",\"cause\":\"");
+        td_put_cause(out, moment->cause);
+        td_put_char(out, '"');
+    }
+    td_put_char(out, '}');
+}
+
+static void put_frame_json(const struct td_frame *frame, bool inferred, struct td_buffer *out)
+{
+    td_put_char(out, '{');
+    td_put_place_json(out, frame->view, frame->site);
+    if (td_frame_is_exception(frame)) {
+        td_put(out, ",\"cause\":\"");
+        td_put_exception(out, frame->kind, frame->cause);
+        td_put_char(out, '"');
+    }
+    td_put(out, inferred ? ",\"inferred\":true}" : "}");
+}
+
+static void put_json(const struct last *self, const struct actor *actor, struct td_buffer *out)
+{
+    const struct td_stack *stack = actor->stack;
+    const struct td_history *history = &actor->history;
+    td_put(out, "{\"comm\":");
+    td_put_json(out, actor->context.comm);
+    td_printf(out, ",\"pid\":%d,\"tid\":%d,\"cpu\":%d,\"branches\":%" PRIu64 ",\"last\":[",
+              actor->context.pid, actor->context.tid, actor->context.cpu, actor->branches);
+    for (size_t first = td_history_tail(history, self->wanted), i = first;
+         i < history->moments.count; i++) {
+        td_put(out, i > first ? "," : "");
+        put_moment_json(&history->moments.items[i], out);
+    }
+    const struct td_frame *exception = open_exception(stack);
+    td_put(out, exception ? "],\"exception\":" : "],\"exception\":null");
+    if (exception)
+        put_frame_json(exception, false, out);
+    td_put(out, ",\"stack\":[");
+    bool has_pc = stack->pc || !stack->is_outside;
+    if (has_pc)
+        put_frame_json(&(struct td_frame){.site = stack->pc, .view = stack->view}, false, out);
+    for (size_t inferred = td_stack_inferred(stack), i = stack->frames.count; i--;) {
+        td_put(out, has_pc || i + 1 < stack->frames.count ? "," : "");
+        put_frame_json(&stack->frames.items[i], i < inferred, out);
+    }
+    td_put_callers_json(out, &actor->callers);
+    td_printf(out, "],\"truncated\":%s", is_truncated(actor) ? "true" : "false");
+    td_put_join_json(out, &actor->callers);
+    td_put(out, "}\n");
+}
+
+static int by_cpu(const void *a, const void *b)
+{
+    return td_compare((u32)(*(struct actor *const *)a)->context.cpu,
+                      (u32)(*(struct actor *const *)b)->context.cpu);
+}
+
+static void deinit(struct td_sink *sink)
+{
+    struct last *self = (struct last *)sink;
+    td_each (actor, &self->actors) {
+        td_history_deinit(&(*actor)->history);
+        td_callers_deinit(&(*actor)->callers);
+    }
+    free(self->actors.items);
+    memset(&self->actors, 0, sizeof(self->actors));
+    td_map_deinit(&self->by_key, NULL);
+    td_arena_deinit(&self->arena);
+    td_stacks_deinit(&self->stacks);
+}
+
+static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
+{
+    struct last *self = (struct last *)sink;
+    if (sink->capture->is_bare)
+        td_sort(&self->actors, by_cpu);
+    bool any_ran = false;
+    td_each (actor, &self->actors)
+        any_ran |= (*actor)->branches > 0;
+    td_each (actor, &self->actors) {
+        if (!any_ran)
+            break;
+        td_put(out, self->wrote && !sink->options->json ? "\n" : "");
+        (sink->options->json ? put_json : put_text)(self, *actor, out);
+        self->wrote = true;
+    }
+    td_error *error = td_stacks_note(&self->stacks, sink->capture);
+    deinit(sink);
+    return error;
+}
+
+const struct td_sink_type td_sink_last = {
+    .option = {"last", "N", TD_OUTPUTS,
+               "the last N branches, and the call stack where the trace ends", 0},
+    .size = sizeof(struct last),
+    .tracks_stacks = true,
+    .init = init,
+    .begin_input = begin_input,
+    .consume = consume,
+    .join_stack = join_stack,
+    .end_input = end_input,
+    .deinit = deinit,
+};

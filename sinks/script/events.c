@@ -1,0 +1,105 @@
+/* What Intel PT's event packets say (Intel SDM, volume 3C, 33.4.2), in perf script's words. */
+#include <inttypes.h>
+
+#include "sinks/script/samples.h"
+
+enum {
+    SYNTH_WIDTH = 34,
+};
+
+/* Bits of a packet's payload. */
+struct part {
+    const char *label;
+    const char *key;
+    u8 shift, bits;
+    bool hex;
+};
+
+static const struct {
+    const char *name;
+    struct part parts[3];
+} events[] = {
+    [TD_EVENT_TRANSACTION] = {"transactions"},
+    [TD_EVENT_PTWRITE] = {"ptwrite", {{"payload", "payload", 0, 64, true}}},
+    [TD_EVENT_PSB] = {"psb", {{"psb offs", "offset", 0, 64, true}}},
+    [TD_EVENT_CBR] = {"cbr"},
+    [TD_EVENT_EXSTOP] = {"exstop"},
+    [TD_EVENT_MWAIT] = {"mwait",
+                        {{"hints", "hints", 0, 8, true},
+                         {"extensions", "extensions", 32, 2, true}}},
+    [TD_EVENT_PWRE] = {"pwre",
+                       {{"hw", "hw", 7, 1, false},
+                        {"cstate", "cstate", 12, 4, false},
+                        {"sub-cstate", "sub_cstate", 8, 4, false}}},
+    [TD_EVENT_PWRX] = {"pwrx",
+                       {{"deepest cstate", "deepest_cstate", 0, 4, false},
+                        {"last cstate", "last_cstate", 4, 4, false},
+                        {"wake reason", "wake_reason", 8, 4, true}}},
+};
+
+const char *td_event_name(u8 type)
+{
+    return events[type].name;
+}
+
+static void put_part(bool json, const struct part *part, u64 payload, struct td_buffer *out)
+{
+    u64 value = payload >> part->shift & UINT64_MAX >> (64 - part->bits);
+    if (json)
+        td_printf(out, part->hex ? "\"%s\":\"0x%" PRIx64 "\"," : "\"%s\":%" PRIu64 ",", part->key,
+                  value);
+    else
+        td_printf(out, part->hex ? "%s: %#" PRIx64 " " : "%s: %" PRIu64 " ", part->label, value);
+}
+
+/* A payload that is nothing but ASCII text is shown as that too. */
+static void put_characters(u64 payload, struct td_buffer *out)
+{
+    char text[sizeof(payload) + 1] = "";
+    for (size_t i = 0; (u8)payload >= ' ' && (u8)payload <= '~'; payload >>= 8)
+        text[i++] = (char)payload;
+    td_printf(out, "%s ", payload ? "" : text);
+}
+
+/* The bus clock is the TSC's over the nominal ratio. In text, an unknown one is 0. */
+static void put_frequency(bool json, const struct td_unit *unit, u64 ratio, struct td_buffer *out)
+{
+    const struct td_clock *clock = &unit->clock;
+    double hertz = clock->valid && clock->multiplier
+                       ? 1e9 * (double)((u64)1 << clock->shift) / clock->multiplier
+                       : 0;
+    u64 tsc = hertz < 1e12 ? (u64)hertz : 0;
+    u64 nominal = unit->pt.nominal_ratio ?: (tsc + 50000000) / 100000000;
+    u64 megahertz = nominal ? (ratio * (tsc / nominal / 1000) + 500) / 1000 : 0;
+    td_printf(out, json ? "\"cbr\":%" PRIu64 "," : "cbr: %2" PRIu64 " ", ratio);
+    if (megahertz || !json)
+        td_printf(out, json ? "\"mhz\":%" PRIu64 "," : "freq: %4" PRIu64 " MHz ", megahertz);
+    if (nominal)
+        td_printf(out, json ? "\"percent\":%" PRIu64 "," : "(%3" PRIu64 "%%) ",
+                  (1000 * ratio / nominal + 5) / 10);
+}
+
+void td_layout_synth(const struct td_layout *layout, const struct td_capture *capture,
+                     const struct td_batch *batch, struct td_buffer *out)
+{
+    static const char *const outcomes[] = {"commit", "begin", "abort", "abort"};
+    const struct td_event *event = &batch->event;
+    const struct part *parts = events[event->type].parts;
+    bool json = layout->json;
+    size_t start = out->size;
+    td_put(out, json ? "" : " ");
+    if (!json && (event->type == TD_EVENT_PTWRITE || event->type == TD_EVENT_EXSTOP))
+        td_printf(out, "IP: %d ", !!event->address);
+    for (size_t i = 0; i < td_count_of(events->parts) && parts[i].label; i++)
+        put_part(json, &parts[i], event->payload, out);
+    if (event->type == TD_EVENT_TRANSACTION)
+        td_printf(out, json ? "\"transaction\":\"%s\"," : "%s", outcomes[event->payload & 3]);
+    if (event->type == TD_EVENT_CBR) {
+        u32 unit = capture->chunks.items[batch->context.chunk].unit;
+        put_frequency(json, &capture->units.items[unit], (u8)event->payload, out);
+    }
+    if (!json && event->type == TD_EVENT_PTWRITE)
+        put_characters(event->payload, out);
+    if (!json)
+        td_fill_to(out, start, SYNTH_WIDTH);
+}

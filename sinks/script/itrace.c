@@ -1,0 +1,376 @@
+/* --itrace, --call-trace and --call-ret-trace: perf script's views. See docs/perf-views.md. */
+#include "sinks/script/call_lines.h"
+#include "sinks/script/samples.h"
+#include "sinks/sink.h"
+
+enum {
+    SLICE = 64,
+    CALL_TRACE_DSO_WIDTH = 50,
+    SAMPLE_LETTERS = TD_LETTER_INSTRUCTIONS | TD_EVENT_LETTERS,
+    BRANCH_LETTERS = TD_LETTER_BRANCHES | TD_LETTER_CALLS | TD_LETTER_RETURNS,
+    LAST_BRANCH_FIELDS = TD_FIELD_BRSTACK | TD_FIELD_BRSTACKSYM,
+};
+
+/* Each trace buffer, and each CPU within one, counts its own periods. */
+struct counter {
+    u64 instructions; /* since the last sample */
+    u64 next_period;  /* the number of the first period of time that has no sample yet */
+};
+
+struct itrace {
+    struct td_sink sink;
+    struct td_call_lines branches;
+    struct td_layout instructions;
+    struct td_layout events[TD_EVENT_TYPES];
+    struct td_disassembler *disassembler;
+    struct td_stacks stacks;
+    struct td_call_stack chain;
+    struct td_frame_texts texts;
+    struct td_map counters;
+    struct td_buffer start; /* of a branch's line, in `start_context` */
+    struct td_context start_context;
+    u64 to_skip;
+    bool saw_time;
+};
+
+/* Options. */
+
+static td_error *configure(struct td_options *options, const char *letters)
+{
+    td_error *error = td_itrace_parse(&options->itrace, letters ?: "cexwp");
+    options->itrace.implied = !letters;
+    return error;
+}
+
+static td_error *configure_calls(struct td_options *options, const char *value)
+{
+    (void)value;
+    bool returns = strcmp(options->output, td_sink_call_ret_trace.option.name) == 0;
+    td_error *error = td_itrace_parse(&options->itrace, returns ? "crewp" : "cewp");
+    options->itrace.implied = true;
+    return error;
+}
+
+/* What needs no state goes to a sink that all threads render at once. */
+static const struct td_sink_type *choose(const struct td_options *options)
+{
+    const struct td_itrace *itrace = &options->itrace;
+    if (itrace->chain || itrace->last_branches || itrace->skip ||
+        (options->fields.added & TD_FIELD_CALLINDENT))
+        return &td_sink_itrace;
+    if (itrace->letters == TD_LETTER_BRANCHES)
+        return &td_sink_branches;
+    if ((itrace->letters & ~(u32)TD_LETTER_ERRORS) == TD_LETTER_INSTRUCTIONS && !itrace->period)
+        return &td_sink_instructions;
+    return &td_sink_itrace;
+}
+
+static struct td_layout layout_for(const struct td_sink *sink, const char *event, u32 extra,
+                                   u32 left_out)
+{
+    bool is_call_trace = sink->type != &td_sink_itrace;
+    if (is_call_trace && !sink->options->json)
+        left_out |= TD_FIELD_IP | TD_FIELD_ADDR | TD_FIELD_PERIOD | TD_FIELD_EVENT;
+    extra |= is_call_trace ? TD_FIELD_CALLINDENT : 0;
+    extra |= sink->type == &td_sink_call_ret_trace ? TD_FIELD_FLAGS : 0;
+    struct td_layout layout = td_layout(sink->capture, event, extra);
+    layout.fields &= sink->options->fields.added | ~left_out;
+    layout.ns |= is_call_trace;
+    return layout;
+}
+
+static void choose_layouts(struct itrace *self)
+{
+    const struct td_sink *sink = &self->sink;
+    const struct td_itrace *itrace = &sink->options->itrace;
+    bool json = sink->options->json;
+    u32 of_branch = sink->type == &td_sink_call_trace && !json ? 0 : TD_FIELD_FLAGS | TD_FIELD_ADDR;
+    u32 of_sample = json ? TD_FIELD_EVENT | (itrace->last_branches ? TD_FIELD_BRSTACK : 0) : 0;
+    self->branches = (struct td_call_lines){
+        .layout = layout_for(sink, "branches", of_branch, 0),
+        .letters = itrace->letters ?: TD_LETTER_BRANCHES, /* --branches has none */
+        .dso_width = sink->type == &td_sink_call_trace ? CALL_TRACE_DSO_WIDTH : 0,
+    };
+    self->instructions =
+        layout_for(sink, "instructions", of_sample | (json ? TD_FIELD_PERIOD : 0), 0);
+    self->instructions.has_chain = itrace->chain && (self->instructions.fields & TD_FIELD_IP);
+
+    unsigned width = sink->capture->event_width;
+    if (self->branches.letters & BRANCH_LETTERS)
+        width = self->branches.layout.event_width;
+    if (itrace->letters & TD_LETTER_INSTRUCTIONS)
+        width = self->instructions.event_width;
+    for (unsigned type = 0; type < TD_EVENT_TYPES; type++)
+        if (itrace->letters & td_event_letter(type))
+            width = td_max(width, (unsigned)strlen(td_event_name(type)));
+    self->branches.layout.event_width = self->instructions.event_width = width;
+    for (unsigned type = 0; type < TD_EVENT_TYPES; type++) {
+        struct td_layout *layout = &self->events[type];
+        *layout =
+            layout_for(sink, td_event_name(type), of_sample | TD_FIELD_SYNTH, TD_FIELD_PERIOD);
+        layout->event[strlen(td_event_name(type))] = '\0'; /* these have no modifiers */
+        layout->event_width = width;
+        layout->has_chain = self->instructions.has_chain;
+    }
+}
+
+static td_error *begin_input(struct td_sink *sink)
+{
+    struct itrace *self = (struct itrace *)sink;
+    const struct td_itrace *itrace = &sink->options->itrace;
+    choose_layouts(self);
+    td_stacks_init(&self->stacks, sink->capture,
+                   sizeof(struct td_last_branches) +
+                       itrace->last_branches * sizeof(struct td_last_branch));
+    self->to_skip = itrace->skip;
+    self->saw_time = false;
+    self->start.size = 0;
+    return self->instructions.fields & TD_FIELD_DISASM
+               ? td_disassembler_open(&self->disassembler, sink->capture)
+               : NULL;
+}
+
+static void describe(const struct td_sink *sink, const struct td_edge *edge, struct td_buffer *text)
+{
+    const struct itrace *self = (const struct itrace *)sink;
+    td_call_lines_describe(&self->branches, self->disassembler, edge, text);
+}
+
+/* Samples. */
+
+/* Counts a sample against the letter s, and says whether it is printed. */
+static bool shows(struct itrace *self, const struct td_batch *batch)
+{
+    if (td_likely(!self->to_skip))
+        return !batch->hidden;
+    self->to_skip--;
+    return false;
+}
+
+static struct counter *counter_of(struct itrace *self, const struct td_context *context)
+{
+    u64 buffer = self->sink.capture->chunks.items[context->chunk].buffer;
+    u64 key = buffer << 32 | (u32)context->cpu;
+    struct counter *counter = td_map_get(&self->counters, key);
+    if (counter)
+        return counter;
+    counter = calloc(1, sizeof(*counter));
+    if (counter && td_map_add(&self->counters, key, counter))
+        return counter;
+    free(counter);
+    return NULL;
+}
+
+/* Whether the batch is the first in a period of time. */
+static bool begins_period(struct itrace *self, struct counter *counter,
+                          const struct td_context *context)
+{
+    const struct td_itrace *itrace = &self->sink.options->itrace;
+    const struct td_capture *capture = self->sink.capture;
+    u64 now = context->ticks;
+    if (now && itrace->unit == TD_PERIOD_NANOSECONDS)
+        now = capture->machine.coarse_time ? 0 : context->time;
+    self->saw_time |= now != 0;
+    if (!now || now / itrace->period < counter->next_period)
+        return false;
+    counter->next_period = now / itrace->period + 1;
+    return true;
+}
+
+/* Samples the instructions of a run, before its branch changes the stack. */
+static void sample_run(struct itrace *self, struct counter *counter,
+                       struct td_itrace_sample *sample, const struct td_edge *edge,
+                       struct td_buffer *out)
+{
+    const struct td_itrace *itrace = &self->sink.options->itrace;
+    u64 period = td_max(itrace->period, 1);
+    if (itrace->period && itrace->unit != TD_PERIOD_INSTRUCTIONS) {
+        bool is_due = edge->instructions && begins_period(self, counter, &sample->batch->context);
+        period = is_due ? counter->instructions + edge->instructions : UINT64_MAX;
+    }
+    if (counter->instructions + edge->instructions < period) {
+        counter->instructions += edge->instructions;
+        return;
+    }
+    const struct td_edge plain = {.kind = TRACEDEC_KIND_RUN,
+                                  .flags = edge->flags & TD_EDGE_IN_TRANSACTION};
+    struct td_instruction *insn = &sample->insn;
+    *insn = (struct td_instruction){edge->from_view, edge->start, edge->isa};
+    for (u32 left = edge->instructions; left; left--) {
+        td_instruction_read(insn);
+        if (++counter->instructions == period) {
+            counter->instructions = 0;
+            bool branches = left == 1 && insn->address == edge->from;
+            sample->branch = branches ? edge : &plain;
+            sample->period = period;
+            if (shows(self, sample->batch))
+                td_put_sample(&self->instructions, self->disassembler, sample, out);
+            sample->branch = NULL;
+        }
+        td_instruction_advance(insn);
+    }
+}
+
+static void put_event(struct itrace *self, struct td_itrace_sample *sample, struct td_buffer *out)
+{
+    const struct td_event *event = &sample->batch->event;
+    struct td_edge flags = {.kind = TRACEDEC_KIND_RUN};
+    if (event->type == TD_EVENT_TRANSACTION && (event->payload & 2))
+        flags.kind = TRACEDEC_KIND_TX_ABORT;
+    else if (event->type == TD_EVENT_TRANSACTION && (event->payload & 1))
+        flags.flags = TD_EDGE_IN_TRANSACTION;
+    sample->branch = &flags;
+    sample->insn = (struct td_instruction){event->view, event->address};
+    sample->period = 1;
+    if (shows(self, sample->batch))
+        td_put_sample(&self->events[event->type], NULL, sample, out);
+    sample->branch = NULL;
+}
+
+static const struct td_buffer *start_of_line(struct itrace *self, const struct td_context *context)
+{
+    const struct td_context *old = &self->start_context;
+    if (!self->start.size || old->time != context->time || old->tid != context->tid ||
+        old->pid != context->pid || old->cpu != context->cpu || old->comm != context->comm) {
+        self->start.size = 0;
+        self->start_context = *context;
+        td_layout_start(&self->branches.layout, context, 1, &self->start);
+        td_buffer_reserve(&self->start, (size_t)2 * TD_PIECE);
+    }
+    return &self->start;
+}
+
+static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+{
+    struct itrace *self = (struct itrace *)sink;
+    const struct td_itrace *itrace = &sink->options->itrace;
+    struct td_stack *stack = td_stacks_begin(&self->stacks, batch);
+    bool samples = itrace->letters & TD_LETTER_INSTRUCTIONS;
+    struct counter *counter = samples ? counter_of(self, &batch->context) : NULL;
+    if (!stack || (samples && !counter))
+        return td_no_memory();
+    struct td_last_branches *last = stack->user;
+    struct td_itrace_sample sample = {sink->capture, batch, stack, &self->chain, &self->texts};
+    if (batch->type == TD_BATCH_EVENT)
+        put_event(self, &sample, out);
+    if (batch->type == TD_BATCH_GAP)
+        last->count = 0;
+    if ((batch->type == TD_BATCH_GAP || batch->type == TD_BATCH_SPIN) && !batch->hidden &&
+        (itrace->letters & TD_LETTER_ERRORS))
+        td_layout_gap(&self->branches.layout, batch, out);
+
+    bool steps = itrace->chain || (self->branches.layout.fields & TD_FIELD_CALLINDENT);
+    u32 room = td_batch_has_branches(batch) ? itrace->last_branches : 0;
+    const struct td_buffer *start = NULL;
+    for (u32 i = 0; i < batch->count; i++) {
+        const struct td_edge *edge = batch->records[i];
+        if (counter)
+            sample_run(self, counter, &sample, edge, out);
+        if (steps)
+            td_stack_step(stack, edge);
+        if (room)
+            td_last_branches_add(last, room, edge);
+        if (!edge->text_size || !shows(self, batch))
+            continue;
+        start = start ?: start_of_line(self, &batch->context);
+        if (start->failed)
+            break;
+        td_call_lines_put(&self->branches, start, edge, stack->frames.count, out);
+    }
+    return stack->failed || self->start.failed ? td_no_memory() : NULL;
+}
+
+/* What was asked for and could not be given. */
+
+static td_error *note_events(struct td_capture *capture)
+{
+    const struct td_itrace *itrace = &capture->options->itrace;
+    static const struct {
+        u32 letter;
+        const char *what;
+    } letters[] = {
+        {TD_LETTER_TRANSACTIONS, "x: transactions"},
+        {TD_LETTER_PTWRITES, "w: PTWRITE values"},
+        {TD_LETTER_POWER, "p: power events"},
+    };
+    const struct td_unit *other = NULL;
+    td_each (unit, &capture->units)
+        if (unit->protocol != TD_PROTOCOL_PT && unit->protocol != TD_PROTOCOL_OTHER)
+            other = unit;
+    td_error *error = NULL;
+    for (size_t i = 0; other && !itrace->implied && i < td_count_of(letters) && !error; i++)
+        if (itrace->letters & letters[i].letter)
+            error =
+                td_capture_note(capture, 0, 0, "--itrace=%s come only from Intel PT, not from %s",
+                                letters[i].what, td_protocol_name(other->protocol));
+    return error;
+}
+
+static const char *unserved(const struct itrace *self)
+{
+    const struct td_itrace *itrace = &self->sink.options->itrace;
+    if ((itrace->letters & TD_LETTER_INSTRUCTIONS) && itrace->period &&
+        itrace->unit != TD_PERIOD_INSTRUCTIONS && !self->saw_time)
+        return "i: the trace has no timestamps to measure this period with; give it in "
+               "instructions, as in i1000i";
+    if ((itrace->chain || itrace->last_branches) && !(itrace->letters & SAMPLE_LETTERS))
+        return "g and l add to the samples of i, x, w and p, not to branches; add i1000i, say";
+    if (itrace->chain && !self->instructions.has_chain)
+        return "g: call chains are part of the field ip; add that to -F";
+    if (itrace->last_branches && !(self->instructions.fields & LAST_BRANCH_FIELDS))
+        return "l: last branches are printed only with -F +brstack or -F +brstacksym";
+    return NULL;
+}
+
+static void forget_input(struct itrace *self)
+{
+    td_stacks_deinit(&self->stacks);
+    td_frame_texts_deinit(&self->texts);
+    td_map_deinit(&self->counters, free);
+    self->counters = (struct td_map){0};
+}
+
+static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
+{
+    (void)out;
+    struct itrace *self = (struct itrace *)sink;
+    forget_input(self);
+    const char *problem = unserved(self);
+    td_error *error = problem ? td_capture_note(sink->capture, 0, 0, "--itrace=%s", problem) : NULL;
+    return error ?: note_events(sink->capture);
+}
+
+static void deinit(struct td_sink *sink)
+{
+    struct itrace *self = (struct itrace *)sink;
+    forget_input(self);
+    td_call_stack_deinit(&self->chain);
+    td_buffer_deinit(&self->start);
+    td_disassembler_destroy(self->disassembler);
+}
+
+#define VIEW                                                                                       \
+    .size = sizeof(struct itrace), .tracks_stacks = true, .most_records = SLICE,                   \
+    .begin_input = begin_input, .describe = describe, .consume = consume, .end_input = end_input,  \
+    .deinit = deinit
+
+const struct td_sink_type td_sink_call_trace = {
+    .option = {"call-trace", NULL, TD_OUTPUTS, "print each call, indented by its depth", 0},
+    .configure = configure_calls,
+    VIEW,
+};
+
+const struct td_sink_type td_sink_call_ret_trace = {
+    .option = {"call-ret-trace", NULL, TD_OUTPUTS,
+               "print each call and return, indented by its depth", 0},
+    .configure = configure_calls,
+    VIEW,
+};
+
+const struct td_sink_type td_sink_itrace = {
+    .option = {"itrace", "[=LETTERS]", TD_OUTPUTS,
+               "print perf script's samples, as in --itrace=i1000ig", 0},
+    .configure = configure,
+    .choose = choose,
+    VIEW,
+};

@@ -1,0 +1,92 @@
+#include "sinks/script/samples.h"
+
+static void put_chain(const struct td_layout *layout, const struct td_itrace_sample *sample,
+                      struct td_buffer *out)
+{
+    const struct td_options *options = sample->capture->options;
+    size_t most = td_min(options->itrace.chain, options->max_stack ?: UINT32_MAX);
+    const struct td_instruction *insn = &sample->insn;
+    if (td_stack_take(sample->stack, insn->view, insn->address, most, sample->chain))
+        td_put_chain(layout, sample->capture, sample->texts, sample->chain, out);
+    else
+        out->failed = true;
+}
+
+static void put_branch_end(u32 fields, const struct td_view *view, u64 address,
+                           struct td_buffer *out)
+{
+    struct td_place place = {0};
+    if (fields & TD_FIELD_BRSTACK) {
+        td_put(out, "0x");
+        td_put_hex(out, address, 0);
+        if (fields & TD_FIELD_DSO)
+            place.image = td_view_image(view, address, &place.position);
+    } else {
+        place = td_view_place(view, address);
+        td_put_symbol(out, &place, true);
+    }
+    if (fields & TD_FIELD_DSO)
+        td_put_dso(out, place.image, 0);
+}
+
+static void put_taken(const struct td_layout *layout, const struct td_last_branch *taken,
+                      struct td_buffer *out)
+{
+    if (layout->json) {
+        struct td_layout ends = *layout;
+        ends.fields = TD_FIELD_IP | TD_FIELD_ADDR | (layout->fields & TD_FIELD_DSO);
+        ends.fields |= layout->fields & TD_FIELD_BRSTACKSYM ? TD_FIELD_SYM | TD_FIELD_SYMOFF : 0;
+        td_put_char(out, '{');
+        td_layout_place(&ends, taken->from_view, taken->from, false, out);
+        td_layout_place(&ends, taken->to_view, taken->to, true, out);
+        td_put(out, taken->in_transaction ? "\"in_transaction\":true," : "");
+        td_put(out, taken->aborts ? "\"abort\":true," : "");
+        td_layout_close(out, "},");
+        return;
+    }
+    td_put(out, layout->fields & TD_FIELD_BRSTACK ? " " : "");
+    put_branch_end(layout->fields, taken->from_view, taken->from, out);
+    td_put_char(out, '/');
+    put_branch_end(layout->fields, taken->to_view, taken->to, out);
+    /* No trace says whether a branch was predicted, or how many cycles it took. */
+    td_put(out, taken->in_transaction ? "/-/X" : "/-/-");
+    td_put(out, taken->aborts ? "/A/0/ " : "/-/0/ ");
+}
+
+static void put_last_branches(const struct td_layout *layout, const struct td_itrace_sample *sample,
+                              struct td_buffer *out)
+{
+    const struct td_last_branches *last = sample->stack->user;
+    u32 room = sample->capture->options->itrace.last_branches;
+    td_put(out, layout->json ? "\"brstack\":[" : "");
+    for (u32 age = 1; age <= last->count; age++)
+        put_taken(layout, &last->ring[(last->next + room - age) % room], out);
+    if (layout->json)
+        td_layout_close(out, "],");
+}
+
+void td_put_sample(const struct td_layout *layout, struct td_disassembler *disassembler,
+                   const struct td_itrace_sample *sample, struct td_buffer *out)
+{
+    const struct td_instruction *insn = &sample->insn;
+    const struct td_edge *branch = sample->branch;
+    td_layout_start(layout, &sample->batch->context, sample->period, out);
+    td_layout_flags(layout, branch, out);
+    if (sample->batch->type == TD_BATCH_EVENT && (layout->fields & TD_FIELD_SYNTH))
+        td_layout_synth(layout, sample->capture, sample->batch, out);
+    if (layout->json)
+        td_layout_place(layout, branch->to_view, branch->to, true, out);
+    else if (layout->fields & TD_FIELD_ADDR)
+        td_put_hex(out, branch->to, 16);
+    if (layout->json || !layout->has_chain) {
+        td_layout_place(layout, insn->view, insn->address, false, out);
+        td_layout_srcline(layout, insn->view, insn->address, out);
+    }
+    if (layout->has_chain)
+        put_chain(layout, sample, out);
+    if (layout->fields & (TD_FIELD_BRSTACK | TD_FIELD_BRSTACKSYM))
+        put_last_branches(layout, sample, out);
+    if (insn->size)
+        td_layout_instruction(layout, disassembler, insn, out);
+    td_layout_end(layout, out);
+}

@@ -1,0 +1,62 @@
+/* The lines of perf script for samples that are no branches: instructions and events. */
+#ifndef TD_SAMPLES_H
+#define TD_SAMPLES_H
+
+#include "sinks/chains.h"
+#include "sinks/disassembly.h"
+#include "stack/stack.h"
+
+struct td_last_branch {
+    const struct td_view *from_view;
+    const struct td_view *to_view;
+    u64 from;
+    u64 to;
+    bool in_transaction;
+    bool aborts;
+};
+
+/* A thread's latest branches: a ring with room for as many as the letter l asks for. */
+struct td_last_branches {
+    u32 count;
+    u32 next;
+    struct td_last_branch ring[];
+};
+
+static inline void td_last_branches_add(struct td_last_branches *last, u32 room,
+                                        const struct td_edge *edge)
+{
+    last->ring[last->next] = (struct td_last_branch){
+        .from_view = edge->from_view,
+        .to_view = edge->to_view,
+        .from = edge->from,
+        .to = edge->to,
+        .in_transaction = edge->flags & TD_EDGE_IN_TRANSACTION,
+        .aborts = edge->kind == TRACEDEC_KIND_TX_ABORT,
+    };
+    last->next = last->next + 1 == room ? 0 : last->next + 1;
+    last->count += last->count < room;
+}
+
+struct td_itrace_sample {
+    const struct td_capture *capture;
+    const struct td_batch *batch;
+    const struct td_stack *stack; /* its `user` is a struct td_last_branches */
+    struct td_call_stack *chain;  /* room for its call chain */
+    struct td_frame_texts *texts;
+    const struct td_edge *branch; /* gives the flags and the `addr` field */
+    struct td_instruction insn;   /* has no size for an event */
+    u64 period;
+};
+
+void td_put_sample(const struct td_layout *layout, struct td_disassembler *disassembler,
+                   const struct td_itrace_sample *sample, struct td_buffer *out);
+
+/* events.c */
+
+/* perf's name for an enum td_event_type. */
+const char *td_event_name(u8 type);
+/* The `synth` field of a TD_BATCH_EVENT. */
+void td_layout_synth(const struct td_layout *layout, const struct td_capture *capture,
+                     const struct td_batch *batch, struct td_buffer *out);
+
+#endif

@@ -1,0 +1,99 @@
+#include "sinks/timeline/tracks.h"
+
+struct td_timeline_track *td_timeline_add_track(struct td_timeline *timeline, i32 pid, i32 tid)
+{
+    struct td_timeline_track *track = calloc(1, sizeof(*track));
+    if (!track || !td_push(&timeline->tracks, track)) {
+        free(track);
+        return NULL;
+    }
+    track->number = (u32)timeline->tracks.count;
+    track->pid = pid > 0 ? pid : tid;
+    track->tid = tid;
+    return track;
+}
+
+void td_timeline_name(struct td_timeline *timeline, struct td_timeline_track *track,
+                      const char *name)
+{
+    td_label label = td_label_named(&timeline->labels, name, TD_LABEL_THREAD);
+    timeline->out->failed |= !label;
+    if (!label || label == track->name)
+        return;
+    track->name = label;
+    bool is_first = track->tid && !td_map_get(&timeline->processes, (u32)track->pid);
+    if (is_first && !td_map_add(&timeline->processes, (u32)track->pid, track))
+        timeline->out->failed = true;
+    td_put_track(timeline, track, is_first || (track->tid && track->tid == track->pid));
+}
+
+static void write_instants(struct td_timeline *timeline, struct td_timeline_track *track, u64 until)
+{
+    struct td_timed_label *instants = track->instants.items;
+    while (track->first_instant < track->instants.count &&
+           instants[track->first_instant].time <= until)
+        td_put_track_event(timeline, track, TD_PHASE_INSTANT, instants[track->first_instant++]);
+    if (track->first_instant > track->instants.count / 2) {
+        track->instants.count -= track->first_instant;
+        memmove(instants, instants + track->first_instant,
+                track->instants.count * sizeof(*instants));
+        track->first_instant = 0;
+    }
+}
+
+/* Writes the slices that have lasted long enough by now, and all that need not wait for more. */
+static void advance(struct td_timeline *timeline, struct td_timeline_track *track, u64 time)
+{
+    track->time = td_max(track->time, time);
+    for (; track->written < track->slices.count; track->written++) {
+        struct td_timed_label slice = track->slices.items[track->written];
+        write_instants(timeline, track, slice.time);
+        if (track->time - slice.time < timeline->min_duration)
+            return;
+        td_put_track_event(timeline, track, TD_PHASE_BEGIN, slice);
+    }
+    write_instants(timeline, track, track->time);
+}
+
+void td_timeline_begin(struct td_timeline *timeline, struct td_timeline_track *track,
+                       td_label label, u64 time)
+{
+    track->time = td_max(track->time, time);
+    if (!label || !td_push(&track->slices, (struct td_timed_label){track->time, label}))
+        timeline->out->failed = true;
+}
+
+void td_timeline_end(struct td_timeline *timeline, struct td_timeline_track *track, size_t depth,
+                     u64 time)
+{
+    if (depth >= track->slices.count)
+        return;
+    advance(timeline, track, time);
+    track->slices.count = depth;
+    if (track->written >= depth)
+        write_instants(timeline, track, track->time);
+    for (; track->written > depth; track->written--)
+        td_put_track_event(timeline, track, TD_PHASE_END, (struct td_timed_label){track->time, 0});
+}
+
+void td_timeline_instant(struct td_timeline *timeline, struct td_timeline_track *track,
+                         td_label label, u64 time)
+{
+    advance(timeline, track, time);
+    if (!label || !td_push(&track->instants, (struct td_timed_label){track->time, label}))
+        timeline->out->failed = true;
+    advance(timeline, track, time);
+}
+
+void td_timeline_deinit(struct td_timeline *timeline)
+{
+    td_each (track, &timeline->tracks) {
+        free((*track)->slices.items);
+        free((*track)->instants.items);
+        free(*track);
+    }
+    free(timeline->tracks.items);
+    free(timeline->interned.items);
+    td_map_deinit(&timeline->processes, NULL);
+    td_labels_deinit(&timeline->labels);
+}
