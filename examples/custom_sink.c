@@ -4,21 +4,20 @@
 #include <tracedec.h>
 
 static const char *function_at(const struct tracedec_batch *batch, size_t index,
-                               enum tracedec_end end)
+                               enum tracedec_side side)
 {
     struct tracedec_place place = {sizeof(place)};
-    tracedec_batch_place(batch, index, end, &place);
+    tracedec_batch_place(batch, index, side, &place);
     return place.symbol ? place.symbol : "?";
 }
 
 static int print_calls(void *arg, const struct tracedec_batch *batch)
 {
     for (size_t i = 0; i < batch->count; i++) {
-        const struct tracedec_record *record =
-            (const void *)((const char *)batch->records + i * batch->stride);
+        const struct tracedec_record *record = tracedec_batch_record(batch, i);
         if (record->kind == TRACEDEC_KIND_CALL)
-            fprintf(arg, "%s -> %s\n", function_at(batch, i, TRACEDEC_END_FROM),
-                    function_at(batch, i, TRACEDEC_END_TO));
+            fprintf(arg, "%s -> %s\n", function_at(batch, i, TRACEDEC_SIDE_FROM),
+                    function_at(batch, i, TRACEDEC_SIDE_TO));
         else if (record->kind == TRACEDEC_KIND_GAP)
             fputs("gap\n", arg);
     }

@@ -81,7 +81,7 @@ int main(int argc, char **argv)
         error = tracedec_session_write(session, STDOUT_FILENO);
     for (size_t i = 0; tracedec_session_problem(session, i); i++)
         fprintf(stderr, "%s\n", tracedec_session_problem(session, i));
-    int status = error ? 2 : (int)tracedec_session_outcome(session);
+    int status = error ? 2 : tracedec_session_outcome(session) != TRACEDEC_OUTCOME_RESULT;
     if (error)
         fprintf(stderr, "%s\n", tracedec_error_message(error));
     tracedec_error_destroy(error);
