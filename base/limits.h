@@ -8,12 +8,15 @@
 /* The traced machine. */
 #define TD_MAX_CPUS 65536
 #define TD_MAX_THREADS (1 << 20)
-#define TD_MAX_MAPPINGS (1 << 22)
+#define TD_MAX_MAPPINGS (1 << 22) /* with patches, forks and execs */
 #define TD_MAX_IMAGES (1 << 20)
 #define TD_MAX_FORK_DEPTH 256 /* forks in a row that each map code, with no exec between */
 
 /* perf.data */
 #define TD_MAX_EVENTS 65536
+#define TD_MAX_EVENT_IDS (1 << 22)
+#define TD_MAX_BUFFERS 65536
+#define TD_MAX_SNAPSHOT_COMPARED (1 << 30)
 #define TD_MAX_RECORD_SIZE (1 << 16)
 #define TD_MAX_HEADER_SECTION (256 << 20)
 #define TD_MAX_SIDEBAND_SIZE (1 << 30) /* in memory: the records about threads and mappings */
@@ -21,7 +24,7 @@
 /* Compressed records may unpack to an allowance, and so much more for each of their bytes. */
 #define TD_UNPACKED_BYTES (256 << 20)
 #define TD_UNPACKED_BYTES_PER_BYTE 4096
-#define TD_UNPACKED_RECORDS (1 << 20)
+#define TD_UNPACKED_RECORDS (1 << 20) /* other than samples, which are not kept */
 #define TD_UNPACKED_RECORDS_PER_BYTE 4
 
 /* Files of code, and core files. */

@@ -1,5 +1,7 @@
 #include "image/capture.h"
 
+#include <sys/stat.h>
+
 void td_capture_init(struct td_capture *capture, const struct td_options *options)
 {
     *capture = (struct td_capture){.options = options};
@@ -25,6 +27,11 @@ void td_capture_deinit(struct td_capture *capture)
 
 td_error *td_capture_open_file(struct td_capture *capture, const char *path, struct td_file **file)
 {
+    /* Only the user may name a FIFO, which would wait for a writer. */
+    struct stat status;
+    if (capture->files.count && stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return td_fail(TRACEDEC_ERROR_INPUT, "%s: is not a regular file; copy the capture again",
+                       path);
     if (!td_reserve(&capture->files, 1))
         return td_no_memory();
     td_error *error = td_file_open(path, file);

@@ -75,7 +75,7 @@ struct td_capture {
 void td_capture_init(struct td_capture *capture, const struct td_options *options);
 void td_capture_deinit(struct td_capture *capture);
 
-/* Opens a file that stays open as long as the capture. */
+/* Opens a file that stays open as long as the capture. All but the first must be regular files. */
 td_error *td_capture_open_file(struct td_capture *capture, const char *path, struct td_file **file);
 /* The same for bytes that are in memory, which came from malloc() and now belong to the capture. */
 td_error *td_capture_wrap_file(struct td_capture *capture, void *memory, size_t size,

@@ -1,5 +1,6 @@
 #include "image/image.h"
 
+#include "base/limits.h"
 #include "image/debuginfod.h"
 #include "image/lines.h"
 #include "image/search.h"
@@ -52,6 +53,11 @@ td_error *td_images_failure(const struct td_images *images)
 
 static struct td_image *create(struct td_images *images, enum td_image_kind kind, const char *name)
 {
+    if (images->all.count >= TD_MAX_IMAGES) {
+        images->excess = (struct td_excess){"files and other pieces of code", TD_MAX_IMAGES,
+                                            "record fewer processes, or for a shorter time"};
+        return NULL;
+    }
     struct td_image *image = td_arena_alloc(&images->arena, sizeof(*image));
     if (!image)
         return NULL;

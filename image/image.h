@@ -87,6 +87,13 @@ struct td_kernel {
     struct td_symbols kallsyms;
 };
 
+/* The limit that an input went past. What refused it returned as if memory had run out. */
+struct td_excess {
+    const char *what; /* in the plural; NULL if there is none */
+    u64 limit;
+    const char *cure;
+};
+
 struct td_images {
     const struct td_options *options;
     enum td_architecture architecture;
@@ -97,7 +104,8 @@ struct td_images {
     struct td_map by_name;
     struct td_arena arena;
     pthread_mutex_t lock; /* libelf is not thread-safe */
-    u64 jit_size;         /* of the jitdumps and perf maps that were read */
+    struct td_excess excess;
+    u64 jit_size; /* of the jitdumps and perf maps that were read */
     atomic_bool out_of_memory;
     /* Names that this build could not give for want of a library. */
     atomic_bool wanted_libiberty;

@@ -50,6 +50,19 @@ void td_machine_deinit(struct td_machine *machine)
     td_arena_deinit(&machine->arena);
 }
 
+static bool refuse(struct td_machine *machine, const char *what, u64 limit)
+{
+    machine->images.excess =
+        (struct td_excess){what, limit, "record fewer processes, or for a shorter time"};
+    return false;
+}
+
+static bool count_mapping(struct td_machine *machine)
+{
+    return ++machine->mappings <= TD_MAX_MAPPINGS ||
+           refuse(machine, "mappings, patches, forks and execs", TD_MAX_MAPPINGS);
+}
+
 static void *history_of(struct td_machine *machine, struct td_map *map, i32 id, size_t size)
 {
     void *history = td_map_get(map, (u32)id);
@@ -64,6 +77,8 @@ static bool identify(struct td_machine *machine, i32 tid, struct identity identi
     thread *history = history_of(machine, &machine->threads, tid, sizeof(*history));
     if (!history)
         return false;
+    if (machine->threads.count > TD_MAX_THREADS)
+        return refuse(machine, "threads", TD_MAX_THREADS);
     struct identity *last = history->count ? td_last(history) : NULL;
     if (last && !last->comm && last->pid == identity.pid) {
         last->comm = identity.comm; /* its first known name is the best guess for earlier times */
@@ -88,7 +103,7 @@ static struct td_space *begin_program(struct td_machine *machine, u64 time, i32 
 {
     process *history = history_of(machine, &machine->processes, pid, sizeof(*history));
     struct td_space *space = td_arena_alloc(&machine->arena, sizeof(*space));
-    if (!history || !space || !td_push(&machine->spaces, space) ||
+    if (!history || !space || !count_mapping(machine) || !td_push(&machine->spaces, space) ||
         !td_push(history, (struct program){time, space, by_exec}))
         return NULL;
     return space;
@@ -127,11 +142,15 @@ bool td_machine_fork(struct td_machine *machine, u64 time, i32 pid, i32 tid, i32
         space->parent = inherited->parent;
         space->fork_time = inherited->fork_time;
     }
-    return true;
+    space->ancestors = space->parent ? space->parent->ancestors + 1 : 0;
+    return space->ancestors <= TD_MAX_FORK_DEPTH ||
+           refuse(machine, "forks in a line that each map code", TD_MAX_FORK_DEPTH);
 }
 
 bool td_machine_map(struct td_machine *machine, i32 pid, const struct td_mapping *mapping)
 {
+    if (!count_mapping(machine))
+        return false;
     if (pid < 0) {
         if (mapping->start)
             machine->kernel_start = td_min(machine->kernel_start, mapping->start);
@@ -153,7 +172,7 @@ bool td_machine_patch(struct td_machine *machine, u64 time, u64 address, const u
         both.failed ? NULL : td_images_add_bytes(&machine->images, "[patch]", both.data, both.size);
     td_buffer_deinit(&both);
     struct td_mapping patch = {time, address, td_add_clamped(address, new_size), 0, image};
-    return image && td_space_patch(&machine->kernel, &patch);
+    return image && count_mapping(machine) && td_space_patch(&machine->kernel, &patch);
 }
 
 bool td_machine_switch(struct td_machine *machine, u64 time, i32 cpu, i32 tid, bool leaves)

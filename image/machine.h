@@ -31,13 +31,14 @@ struct td_machine {
     struct td_map processes; /* by pid */
     TD_VECTOR(struct td_space *) spaces;
     TD_VECTOR(td_switches) cpus;
+    size_t mappings; /* as TD_MAX_MAPPINGS counts them */
     struct td_arena arena;
 };
 
 void td_machine_init(struct td_machine *machine, const struct td_options *options);
 void td_machine_deinit(struct td_machine *machine);
 
-/* The sideband. Each is false if memory ran out. */
+/* The sideband. Each is false if memory ran out, or after setting the images' `excess`. */
 
 /* Says that a thread belongs to a process. */
 bool td_machine_thread(struct td_machine *machine, u64 time, i32 pid, i32 tid);

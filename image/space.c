@@ -1,5 +1,9 @@
 #include "image/space.h"
 
+enum {
+    MAX_STEPS = 256, /* to show that a mapping replaces nothing; a needless view does no harm */
+};
+
 static bool layer_add(struct td_layer *layer, const struct td_mapping *mapping)
 {
     return mapping->start >= mapping->end || td_push(&layer->mappings, *mapping);
@@ -121,13 +125,14 @@ static size_t next_free_cell(size_t *skip, size_t cell)
     return cell;
 }
 
-/* Whether any address of a mapping held code in the space that this one was forked from. */
+/* Whether any address of a mapping may have held code in the space that this was forked from. */
 static bool covers_inherited(const struct td_space *space, const struct td_mapping *mapping)
 {
+    size_t steps = 0;
     for (; space->parent; space = space->parent) {
         for (u64 address = mapping->start; address < mapping->end;) {
             struct found found = layer_find(&space->parent->code, address, space->fork_time);
-            if (found.past)
+            if (found.past || ++steps > MAX_STEPS)
                 return true;
             address = found.end;
         }
@@ -138,9 +143,10 @@ static bool covers_inherited(const struct td_space *space, const struct td_mappi
 /* The loader maps a whole library and then its code once more, which changes nothing. */
 static bool repeats_earlier(const struct td_layer *code, const struct td_mapping *mapping)
 {
+    size_t steps = 0;
     for (u64 address = mapping->start; address < mapping->end;) {
         struct found found = layer_find(code, address, mapping->time - 1);
-        if (!found.past || found.past->image != mapping->image ||
+        if (++steps > MAX_STEPS || !found.past || found.past->image != mapping->image ||
             found.past->start - found.past->position != mapping->start - mapping->position)
             return false;
         address = found.end;

@@ -38,6 +38,7 @@ struct td_space {
     struct td_layer patches;       /* laid over the code: each holds the new bytes, then the old */
     const struct td_space *parent; /* what it was forked from, and when */
     u64 fork_time;
+    unsigned ancestors;
     const struct td_space *given;     /* tried first: the images that the user gave */
     const struct td_space *nearby[2]; /* tried last: the process before and after an exec */
     TD_VECTOR(struct td_view) views;

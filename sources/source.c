@@ -1,5 +1,7 @@
 #include "sources/source.h"
 
+#include <inttypes.h>
+
 #include "image/placed.h"
 
 static const struct td_source *const sources[] = {
@@ -7,28 +9,32 @@ static const struct td_source *const sources[] = {
     &td_source_core, &td_source_golden, &td_source_raw, /* it takes any file, so it comes last */
 };
 
-static td_error *seal(struct td_capture *capture)
+/* Takes what the source returned. */
+static td_error *finish(struct td_capture *capture, td_error *error)
 {
-    return td_seal_placed(capture) && td_machine_seal(&capture->machine) ? NULL : td_no_memory();
+    const struct td_excess *excess = &capture->machine.images.excess;
+    if (!excess->what)
+        return error
+                   ?: td_seal_placed(capture) && td_machine_seal(&capture->machine)
+                      ? NULL
+                      : td_no_memory();
+    tracedec_error_destroy(error);
+    return td_fail(TRACEDEC_ERROR_INPUT, "%s: has more %s than the limit of %" PRIu64 "; %s",
+                   capture->name, excess->what, excess->limit, excess->cure);
 }
 
 td_error *td_source_read_as(struct td_capture *capture, struct td_file *file,
                             const struct td_source *source)
 {
     capture->format = source->format;
-    td_error *error = td_place_given(capture);
-    if (error || (error = source->read(capture, file)))
-        return error;
-    return seal(capture);
+    return finish(capture, td_place_given(capture) ?: source->read(capture, file));
 }
 
 static td_error *read_custom(struct td_capture *capture, struct td_file *file,
                              const struct td_custom_source *custom)
 {
     capture->format = custom->table.format;
-    td_error *error = td_place_given(capture);
-    error = error ?: td_custom_read(capture, file, custom);
-    return error ?: seal(capture);
+    return finish(capture, td_place_given(capture) ?: td_custom_read(capture, file, custom));
 }
 
 td_error *td_source_read(struct td_capture *capture, const char *path)

@@ -67,6 +67,7 @@ static td_error *each_thread(void *state, td_sampled_fn *fn, void *arg)
 {
     struct td_core *core = state;
     td_error *error = NULL;
+    u64 frames = 0;
     for (size_t i = 0; i < core->threads.count && !error; i++) {
         const struct td_core_thread *thread = &core->threads.items[i];
         struct td_sampled sample = {.abi = core->abi,
@@ -81,6 +82,13 @@ static td_error *each_thread(void *state, td_sampled_fn *fn, void *arg)
         error = fn(arg, &sample) ?: td_contents_error(core->contents);
         if (!error && sample.stack.end == TRACEDEC_WALK_COMPLETED)
             error = note_libraries(core, &sample.stack);
+        /* Each caller takes at least a word of a stack that no other thread has. */
+        frames += sample.stack.user.links.count;
+        if (!error && frames > core->size / core->word + TD_MAX_UNWOUND_FRAMES)
+            error = td_fail(TRACEDEC_ERROR_INPUT,
+                            "%s: by thread %d, the stacks have more frames than the core file "
+                            "could hold; it is damaged, so copy it again or give --max-stack",
+                            core->capture->name, thread->tid);
         td_call_stack_deinit(&sample.stack);
     }
     return error;

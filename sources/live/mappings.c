@@ -1,5 +1,6 @@
 #include "sources/live/mappings.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
@@ -95,7 +96,7 @@ bool td_mappings_read(struct td_mappings *mappings, i32 tid)
     char line[4096 + 256];
     snprintf(line, sizeof(line), "/proc/%d/maps", tid);
     FILE *file = fopen(line, "re");
-    bool ok = true;
+    bool ok = file || errno != ENOMEM;
     while (file && ok && fgets(line, sizeof(line), file))
         ok = add_line(mappings, line);
     if (file)

@@ -1,4 +1,5 @@
 /* The code that no record of the kernel's identifies: the vDSO, the kernel and its modules. */
+#include <errno.h>
 #include <stdio.h>
 
 #include "image/kernel.h"
@@ -33,6 +34,7 @@ static void put_mapping(struct td_buffer *out, const char *name, u64 start, u64 
 static void put_modules(struct td_buffer *out)
 {
     FILE *file = fopen("/proc/modules", "re");
+    out->failed |= !file && errno == ENOMEM;
     for (char line[4096]; file && fgets(line, sizeof(line), file);) {
         char name[80];
         int length = (int)strcspn(line, " ");
@@ -49,7 +51,10 @@ static void put_modules(struct td_buffer *out)
 td_error *td_live_put_system(struct td_buffer *out, const struct td_pmu *pmu)
 {
     struct td_elf *vdso;
-    if (td_open_running_vdso(&vdso) == 0)
+    int problem = td_open_running_vdso(&vdso);
+    if (problem == ENOMEM)
+        return td_no_memory();
+    if (!problem)
         put_build_id(out, PERF_RECORD_MISC_USER, "[vdso]", vdso->build_id);
     td_elf_close(vdso);
     if (pmu->attr.exclude_kernel)

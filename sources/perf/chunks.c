@@ -13,6 +13,7 @@ enum {
     AUX_UNFORMATTED = 0x100,
     MAX_PADDING = 7,
     FRAME_SIZE = 16,
+    STEPS_PER_RECORD = 256,
 };
 
 struct ordered_chunk {
@@ -26,6 +27,10 @@ struct cutter {
     enum td_protocol protocol;
     bool is_arm;
     TD_VECTOR(struct ordered_chunk) chunks;
+    struct td_map units;     /* by CPU */
+    struct td_map announced; /* trace IDs, by thread */
+    u32 any_unit;
+    u64 steps, allowed_steps; /* from a block to an AUX record */
 
     /* The buffer at hand. */
     u32 buffer;
@@ -73,21 +78,29 @@ static bool lost_after(const struct cutter *cutter, const struct td_perf_aux *au
            (cutter->is_arm ? AUX_TRUNCATED | AUX_PARTIAL | AUX_COLLISION : AUX_TRUNCATED);
 }
 
-/* The CPU's unit. A thread's buffer takes that of a CPU which announced itself, or any. */
-static u32 unit_for(const struct td_perf *perf, i32 cpu, i32 tid)
+static bool index_units(struct cutter *cutter)
 {
-    const struct td_capture *capture = perf->capture;
-    u32 fallback = 0;
+    struct td_perf *perf = cutter->perf;
+    struct td_unit *units = perf->capture->units.items;
+    bool ok = true;
     td_each (id, &perf->trace_ids)
-        if (cpu < 0 && id->origin.tid == tid)
-            cpu = id->origin.cpu;
-    for (u32 i = (u32)capture->units.count; i--;) {
-        if (capture->units.items[i].cpu == cpu)
-            return i;
-        if (capture->units.items[i].trace_id)
-            fallback = i;
+        ok = ok && (id->origin.cpu < 0 || td_map_get(&cutter->announced, (u32)id->origin.tid) ||
+                    td_map_add(&cutter->announced, (u32)id->origin.tid, id));
+    for (u32 i = (u32)perf->capture->units.count; ok && i--;) {
+        ok = td_map_get(&cutter->units, (u32)units[i].cpu) ||
+             td_map_add(&cutter->units, (u32)units[i].cpu, &units[i]);
+        if (units[i].trace_id)
+            cutter->any_unit = i;
     }
-    return fallback;
+    return ok;
+}
+
+/* The CPU's unit. A thread's buffer takes that of a CPU which announced itself, or any. */
+static u32 unit_for(const struct cutter *cutter, i32 cpu, i32 tid)
+{
+    const struct td_perf_trace_id *id = cpu < 0 ? td_map_get(&cutter->announced, (u32)tid) : NULL;
+    const struct td_unit *unit = td_map_get(&cutter->units, (u32)(id ? id->origin.cpu : cpu));
+    return unit ? (u32)(unit - cutter->perf->capture->units.items) : cutter->any_unit;
 }
 
 static struct ordered_chunk *latest_chunk(struct cutter *cutter)
@@ -119,8 +132,7 @@ static bool add_chunk(struct cutter *cutter, const struct td_perf_block *block, 
         aux ? aux->order : block->order,
         cutter->chunks.count,
         {block->file, block->offset + (start - block->start), end - start, origin->time,
-         origin->stamp, cutter->buffer, unit_for(cutter->perf, cpu, tid), cpu, origin->pid, tid,
-         flags},
+         origin->stamp, cutter->buffer, unit_for(cutter, cpu, tid), cpu, origin->pid, tid, flags},
     };
     if (latest) {
         struct td_chunk *before = &latest->chunk;
@@ -157,7 +169,11 @@ static bool cut_block(struct cutter *cutter, const struct td_perf_block *block, 
     u64 ring_size = cutter->is_arm ? 0 : cutter->perf->ring_size;
     bool turned = ring_size && (block->start || block->size >= ring_size);
     size_t index = block->is_sample || turned ? cutter->aux_count : first_aux_from(cutter, start);
+    cutter->allowed_steps += STEPS_PER_RECORD + block->size;
     for (; index < cutter->aux_count && cutter->aux[index].start <= end; index++) {
+        if (++cutter->steps > cutter->allowed_steps)
+            return td_perf_refuse(cutter->perf, "AUX records that tell of the same trace",
+                                  STEPS_PER_RECORD, "it is probably damaged, so record it again");
         struct td_perf_aux *aux = &cutter->aux[index];
         u64 aux_end = aux->start + aux->size;
         for (int covered = 0; covered < 2; covered++) {
@@ -219,7 +235,7 @@ static td_error *cut_buffer(struct cutter *cutter, struct td_perf_block *blocks,
     }
     /* CoreSight trace ends with its AUX record; any other may go on in what is missing. */
     const struct td_perf_aux *aux = cutter->last_aux;
-    if (cutter->perf->cut && latest_chunk(cutter) &&
+    if ((cutter->perf->cut || cutter->perf->may_be_cut) && latest_chunk(cutter) &&
         !(cutter->is_arm && aux && aux->found == aux->size))
         latest_chunk(cutter)->chunk.flags |= TD_CHUNK_CUT;
     return NULL;
@@ -251,6 +267,11 @@ static td_error *cut_buffers(struct cutter *cutter)
         for (cutter->aux_count = 0; aux < perf->aux.count && perf->aux.items[aux].buffer == buffer;
              aux++)
             cutter->aux_count++;
+        if (cutter->buffer == TD_MAX_BUFFERS) {
+            td_perf_refuse(perf, "trace buffers", TD_MAX_BUFFERS,
+                           "record with a buffer for each CPU, without --per-thread");
+            return td_no_memory();
+        }
         cutter->first_chunk = cutter->chunks.count;
         cutter->last_aux = NULL;
         td_error *error = cut_buffer(cutter, blocks + first, end - first);
@@ -286,11 +307,16 @@ td_error *td_perf_make_chunks(struct td_perf *perf)
         return NULL;
     struct cutter cutter = {.perf = perf, .protocol = capture->units.items[0].protocol};
     cutter.is_arm = cutter.protocol != TD_PROTOCOL_PT && cutter.protocol != TD_PROTOCOL_BTS;
-    td_error *error = perf->blocks.count ? cut_buffers(&cutter) : NULL;
+    cutter.allowed_steps = (u64)STEPS_PER_RECORD * perf->aux.count;
+    td_error *error = index_units(&cutter) ? NULL : td_no_memory();
+    if (!error && perf->blocks.count)
+        error = cut_buffers(&cutter);
     td_sort(&cutter.chunks, chunks_by_writing);
     td_each (entry, &cutter.chunks)
         if (!error && !td_push(&capture->chunks, entry->chunk))
             error = td_no_memory();
     free(cutter.chunks.items);
+    td_map_deinit(&cutter.units, NULL);
+    td_map_deinit(&cutter.announced, NULL);
     return error ? error : note_missing_trace(perf);
 }

@@ -7,7 +7,7 @@
 enum {
     FILE_HEADER_SIZE = 104,
     PIPE_HEADER_SIZE = 16,
-    MAX_SECTION_SIZE = 256 << 20,
+    FEATURE_WORDS = 4,
 };
 
 struct named_id {
@@ -17,6 +17,9 @@ struct named_id {
 
 static bool add_event(struct td_perf *perf, struct td_cursor attr, struct td_cursor ids)
 {
+    static const char cure[] = "record fewer events, threads or CPUs";
+    if (perf->events.count >= TD_MAX_EVENTS)
+        return td_perf_refuse(perf, "events", TD_MAX_EVENTS, cure);
     struct td_perf_event *event = td_arena_alloc(&perf->arena, sizeof(*event));
     if (!event || !td_push(&perf->events, event))
         return false;
@@ -42,6 +45,8 @@ static bool add_event(struct td_perf *perf, struct td_cursor attr, struct td_cur
         u64 id = td_take64(&ids);
         if (!td_map_get(&perf->events_by_id, id) && !td_map_add(&perf->events_by_id, id, event))
             return false;
+        if (perf->events_by_id.count > TD_MAX_EVENT_IDS)
+            return td_perf_refuse(perf, "IDs of events", TD_MAX_EVENT_IDS, cure);
     }
     return true;
 }
@@ -91,6 +96,8 @@ static bool add_build_id(struct td_perf *perf, u16 misc, struct td_cursor body)
     memcpy(id.bytes, bytes, id.size);
     if (memcmp(id.bytes, (u8[20]){0}, sizeof(id.bytes)) == 0 || td_perf_build_id(perf, path))
         return true;
+    if (!td_perf_may_keep(perf, sizeof(struct named_id) + strlen(path)))
+        return false;
     struct named_id *entry = td_arena_alloc(&perf->arena, sizeof(*entry));
     if (!entry)
         return false;
@@ -204,16 +211,25 @@ static struct section take_section(struct td_cursor *cursor)
     return (struct section){offset, td_take64(cursor)};
 }
 
+static bool is_in(const struct td_file *file, struct section section)
+{
+    return section.offset <= file->size && section.size <= file->size - section.offset;
+}
+
 /* Gives a cursor that has already failed if the section is not all in the file. */
 static td_error *load(const struct td_file *file, struct section section, struct td_buffer *memory,
                       struct td_cursor *cursor)
 {
     *cursor = td_cursor("", 0);
-    if (section.offset > file->size || section.size > file->size - section.offset ||
-        section.size > MAX_SECTION_SIZE) {
+    if (!is_in(file, section)) {
         cursor->failed = true;
         return NULL;
     }
+    if (section.size > TD_MAX_HEADER_SECTION)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s: the part of its header at offset 0x%" PRIx64 " is larger than the "
+                       "limit of %d MiB; it is probably damaged, so copy or record it again",
+                       file->name, section.offset, TD_MAX_HEADER_SECTION >> 20);
     char *bytes = td_buffer_reserve(memory, section.size);
     if (!bytes)
         return td_no_memory();
@@ -252,25 +268,34 @@ static td_error *read_events(struct td_perf *perf, const struct td_file *file, s
     return error;
 }
 
+static bool is_needed(unsigned feature)
+{
+    return feature == TD_PERF_FEATURE_BUILD_ID || feature == TD_PERF_FEATURE_RELEASE ||
+           feature == TD_PERF_FEATURE_ARCH || feature == TD_PERF_FEATURE_CPUID ||
+           feature == TD_PERF_FEATURE_EVENT_DESC;
+}
+
 /* The table of features follows the records, with an entry for each bit that is set. */
-static td_error *read_features(struct td_perf *perf, const struct td_file *file, u64 bits, u64 at)
+static td_error *read_features(struct td_perf *perf, const struct td_file *file, const u64 *bits,
+                               u64 at)
 {
     struct td_buffer memory = {0};
     td_error *error = NULL;
     bool whole = true;
-    for (unsigned feature = 0; feature <= TD_PERF_FEATURE_EVENT_DESC && !error; feature++) {
-        if (!(bits >> feature & 1))
+    for (unsigned feature = 0; feature < 64 * FEATURE_WORDS && !error; feature++) {
+        if (!(bits[feature / 64] >> feature % 64 & 1))
             continue;
         struct td_cursor cursor;
         error = load(file, (struct section){at, 16}, &memory, &cursor);
         at += 16;
-        if (!error && feature == TD_PERF_FEATURE_TRACING_DATA) /* large, and of no use here */
+        struct section section = error ? (struct section){0} : take_section(&cursor);
+        bool is_there = !cursor.failed && is_in(file, section);
+        whole &= is_there;
+        if (error || !is_there || !is_needed(feature))
             continue;
-        if (!error && !cursor.failed)
-            error = load(file, take_section(&cursor), &memory, &cursor);
-        if (!error && !cursor.failed && !read_feature(perf, feature, cursor))
+        error = load(file, section, &memory, &cursor);
+        if (!error && !read_feature(perf, feature, cursor))
             error = td_no_memory();
-        whole &= !cursor.failed;
     }
     td_buffer_deinit(&memory);
     if (error || whole)
@@ -295,6 +320,7 @@ td_error *td_perf_read_header(struct td_perf *perf, const struct td_file *file, 
                        file->name);
     u64 header_size = td_take64(&header);
     if (header_size == PIPE_HEADER_SIZE) {
+        perf->is_pipe = true;
         *start = PIPE_HEADER_SIZE;
         *end = file->size;
         return NULL;
@@ -303,7 +329,9 @@ td_error *td_perf_read_header(struct td_perf *perf, const struct td_file *file, 
     struct section events = take_section(&header);
     struct section data = take_section(&header);
     take_section(&header);
-    u64 features = td_take64(&header);
+    u64 features[FEATURE_WORDS];
+    for (size_t i = 0; i < FEATURE_WORDS; i++)
+        features[i] = td_take64(&header);
     if (header.failed || header_size < FILE_HEADER_SIZE || data.offset < FILE_HEADER_SIZE)
         return damaged(file, "its header", 0);
     if ((error = read_events(perf, file, events, entry_size)))
@@ -313,6 +341,7 @@ td_error *td_perf_read_header(struct td_perf *perf, const struct td_file *file, 
     *end = data.size ? td_add_clamped(data.offset, data.size) : td_max(file->size, data.offset);
     if (data.size)
         return *end <= file->size ? read_features(perf, file, features, *end) : NULL;
+    perf->may_be_cut = true;
     return td_capture_note(perf->capture, 0, 0,
                            "the recording was killed before its header was finished, so it has no "
                            "build IDs and may lack its last moments; stop perf record with Ctrl-C");

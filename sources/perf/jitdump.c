@@ -50,6 +50,8 @@ static bool add_code(struct td_perf *perf, const struct td_perf_sideband *record
         return false;
     u64 order = perf->records;
     td_each (mapping, &dump->code) {
+        if (!td_perf_may_keep(perf, sizeof(struct td_perf_jit_code) + sizeof(*record)))
+            return false;
         struct td_perf_jit_code *code = td_arena_alloc(&perf->arena, sizeof(*code));
         if (!code)
             return false;

@@ -1,7 +1,10 @@
 /* The perf.data source: files, pipes and directories, from perf and from simpleperf. */
 #include "sources/perf/perf.h"
 
+#include <dirent.h>
+#include <errno.h>
 #include <inttypes.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "sources/source.h"
@@ -9,7 +12,21 @@
 enum {
     AUX_OVERWRITE = 2,
     RECORD_HEADER_SIZE = 8,
+    MISC_FILTERED_BY_BPF = 1 << 15,
 };
+
+bool td_perf_refuse(struct td_perf *perf, const char *what, u64 limit, const char *cure)
+{
+    perf->capture->machine.images.excess = (struct td_excess){what, limit, cure};
+    return false;
+}
+
+bool td_perf_may_keep(struct td_perf *perf, size_t size)
+{
+    return (perf->kept_size += size) <= TD_MAX_SIDEBAND_SIZE ||
+           td_perf_refuse(perf, "bytes about threads, mappings and files", TD_MAX_SIDEBAND_SIZE,
+                          "record fewer processes, or for a shorter time");
+}
 
 static bool keep_aux(struct td_perf *perf, struct td_cursor *body,
                      const struct td_perf_origin *origin)
@@ -47,7 +64,7 @@ static bool keep_block(struct td_perf *perf, struct td_perf_record *record)
     td_take32(body);
     block.origin.tid = (i32)td_take32(body);
     block.origin.cpu = (i32)td_take32(body);
-    body->failed |= block.start + block.size < block.start;
+    body->failed |= block.start + block.size < block.start || block.origin.cpu >= TD_MAX_CPUS;
     return body->failed || !block.size || td_push(&perf->blocks, block);
 }
 
@@ -88,7 +105,8 @@ static void read_clock(struct td_perf *perf, struct td_cursor body)
 static bool keep_info(struct td_perf *perf, const struct td_perf_record *record)
 {
     size_t size = td_cursor_left(&record->body);
-    const char *copy = td_arena_copy(&perf->arena, record->body.at, size);
+    const char *copy =
+        td_perf_may_keep(perf, size) ? td_arena_copy(&perf->arena, record->body.at, size) : NULL;
     if (!copy)
         return false;
     perf->info = td_cursor(copy, size);
@@ -98,16 +116,17 @@ static bool keep_info(struct td_perf *perf, const struct td_perf_record *record)
 
 static bool keep_trace_id(struct td_perf *perf, struct td_perf_trace_id id)
 {
-    td_each (known, &perf->trace_ids)
-        if (known->hardware_id == id.hardware_id && known->origin.cpu == id.origin.cpu)
-            return true;
-    return perf->trace_ids.count >= TD_MAX_CPUS || td_push(&perf->trace_ids, id);
+    u64 key = td_mix(td_mix(0, id.hardware_id), (u32)id.origin.cpu);
+    return perf->trace_ids.count >= TD_MAX_CPUS || td_map_get(&perf->known_trace_ids, key) ||
+           (td_push(&perf->trace_ids, id) && td_map_add(&perf->known_trace_ids, key, perf));
 }
 
 static bool keep_kernel_record(struct td_perf *perf, struct td_perf_record *record)
 {
     struct td_perf_origin origin = td_perf_take_origin(perf, record);
     struct td_cursor *body = &record->body;
+    if (body->failed)
+        return true;
     switch (record->type) {
     case TD_PERF_AUX:
         return keep_aux(perf, body, &origin) &&
@@ -116,11 +135,25 @@ static bool keep_kernel_record(struct td_perf *perf, struct td_perf_record *reco
         return keep_trace_id(perf, (struct td_perf_trace_id){td_take64(body), origin});
     case TD_PERF_LOST:
         td_take64(body);
-        perf->lost_records += td_take64(body);
+        perf->lost_records = td_add_clamped(perf->lost_records, td_take64(body));
+        return true;
+    case TD_PERF_LOST_SAMPLES:
+        if (!(record->misc & MISC_FILTERED_BY_BPF))
+            perf->lost_samples = td_add_clamped(perf->lost_samples, td_take64(body));
         return true;
     default:
         return td_perf_keep_sideband(perf, record, &origin);
     }
+}
+
+/* After its last round perf writes only totals of losses and, if asked to, its list of threads. */
+static void follow_rounds(struct td_perf *perf, u32 type)
+{
+    perf->has_rounds |= type == TD_PERF_FINISHED_ROUND || type == TD_PERF_FEATURE;
+    perf->had_round |= type == TD_PERF_FINISHED_ROUND;
+    perf->in_tail |= type == TD_PERF_FINISHED_INIT && perf->had_round;
+    if (type != TD_PERF_LOST_SAMPLES && !perf->in_tail)
+        perf->ends_round = type == TD_PERF_FINISHED_ROUND;
 }
 
 static td_error *handle(struct td_perf *perf, struct td_perf_record *record)
@@ -128,6 +161,7 @@ static td_error *handle(struct td_perf *perf, struct td_perf_record *record)
     bool ok = true;
     td_error *error = NULL;
     perf->records++;
+    follow_rounds(perf, record->type);
     if (record->type == TD_PERF_SAMPLE)
         ok = keep_sample(perf, record);
     else if (record->type < TD_PERF_ATTR)
@@ -160,27 +194,56 @@ static td_error *read_file(struct td_perf *perf, const struct td_file *file)
     return error ? error : read_section(perf, file, start, end);
 }
 
-/* A directory has the header in "data". With --threads, more records are in "data.0" and on. */
-static td_error *read_directory(struct td_perf *perf, const char *directory)
+static int is_data(const struct dirent *entry)
+{
+    return strcmp(entry->d_name, "data") == 0 || td_has_prefix(entry->d_name, "data.");
+}
+
+static td_error *read_member(struct td_perf *perf, const char *directory, const char *name)
 {
     struct td_buffer path = {0};
-    td_error *error = NULL;
-    for (int i = -1; !error; i++) {
-        path.size = 0;
-        td_printf(&path, "%s/data", directory);
-        if (i >= 0)
-            td_printf(&path, ".%d", i);
-        if (!td_buffer_string(&path))
-            error = td_no_memory();
-        if (error || access(path.data, F_OK) != 0)
-            break;
+    td_printf(&path, "%s/%s", directory, name);
+    td_error *error = td_buffer_string(&path) ? NULL : td_no_memory();
+    bool is_header = strcmp(name, "data") == 0;
+    struct stat status;
+    if (!error && (is_header || (stat(path.data, &status) == 0 && S_ISREG(status.st_mode)))) {
         struct td_file *file;
-        if ((error = td_capture_open_file(perf->capture, path.data, &file)))
-            break;
-        error = i < 0 ? read_file(perf, file) : read_section(perf, file, 0, file->size);
+        if (!(error = td_capture_open_file(perf->capture, path.data, &file)))
+            error = is_header ? read_file(perf, file) : read_section(perf, file, 0, file->size);
     }
     td_buffer_deinit(&path);
     return error;
+}
+
+/* A directory has the header in "data". With --threads, more records are in each "data.N". */
+static td_error *read_directory(struct td_perf *perf, const char *directory)
+{
+    struct dirent **names;
+    int count = scandir(directory, &names, is_data, versionsort);
+    if (count < 0)
+        return errno == ENOMEM
+                   ? td_no_memory()
+                   : td_fail(TRACEDEC_ERROR_INPUT, "%s: %s", directory, strerror(errno));
+    td_error *error = NULL;
+    for (int i = 0; i < count; i++) {
+        error = error ?: read_member(perf, directory, names[i]->d_name);
+        free(names[i]);
+    }
+    free(names);
+    return error;
+}
+
+static td_error *note_open_end(struct td_perf *perf, const struct td_file *file)
+{
+    bool has_data = perf->capture->samples || perf->blocks.count;
+    if (!perf->is_pipe || perf->cut || perf->ends_round || perf->capture->is_live ||
+        (has_data && !perf->has_rounds))
+        return NULL;
+    perf->may_be_cut = true;
+    return td_capture_note(perf->capture, 0, 0,
+                           "may be cut short at byte %" PRIu64 ", since perf record ends a stream "
+                           "otherwise; if no other tool wrote it, copy or record it again",
+                           file->size);
 }
 
 static td_error *note_losses(struct td_perf *perf)
@@ -191,6 +254,12 @@ static td_error *note_losses(struct td_perf *perf)
                                 "the kernel dropped %" PRIu64 " records, which may have named "
                                 "threads or mappings; record with a larger %s",
                                 perf->lost_records, perf->capture->is_live ? "--mmap-pages" : "-m");
+    /* perf record also sums up the losses above in records of this kind. */
+    if (perf->lost_samples && !perf->lost_records)
+        error = td_capture_note(perf->capture, TRACEDEC_GAP_LOST_DATA, 0,
+                                "%" PRIu64 " samples were lost while recording; sample less often, "
+                                "or record with a larger -m",
+                                perf->lost_samples);
     if (!error && perf->bad_records)
         error = td_capture_note(perf->capture, TRACEDEC_GAP_LOST_DATA, 0,
                                 "%" PRIu64 " malformed records were skipped, the first at offset "
@@ -219,7 +288,7 @@ static td_error *read_capture(struct td_capture *capture, struct td_file *file)
     perf->capture = capture;
     td_error *error = file->is_directory ? read_directory(perf, file->name) : read_file(perf, file);
     if (!error)
-        error = note_losses(perf);
+        error = note_open_end(perf, file) ?: note_losses(perf);
     if (!error)
         error = td_perf_read_units(perf);
     if (!error)
@@ -237,6 +306,7 @@ static td_error *read_capture(struct td_capture *capture, struct td_file *file)
     free(perf->aux.items);
     free(perf->blocks.items);
     free(perf->trace_ids.items);
+    td_map_deinit(&perf->known_trace_ids, NULL);
     if (capture->sampler.each)
         capture->sampler = (struct td_sampler){capture->sampler.each, destroy, perf};
     else

@@ -18,6 +18,7 @@ enum td_perf_record_type {
     TD_PERF_MMAP2 = 10,
     TD_PERF_AUX = 11,
     TD_PERF_ITRACE_START = 12,
+    TD_PERF_LOST_SAMPLES = 13,
     TD_PERF_SWITCH = 14,
     TD_PERF_SWITCH_CPU_WIDE = 15,
     TD_PERF_KSYMBOL = 17,
@@ -27,19 +28,20 @@ enum td_perf_record_type {
     TD_PERF_ATTR = 64,
     TD_PERF_TRACING_DATA = 66,
     TD_PERF_BUILD_ID = 67,
+    TD_PERF_FINISHED_ROUND = 68,
     TD_PERF_AUXTRACE_INFO = 70,
     TD_PERF_AUXTRACE = 71,
     TD_PERF_EVENT_UPDATE = 78,
     TD_PERF_TIME_CONV = 79,
     TD_PERF_FEATURE = 80,
     TD_PERF_COMPRESSED = 81,
+    TD_PERF_FINISHED_INIT = 82,
     TD_PERF_COMPRESSED2 = 83,
     TD_PERF_SIMPLEPERF = 32768,
     TD_PERF_JIT_CODE = 1 << 30, /* in no file: sideband whose body is a td_perf_jit_code */
 };
 
 enum {
-    TD_PERF_FEATURE_TRACING_DATA = 1,
     TD_PERF_FEATURE_BUILD_ID = 2,
     TD_PERF_FEATURE_RELEASE = 4,
     TD_PERF_FEATURE_ARCH = 6,
@@ -127,11 +129,20 @@ struct td_perf_section {
 struct td_perf {
     struct td_capture *capture;
     struct td_arena arena;
-    u64 records; /* how many were read */
-    u64 latest;  /* the highest stamp so far */
-    bool timed;  /* some event's records have times */
-    bool cut;    /* the records end early */
-    u64 lost_records, bad_records, first_bad_offset;
+    u64 records;     /* how many were read */
+    u64 latest;      /* the highest stamp so far */
+    bool timed;      /* some event's records have times */
+    bool cut;        /* the records end early */
+    bool may_be_cut; /* nothing says where they should end, and they do not end as is usual */
+    u64 lost_records, lost_samples, bad_records, first_bad_offset;
+    u64 kept_size; /* as TD_MAX_SIDEBAND_SIZE counts it */
+
+    /* A pipe has no size, but its recorder ends each pass over the rings with a record. */
+    bool is_pipe;
+    bool has_rounds; /* it is from a perf that does so */
+    bool ends_round; /* nothing that a ring gave has come since such a record */
+    bool had_round, in_tail;
+
     bool is_arm64;
 
     /* For reading the samples, which takes another pass. */
@@ -157,7 +168,13 @@ struct td_perf {
     TD_VECTOR(struct td_perf_aux) aux;
     TD_VECTOR(struct td_perf_block) blocks;
     TD_VECTOR(struct td_perf_trace_id) trace_ids;
+    struct td_map known_trace_ids; /* by hardware ID and CPU */
 };
+
+/* Counts memory that is kept for a record. False, with the images' `excess`, past the limit. */
+bool td_perf_may_keep(struct td_perf *perf, size_t size);
+/* Sets that excess, and returns false. */
+bool td_perf_refuse(struct td_perf *perf, const char *what, u64 limit, const char *cure);
 
 /* header.c */
 

@@ -5,11 +5,11 @@
 
 #ifdef HAVE_ZSTD
 #include <zstd.h>
+#include <zstd_errors.h>
 #endif
 
 enum {
     HEADER_SIZE = 8,
-    MAX_RECORD_SIZE = 1 << 16,
     SHORT_READ = 1 << 12, /* after trace, the next trace is usually a few records on */
     LONG_READ = 1 << 17,
 };
@@ -27,6 +27,7 @@ struct reader {
     void *zstd;
     u8 *unpacked; /* a record can span compressed records, so its start waits here */
     size_t unpacked_size;
+    u64 bytes_in, bytes_out, records_out;
     const char *damage;
 };
 
@@ -71,7 +72,7 @@ static td_error *handle_unpacked(struct reader *reader, u64 offset)
     td_error *error = NULL;
     while (!error && reader->unpacked_size - done >= HEADER_SIZE) {
         size_t size = record_size(reader->unpacked + done);
-        if (size < HEADER_SIZE || size > MAX_RECORD_SIZE) {
+        if (size < HEADER_SIZE || size > TD_MAX_RECORD_SIZE) {
             reader->damage = "holds a record of an impossible size";
             break;
         }
@@ -84,6 +85,7 @@ static td_error *handle_unpacked(struct reader *reader, u64 offset)
                            "tracedec cannot read; record without -z",
                            reader->file->name, offset);
         record.packed = true;
+        reader->records_out += record.type != TD_PERF_SAMPLE;
         error = reader->handle(reader->perf, &record);
         done += size;
     }
@@ -92,28 +94,62 @@ static td_error *handle_unpacked(struct reader *reader, u64 offset)
     return error;
 }
 
+static td_error *too_dense(const struct reader *reader, u64 offset, const char *what, int limit)
+{
+    return td_fail(TRACEDEC_ERROR_INPUT,
+                   "%s: by offset 0x%" PRIx64 " each compressed byte unpacks to more than the "
+                   "limit of %d %s; record without -z",
+                   reader->file->name, offset, limit, what);
+}
+
+static td_error *check_growth(const struct reader *reader, u64 offset)
+{
+    if (reader->bytes_out > TD_UNPACKED_BYTES + TD_UNPACKED_BYTES_PER_BYTE * reader->bytes_in)
+        return too_dense(reader, offset, "bytes", TD_UNPACKED_BYTES_PER_BYTE);
+    if (reader->records_out > TD_UNPACKED_RECORDS + TD_UNPACKED_RECORDS_PER_BYTE * reader->bytes_in)
+        return too_dense(reader, offset, "records", TD_UNPACKED_RECORDS_PER_BYTE);
+    return NULL;
+}
+
+static td_error *cannot_unpack(struct reader *reader, u64 offset, size_t result)
+{
+    if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
+        return td_no_memory();
+    if (ZSTD_getErrorCode(result) == ZSTD_error_frameParameter_windowTooLarge && !reader->bytes_out)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s: the record at offset 0x%" PRIx64 " was compressed with a window larger "
+                       "than the limit of %d MiB; record with a lower level of -z",
+                       reader->file->name, offset, 1 << (TD_MAX_ZSTD_WINDOW_BITS - 20));
+    reader->damage = "cannot be decompressed";
+    return NULL;
+}
+
 static td_error *unpack(struct reader *reader, struct td_perf_record *record)
 {
-    const size_t room = (size_t)2 * MAX_RECORD_SIZE;
+    const size_t room = (size_t)2 * TD_MAX_RECORD_SIZE;
     struct td_cursor packed = record->body;
     if (record->type == TD_PERF_COMPRESSED2)
         packed = td_take_cursor(&record->body, td_take64(&record->body));
     if (!reader->zstd) {
         reader->zstd = ZSTD_createDStream();
         reader->unpacked = malloc(room);
+        if (reader->zstd)
+            ZSTD_DCtx_setParameter(reader->zstd, ZSTD_d_windowLogMax, TD_MAX_ZSTD_WINDOW_BITS);
     }
     if (!reader->zstd || !reader->unpacked)
         return td_no_memory();
     ZSTD_inBuffer in = {packed.at, td_cursor_left(&packed), 0};
+    reader->bytes_in += in.size;
     for (bool full = true; (full || in.pos < in.size) && !reader->damage;) {
         ZSTD_outBuffer out = {reader->unpacked, room, reader->unpacked_size};
-        if (packed.failed || ZSTD_isError(ZSTD_decompressStream(reader->zstd, &out, &in))) {
-            reader->damage = "cannot be decompressed";
-            break;
-        }
+        size_t result = packed.failed ? 0 : ZSTD_decompressStream(reader->zstd, &out, &in);
+        if (packed.failed || ZSTD_isError(result))
+            return cannot_unpack(reader, record->offset, result);
+        reader->bytes_out += out.pos - reader->unpacked_size;
         full = out.pos == out.size;
         reader->unpacked_size = out.pos;
-        td_error *error = handle_unpacked(reader, record->offset);
+        td_error *error =
+            handle_unpacked(reader, record->offset) ?: check_growth(reader, record->offset);
         if (error)
             return error;
     }

@@ -42,6 +42,7 @@ static struct td_perf_event *event_of(const struct td_perf *perf,
     return event ? event : first;
 }
 
+/* Fails the cursor for a CPU past the limit. */
 static struct td_perf_origin take_origin(struct td_perf *perf, struct td_cursor *fields, u64 type)
 {
     struct td_perf_origin origin = {-1, -1, -1, 0, 0};
@@ -54,6 +55,7 @@ static struct td_perf_origin take_origin(struct td_perf *perf, struct td_cursor 
     td_take(fields, size_of(type, PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID));
     if (type & PERF_SAMPLE_CPU)
         origin.cpu = (i32)td_take64(fields);
+    fields->failed |= origin.cpu >= TD_MAX_CPUS;
     if (origin.time == UINT64_MAX)
         origin.time = 0;
     if (!perf->timed)
@@ -76,7 +78,12 @@ struct td_perf_origin td_perf_take_origin(struct td_perf *perf, struct td_perf_r
     /* Old tools wrote some records without one, so the body keeps these bytes. */
     struct td_cursor fields = record->body;
     td_take(&fields, td_cursor_left(&fields) - size_of(type, type));
-    return take_origin(perf, &fields, fields.failed ? 0 : type);
+    struct td_perf_origin origin = take_origin(perf, &fields, fields.failed ? 0 : type);
+    if (origin.cpu >= TD_MAX_CPUS) { /* if the record has no ID, these are other bytes */
+        origin.cpu = -1;
+        record->body.failed |= record->type >= TD_PERF_AUX;
+    }
+    return origin;
 }
 
 static void skip_counts(struct td_cursor *body, u64 format)

@@ -102,6 +102,8 @@ bool td_perf_keep_sideband(struct td_perf *perf, struct td_perf_record *record,
     if (record->body.failed)
         return true;
     size_t size = (size_t)(record->body.at - body.at);
+    if (!td_perf_may_keep(perf, size + sizeof(struct td_perf_sideband)))
+        return false;
     const char *copy = td_arena_copy(&perf->arena, body.at, size);
     return copy && td_push(&perf->sideband,
                            (struct td_perf_sideband){origin->stamp, perf->records, record->type,

@@ -3,8 +3,8 @@
 
 enum {
     MAX_PADDING = 7,
-    MAX_COMPARED = 1 << 30,
-    MAX_CANDIDATES = 4096,
+    STRIDE = 256,
+    MAX_PASSES = 64, /* over the earlier snapshot; only trace that repeats itself takes many */
 };
 
 static const char psb[] = "\2\202\2\202\2\202\2\202\2\202\2\202\2\202\2\202";
@@ -12,15 +12,26 @@ static const char psb[] = "\2\202\2\202\2\202\2\202\2\202\2\202\2\202\2\202";
 struct pair {
     const u8 *before, *after;
     size_t before_size, after_size;
+    u64 compared;
 };
 
+static bool is_same(struct pair *pair, const u8 *a, const u8 *b, size_t size)
+{
+    for (size_t at = 0; at < size; at += STRIDE) {
+        pair->compared += STRIDE;
+        if (memcmp(a + at, b + at, td_min(size - at, STRIDE)) != 0)
+            return false;
+    }
+    return true;
+}
+
 /* Whether the earlier snapshot, from `from` on, is the later one from `to` on, and padding. */
-static bool joins(const struct pair *pair, size_t from, size_t to, u64 *repeated, u64 *padding)
+static bool joins(struct pair *pair, size_t from, size_t to, u64 *repeated, u64 *padding)
 {
     size_t size = pair->before_size - from;
     size_t certain = size > MAX_PADDING ? size - MAX_PADDING : 0;
     if (certain > pair->after_size - to ||
-        memcmp(pair->before + from, pair->after + to, certain) != 0)
+        !is_same(pair, pair->before + from, pair->after + to, certain))
         return false;
     while (certain < size && to + certain < pair->after_size &&
            pair->before[from + certain] == pair->after[to + certain])
@@ -34,12 +45,12 @@ static bool joins(const struct pair *pair, size_t from, size_t to, u64 *repeated
 }
 
 /* Once a PT ring has wrapped, its offsets say nothing, so look for the later one's first PSB. */
-static void join_by_content(const struct pair *pair, u64 *repeated, u64 *padding)
+static void join_by_content(struct pair *pair, u64 *repeated, u64 *padding)
 {
     const u8 *sync = memmem(pair->after, pair->after_size, psb, 16);
     const u8 *end = pair->before + pair->before_size;
     const u8 *at = pair->before;
-    for (size_t i = 0; sync && i < MAX_CANDIDATES * td_max(pair->before_size >> 20, 1); i++, at++) {
+    for (; sync && pair->compared < (u64)MAX_PASSES * pair->before_size + (1 << 16); at++) {
         at = memmem(at, (size_t)(end - at), psb, 16);
         if (!at || joins(pair, (size_t)(at - pair->before), (size_t)(sync - pair->after), repeated,
                          padding))
@@ -57,8 +68,8 @@ td_error *td_perf_overlap(const struct td_perf_block *before, const struct td_pe
         into += after->size;
     bool by_offset = into < before->size && before->size - into > MAX_PADDING;
     bool adjacent = !by_offset && into <= before->size;
-    if (adjacent || (!by_offset && protocol != TD_PROTOCOL_PT) || before->size > MAX_COMPARED ||
-        after->size > MAX_COMPARED)
+    if (adjacent || (!by_offset && protocol != TD_PROTOCOL_PT) ||
+        before->size > TD_MAX_SNAPSHOT_COMPARED || after->size > TD_MAX_SNAPSHOT_COMPARED)
         return NULL;
 
     u8 *bytes = malloc(before->size + after->size);

@@ -4,12 +4,17 @@
 
 bool td_endings_add(struct td_endings *endings, enum td_ending ending, const struct td_image *image)
 {
-    td_each (count, &endings->counts)
-        if (count->ending == ending && count->image == image) {
-            count->stacks++;
-            return true;
-        }
-    return td_push(&endings->counts, (struct td_ending_count){ending, image, 1});
+    u64 key = (image ? image->index + 1 : 0) << 8 | ending;
+    struct td_ending_count *count = td_map_get(&endings->by_cause, key);
+    if (!count) {
+        count = td_arena_alloc(&endings->arena, sizeof(*count));
+        if (!count || !td_map_add(&endings->by_cause, key, count) ||
+            !td_push(&endings->counts, count))
+            return false;
+        *count = (struct td_ending_count){ending, image};
+    }
+    count->stacks++;
+    return true;
 }
 
 void td_endings_add_mask(struct td_endings *endings, struct td_pac_mask mask)
@@ -59,6 +64,10 @@ static u8 explain(struct td_buffer *text, const struct td_ending_count *count, b
                              : "a kernel makes none during an exec or before the stack's top is "
                                "paged in; add :u to the event to leave most such samples out");
         return TRACEDEC_GAP_LOST_DATA;
+    case TD_ENDING_TOO_DEEP:
+        td_printf(text, " at the limit of %d frames; give --max-stack for fewer",
+                  TD_MAX_UNWOUND_FRAMES);
+        return TRACEDEC_GAP_UNSUPPORTED;
     default:
         td_put(text, " since only Arm and x86 can be unwound; record with --call-graph fp");
         return TRACEDEC_GAP_UNSUPPORTED;
@@ -87,7 +96,7 @@ td_error *td_endings_note(const struct td_endings *endings, struct td_capture *c
     };
     td_error *error = NULL;
     td_each (count, &endings->counts)
-        error = error ?: note_ending(capture, count);
+        error = error ?: note_ending(capture, *count);
     for (unsigned origin = TD_MASK_OPTION; !error && origin <= TD_MASK_INFERRED; origin++) {
         const __typeof__(*endings->masks) *used = &endings->masks[origin];
         if (!used->stacks)
@@ -106,4 +115,6 @@ td_error *td_endings_note(const struct td_endings *endings, struct td_capture *c
 void td_endings_deinit(struct td_endings *endings)
 {
     free(endings->counts.items);
+    td_map_deinit(&endings->by_cause, NULL);
+    td_arena_deinit(&endings->arena);
 }

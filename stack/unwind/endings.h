@@ -11,6 +11,7 @@ enum td_ending {
     TD_ENDING_SHORT_COPY,
     TD_ENDING_OTHER_STACK,
     TD_ENDING_NO_COPY,
+    TD_ENDING_TOO_DEEP,
     TD_ENDING_NO_ABI,
 };
 
@@ -22,7 +23,9 @@ struct td_ending_count {
 
 /* A zeroed tally is empty. */
 struct td_endings {
-    TD_VECTOR(struct td_ending_count) counts;
+    TD_VECTOR(struct td_ending_count *) counts;
+    struct td_map by_cause;
+    struct td_arena arena;
     struct {
         u64 stacks;
         u64 bits;

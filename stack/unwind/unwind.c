@@ -179,10 +179,11 @@ static bool walk_stack(struct job *job)
         walk.registers.pc = td_strip(&job->stripper, walk.registers.pc);
         if (!walk.registers.pc && !walk.exact)
             return true;
-        if (stack->user.links.count == room) { /* that is no loss: the user asked for it */
+        if (stack->user.links.count == td_min(room, TD_MAX_UNWOUND_FRAMES)) {
             stack->user.flags |= TD_CHAIN_TRUNCATED;
             stack->end = TRACEDEC_WALK_ABORTED;
-            return true;
+            return room <= TD_MAX_UNWOUND_FRAMES || /* that is no loss: the user asked for it */
+                   td_endings_add(&job->unwinding->endings, TD_ENDING_TOO_DEEP, NULL);
         }
         struct td_chain_link link = link_to(job, walk.registers.pc, walk.exact);
         enum td_planted planted = mark_planted(job, &link);

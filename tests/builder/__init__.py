@@ -16,6 +16,7 @@ stream. Nothing here decodes trace.
     mtb                    a Cortex-M with its Micro Trace Buffer, apart from all the rest
     perfdata, pmus         the container, and what it says about each kind of trace unit
     stacks                 a perf.data of sampled stacks, with no trace
+    packing                a perf.data cut into records, and compressed
     kdebug                 Apple's kdebug files, with kperf's events
     options, recorder      how a scenario is recorded; buffers and sideband
     capture                writes all of the above into a directory
