@@ -79,7 +79,8 @@ static void emit_branch(struct td_flow *flow, u64 to, unsigned mode, u8 flags)
     state->ticks = now;
 }
 
-static void begin_run(struct td_flow_state *state, enum td_phase phase, u64 address, unsigned mode)
+static void begin_run(struct td_flow_state *state, enum td_flow_phase phase, u64 address,
+                      unsigned mode)
 {
     state->phase = (u8)phase;
     state->run = (struct td_run){.start = address, .end = address, .mode = mode};

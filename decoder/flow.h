@@ -31,7 +31,7 @@ static inline bool td_output_is_full(const struct td_output *output)
 /* Points each batch at its records, once they have stopped moving. */
 void td_output_seal(struct td_output *output);
 
-enum td_phase {
+enum td_flow_phase {
     TD_FLOW_OFF,
     TD_FLOW_RUNNING,
     TD_FLOW_BRANCHED, /* a branch or exception waits for its target */
@@ -68,7 +68,7 @@ struct td_flow_state {
     u8 gap_reason;
     bool in_gap;
     bool time_moved; /* since the sideband was asked which thread runs */
-    u8 phase;        /* enum td_phase */
+    u8 phase;        /* enum td_flow_phase */
     u32 unused;
 };
 

@@ -9,7 +9,7 @@ static const struct td_grammar *grammar_of(const struct td_unit *unit)
         return &td_grammar_bts;
     case TD_PROTOCOL_ETMV3:
     case TD_PROTOCOL_PTM:
-        return &td_grammar_older;
+        return &td_grammar_etm3;
     case TD_PROTOCOL_MTB:
         return &td_grammar_mtb;
     default:

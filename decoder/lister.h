@@ -22,7 +22,7 @@ struct td_lister {
         struct td_etm4_history etm4;
         struct td_pt_history pt;
     } history;
-    struct td_older_reader *older; /* for ETMv3 and PTM */
+    struct td_etm3_reader *etm3; /* for ETMv3 and PTM */
 };
 
 struct td_grammar {
@@ -41,7 +41,7 @@ struct td_grammar {
 extern const struct td_grammar td_grammar_pt;
 extern const struct td_grammar td_grammar_bts;
 extern const struct td_grammar td_grammar_etm4;
-extern const struct td_grammar td_grammar_older;
+extern const struct td_grammar td_grammar_etm3;
 extern const struct td_grammar td_grammar_mtb;
 
 /* Describes the packet at the position, which is before the span's end, and moves past it. */

@@ -317,6 +317,25 @@ struct td_etm4_packet td_etm4_parse(const struct td_unit *unit, struct td_etm4_h
     return parser.packet;
 }
 
+bool td_etm4_is_p0(const struct td_unit *unit, u8 type)
+{
+    switch (type) {
+    case TD_ETM4_ATOMS:
+    case TD_ETM4_EXCEPTION:
+    case TD_ETM4_RESET:
+    case TD_ETM4_Q:
+    case TD_ETM4_SOURCE_ADDRESS:
+    case TD_ETM4_FUNCTION_RETURN:
+        return true;
+    case TD_ETM4_EXCEPTION_RETURN:
+        return unit->arm.profile == TD_PROFILE_M;
+    case TD_ETM4_TRANSACTION_START:
+        return !(unit->arm.idr0 >> 30 & 1);
+    default:
+        return false;
+    }
+}
+
 size_t td_etm4_find_sync(const u8 *bytes, size_t size)
 {
     /* Eleven zeros in a row hold one of the words at every fourth byte. */

@@ -74,6 +74,9 @@ extern const u32 td_etm4_atoms[256];
 struct td_etm4_packet td_etm4_parse(const struct td_unit *unit, struct td_etm4_history *history,
                                     const u8 *bytes, size_t size);
 
+/* Whether it is of the kind that commits and cancels count. */
+bool td_etm4_is_p0(const struct td_unit *unit, u8 type);
+
 /* The offset of the first A-sync packet, or `size`. */
 size_t td_etm4_find_sync(const u8 *bytes, size_t size);
 /* The first timestamp after the first sync point, or 0. It dates the trace before it too. */

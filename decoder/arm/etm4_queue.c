@@ -4,25 +4,6 @@ enum {
     MAX_ELEMENTS = 1 << 12, /* far more than any processor has in flight */
 };
 
-static bool is_p0(const struct td_unit *unit, u8 type)
-{
-    switch (type) {
-    case TD_ETM4_ATOMS:
-    case TD_ETM4_EXCEPTION:
-    case TD_ETM4_RESET:
-    case TD_ETM4_Q:
-    case TD_ETM4_SOURCE_ADDRESS:
-    case TD_ETM4_FUNCTION_RETURN:
-        return true;
-    case TD_ETM4_EXCEPTION_RETURN:
-        return unit->arm.profile == TD_PROFILE_M;
-    case TD_ETM4_TRANSACTION_START:
-        return !(unit->arm.idr0 >> 30 & 1);
-    default:
-        return false;
-    }
-}
-
 static void append(struct td_etm4_queue *queue, struct td_flow *flow,
                    const struct td_etm4_packet *element)
 {
@@ -33,7 +14,7 @@ static void append(struct td_etm4_queue *queue, struct td_flow *flow,
         queue->first = 0;
     }
     if (td_push(&queue->elements, *element))
-        queue->depth += is_p0(flow->unit, element->type);
+        queue->depth += td_etm4_is_p0(flow->unit, element->type);
     else
         flow->output->failed = true;
 }
@@ -47,7 +28,7 @@ static bool commit(struct td_etm4_queue *queue, struct td_flow *flow, struct td_
     for (count -= unseen; count && queue->first < queue->elements.count;) {
         const struct td_etm4_packet *element = &queue->elements.items[queue->first++];
         td_etm4_execute(flow, walk, element);
-        if (is_p0(flow->unit, element->type)) {
+        if (td_etm4_is_p0(flow->unit, element->type)) {
             queue->depth--;
             count--;
         }
@@ -61,7 +42,7 @@ static bool cancel(struct td_etm4_queue *queue, const struct td_unit *unit, u64 
     struct td_etm4_packet *all = queue->elements.items;
     size_t from = queue->elements.count;
     while (count && from > queue->first) {
-        if (is_p0(unit, all[--from].type)) {
+        if (td_etm4_is_p0(unit, all[--from].type)) {
             queue->depth--;
             count--;
         }

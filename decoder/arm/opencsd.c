@@ -11,70 +11,9 @@
 #include "decoder/arm/opencsd.h"
 #include "decoder/arm/opencsd_elements.h"
 
-/* OpenCSD keeps its trees in one list. */
-static pthread_mutex_t trees_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static bool add_decoder(dcd_tree_handle_t tree, const struct td_unit *unit, int flags,
-                        FnDefPktDataMon monitor, void *arg)
-{
-    static const ocsd_core_profile_t profiles[] = {profile_CortexA, profile_CortexR,
-                                                   profile_CortexM};
-    const struct td_arm_config *arm = &unit->arm;
-    ocsd_core_profile_t profile = profiles[arm->profile];
-    ocsd_arch_version_t version = arm->profile == TD_PROFILE_M ? ARCH_V8 : ARCH_AA64;
-    const u32 id = 0x10;
-    ocsd_etmv3_cfg etmv3 = {arm->etmidr, arm->etmcr, arm->etmccer, id, ARCH_V7, profile};
-    ocsd_ptm_cfg ptm = {arm->etmidr, arm->etmcr, arm->etmccer, id, ARCH_V7, profile};
-    ocsd_etmv4_cfg etmv4 = {arm->idr0,
-                            arm->idr1,
-                            arm->idr2,
-                            arm->idr8,
-                            .reg_configr = arm->configr,
-                            .reg_traceidr = id,
-                            .arch_ver = version,
-                            .core_prof = profile};
-    ocsd_ete_cfg ete = {arm->idr0,    arm->idr1, arm->idr2, arm->idr8, arm->devarch,
-                        arm->configr, id,        version,   profile};
-    const struct {
-        const char *name;
-        const void *config;
-        int flags;
-    } decoders[] =
-        {
-            [TD_PROTOCOL_ETMV3] = {OCSD_BUILTIN_DCD_ETMV3, &etmv3, 0},
-            [TD_PROTOCOL_PTM] = {OCSD_BUILTIN_DCD_PTM, &ptm, 0},
-            [TD_PROTOCOL_ETMV4] = {OCSD_BUILTIN_DCD_ETMV4I, &etmv4, 0},
-            [TD_PROTOCOL_ETE] = {OCSD_BUILTIN_DCD_ETE, &ete, ETE_OPFLG_PKTDEC_SRCADDR_N_ATOMS},
-        },
-      *decoder = &decoders[unit->protocol];
-    unsigned char channel;
-    if (ocsd_dt_create_decoder(tree, decoder->name, flags | decoder->flags, decoder->config,
-                               &channel) != OCSD_OK)
-        return false;
-    return !monitor || ocsd_dt_attach_packet_callback(tree, channel, OCSD_C_API_CB_PKT_MON,
-                                                      (void *)monitor, arg) == OCSD_OK;
-}
-
-dcd_tree_handle_t td_opencsd_create(const struct td_unit *unit, int flags, FnDefPktDataMon monitor,
-                                    void *arg)
-{
-    pthread_mutex_lock(&trees_lock);
-    dcd_tree_handle_t tree = ocsd_create_dcd_tree(OCSD_TRC_SRC_SINGLE, 0);
-    if (tree && !add_decoder(tree, unit, flags, monitor, arg)) {
-        ocsd_destroy_dcd_tree(tree);
-        tree = NULL;
-    }
-    pthread_mutex_unlock(&trees_lock);
-    return tree;
-}
-
-void td_opencsd_destroy(dcd_tree_handle_t tree)
-{
-    pthread_mutex_lock(&trees_lock);
-    if (tree)
-        ocsd_destroy_dcd_tree(tree);
-    pthread_mutex_unlock(&trees_lock);
-}
+enum {
+    MAX_UNANSWERED = 1 << 16, /* packets, which OpenCSD keeps until an atom or a commit comes */
+};
 
 static void release(struct td_flow_state *state)
 {
@@ -83,21 +22,20 @@ static void release(struct td_flow_state *state)
     self->tree = NULL;
 }
 
-static bool create_tree(struct td_opencsd *self)
+/* Its own recovery from an error goes on to use what it has freed, so it must halt instead. */
+static ocsd_err_t create_tree(struct td_opencsd *self)
 {
     const struct td_unit *unit = self->flow->unit;
-    self->tree = td_opencsd_create(
-        unit, OCSD_CREATE_FLG_FULL_DECODER,
-        unit->protocol == TD_PROTOCOL_ETMV3 ? td_opencsd_on_etmv3_packet : NULL, self);
-    pthread_mutex_lock(&trees_lock);
-    bool ok = self->tree &&
-              ocsd_dt_add_callback_mem_acc(self->tree, 0, UINT64_MAX, OCSD_MEM_SPACE_ANY,
-                                           td_opencsd_read_code, self) == OCSD_OK &&
-              ocsd_dt_set_gen_elem_outfn(self->tree, td_opencsd_on_element, self) == OCSD_OK;
-    pthread_mutex_unlock(&trees_lock);
-    if (!ok)
+    ocsd_err_t status = td_opencsd_create(
+        unit, OCSD_CREATE_FLG_FULL_DECODER | OCSD_OPFLG_PKTDEC_HALT_BAD_PKTS,
+        unit->protocol == TD_PROTOCOL_ETMV3 ? td_opencsd_on_etmv3_packet : NULL, self, &self->tree);
+    if (status == OCSD_OK)
+        status = td_opencsd_lend_code(self);
+    if (status == OCSD_OK)
+        status = ocsd_dt_set_gen_elem_outfn(self->tree, td_opencsd_on_element, self);
+    if (status != OCSD_OK)
         release(&self->state);
-    return ok;
+    return status;
 }
 
 static void fall_out_of_step(struct td_opencsd *self, u8 reason)
@@ -105,7 +43,8 @@ static void fall_out_of_step(struct td_opencsd *self, u8 reason)
     td_flow_gap(self->flow, reason, NULL, 0);
     ocsd_dt_process_data(self->tree, OCSD_OP_RESET, 0, 0, NULL, NULL);
     self->history = (struct td_etm4_history){0};
-    self->in_step = self->owes_address = self->will_pop = false;
+    self->in_step = self->owes_address = self->has_spoken = false;
+    self->latest_atoms = self->unanswered = 0;
     self->misled = self->in_order;
 }
 
@@ -123,10 +62,9 @@ static void feed(struct td_opencsd *self, const u8 *bytes, u32 size)
 static void notice_packet(struct td_opencsd *self, const struct td_etm4_packet *packet)
 {
     struct td_flow *flow = self->flow;
-    if (packet->type == TD_ETM4_TRACE_INFO || packet->type == TD_ETM4_TRACE_ON)
-        self->stack_depth = 0;
-    if (packet->has_address && !self->owes_address)
-        self->will_pop = false;
+    if (packet->has_context || packet->type == TD_ETM4_TIMESTAMP ||
+        packet->type == TD_ETM4_TRACE_ON)
+        td_opencsd_forget_code(self);
     if (packet->has_context)
         td_arm_context(flow, &packet->context);
     if (packet->has_address)
@@ -139,7 +77,7 @@ static void notice_packet(struct td_opencsd *self, const struct td_etm4_packet *
         td_flow_synced(flow);
     } else if (packet->type == TD_ETM4_EXCEPTION_RETURN) {
         td_flow_exception_return(flow);
-    } else if (packet->type == TD_ETM4_TRACE_ON) {
+    } else if (packet->type == TD_ETM4_TRACE_ON || packet->type == TD_ETM4_DISCARD) {
         td_flow_leave(flow, 0);
         self->misled = true;
     } else if (packet->has_address) {
@@ -149,10 +87,37 @@ static void notice_packet(struct td_opencsd *self, const struct td_etm4_packet *
                         td_is_tail_chain(packet->value));
         self->addresses[1] = packet->value;
     } else if (packet->type == TD_ETM4_ATOMS) {
-        self->addresses[1] = 0;
+        self->addresses[1] = self->unanswered = 0;
         if (self->misled && !self->state.in_gap)
             td_flow_gap(flow, TRACEDEC_GAP_NO_SYNC, NULL, 0);
     }
+}
+
+/*
+ * A mispredict removes every address after the latest atom. OpenCSD crashes on an exception or a
+ * Q element that has lost its own.
+ */
+static bool mispredicts_no_atom(struct td_opencsd *self, const struct td_etm4_packet *packet)
+{
+    u64 *atoms = &self->latest_atoms;
+    if (packet->atom_count)
+        *atoms = ~(~*atoms << packet->atom_count);
+    else if (td_etm4_is_p0(self->flow->unit, packet->type))
+        *atoms <<= 1;
+    if (packet->type != TD_ETM4_CANCEL)
+        return false;
+    *atoms = packet->count < 64 ? *atoms >> packet->count : 0;
+    return packet->mispredict && !(*atoms & 1);
+}
+
+/* It would refuse these, or keep them to no purpose. */
+static bool is_withheld(const struct td_opencsd *self, u8 type)
+{
+    if (type == TD_ETM4_IGNORE || type == TD_ETM4_INSTRUMENTATION || type == TD_ETM4_EVENT)
+        return true;
+    return self->in_order &&
+           (type == TD_ETM4_CYCLES || type == TD_ETM4_COMMIT || type == TD_ETM4_TIMESTAMP ||
+            type == TD_ETM4_TIMESTAMP_MARKER || type == TD_ETM4_DISCARD);
 }
 
 static void feed_etm4_packet(struct td_opencsd *self, const struct td_span *span)
@@ -165,22 +130,22 @@ static void feed_etm4_packet(struct td_opencsd *self, const struct td_span *span
     if (self->owes_address && packet.type != TD_ETM4_ADDRESS && packet.type != TD_ETM4_CONTEXT &&
         packet.type != TD_ETM4_IGNORE && packet.type != TD_ETM4_OVERFLOW)
         packet.type = TD_ETM4_BAD; /* it would crash on an exception that has no address */
-    bool underflows = packet.type == TD_ETM4_EXCEPTION && self->will_pop && !self->stack_depth &&
-                      td_etm4_has_return_stack(flow->unit);
-    if (self->in_order && (packet.type == TD_ETM4_CANCEL || underflows))
+    if ((self->in_order ? packet.type == TD_ETM4_CANCEL : mispredicts_no_atom(self, &packet)) ||
+        self->unanswered > MAX_UNANSWERED)
         packet.type = TD_ETM4_BAD;
     if (!packet.size) {
         td_skip_cut_packet(flow, span);
     } else if (packet.type == TD_ETM4_BAD || packet.type == TD_ETM4_OVERFLOW) {
         fall_out_of_step(self, packet.type ? TRACEDEC_GAP_OVERFLOW : TRACEDEC_GAP_BAD_PACKET);
         *position += packet.type ? packet.size : 1;
-    } else if (packet.type == TD_ETM4_IGNORE || packet.type == TD_ETM4_INSTRUMENTATION ||
-               (self->in_order &&
-                (packet.type == TD_ETM4_CYCLES || packet.type == TD_ETM4_COMMIT))) {
-        *position += packet.size;
     } else {
         if (self->in_order)
             notice_packet(self, &packet);
+        if (is_withheld(self, packet.type)) {
+            *position += packet.size;
+            return;
+        }
+        self->unanswered++;
         if (packet.type != TD_ETM4_CONTEXT)
             self->owes_address = packet.type == TD_ETM4_EXCEPTION ||
                                  (packet.type == TD_ETM4_Q && !packet.has_address);
@@ -189,7 +154,7 @@ static void feed_etm4_packet(struct td_opencsd *self, const struct td_span *span
 }
 
 /* ETMv3 and PTM synchronise with five zeros and 0x80. */
-size_t td_older_find_sync(const u8 *bytes, size_t size)
+size_t td_etm3_find_sync(const u8 *bytes, size_t size)
 {
     const u8 *sync = memmem(bytes, size, "\0\0\0\0\0\200", 6);
     return sync ? (size_t)(sync - bytes) : size;
@@ -201,9 +166,8 @@ static void step(struct td_opencsd *self, const struct td_span *span)
     const u64 *position = &self->state.position;
     bool is_etm4 = flow->unit->protocol >= TD_PROTOCOL_ETMV4;
     if (!self->in_step) {
-        self->in_step =
-            td_skip_to_sync(flow, span, is_etm4 ? td_etm4_find_sync : td_older_find_sync,
-                            is_etm4 ? TD_ETM4_PADDING : 0);
+        self->in_step = td_skip_to_sync(flow, span, is_etm4 ? td_etm4_find_sync : td_etm3_find_sync,
+                                        is_etm4 ? TD_ETM4_PADDING : 0);
         if (self->in_step && is_etm4 && !self->started)
             td_flow_time(flow,
                          td_etm4_first_timestamp(flow->unit, td_span_at(span, *position),
@@ -226,11 +190,17 @@ static bool decode(struct td_flow *flow, const struct td_span *span)
         self->misled = self->in_order;
         self->mode = flow->unit->arm.profile == TD_PROFILE_M ? TD_ISA_T32 : TD_ISA_A32;
     }
-    if (!self->tree && !create_tree(self)) {
+    ocsd_err_t status = self->tree ? OCSD_OK : create_tree(self);
+    if (status == OCSD_ERR_MEM || !td_opencsd_has_memory()) {
+        flow->output->failed = true;
+        return true;
+    }
+    if (status != OCSD_OK) {
         td_flow_gap(flow, TRACEDEC_GAP_UNSUPPORTED, "a configuration that OpenCSD refuses", 0);
         self->state.position = span->end;
         return true;
     }
+    td_opencsd_forget_code(self);
     while (self->state.position < span->end && !td_output_is_full(flow->output))
         step(self, span);
     if (self->state.position < span->end)

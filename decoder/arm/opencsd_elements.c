@@ -6,21 +6,20 @@
 
 enum {
     MAX_READ = 256, /* bytes of code that are given at a time */
-    RETURN_STACK = 16,
-    ZERO_ROW = 16, /* OpenCSD would walk through any number of zeros */
+    ZERO_ROW = 16,  /* OpenCSD would walk through any number of zeros */
 };
 
-uint32_t td_opencsd_read_code(const void *arg, ocsd_vaddr_t address, ocsd_mem_space_acc_t space,
-                              uint32_t wanted, uint8_t *out)
+static uint32_t read_code(const void *arg, ocsd_vaddr_t address, ocsd_mem_space_acc_t space,
+                          uint32_t wanted, uint8_t *out)
 {
     (void)space;
-    const struct td_opencsd *self = arg;
+    struct td_opencsd *self = (struct td_opencsd *)arg;
     if (self->misled && self->in_order)
         return 0;
     const struct td_view *view = td_flow_view(self->flow, address);
-    /* It caches what it reads, and cannot be told that the code has changed. */
-    bool may_change = view && view->space->views.count > 1;
-    size_t limit = td_min(wanted, may_change ? 4 : MAX_READ);
+    self->has_code = true;
+    self->code_tid = self->state.next_who.tid;
+    size_t limit = td_min(wanted, MAX_READ);
     u8 bytes[MAX_READ + ZERO_ROW] = {0};
     size_t readable = td_view_read(view, address, bytes, limit + ZERO_ROW);
     size_t size = 0;
@@ -30,6 +29,21 @@ uint32_t td_opencsd_read_code(const void *arg, ocsd_vaddr_t address, ocsd_mem_sp
     size = size == 2 ? td_min(4, limit) : td_min(size, limit); /* it reads T32 by words too */
     memcpy(out, bytes, size);
     return (uint32_t)size;
+}
+
+ocsd_err_t td_opencsd_lend_code(struct td_opencsd *self)
+{
+    return ocsd_dt_add_callback_mem_acc(self->tree, 0, UINT64_MAX, OCSD_MEM_SPACE_ANY, read_code,
+                                        self);
+}
+
+void td_opencsd_forget_code(struct td_opencsd *self)
+{
+    if (!self->has_code)
+        return;
+    self->has_code = false;
+    ocsd_dt_remove_mem_acc(self->tree, 0, OCSD_MEM_SPACE_ANY);
+    self->flow->output->failed |= td_opencsd_lend_code(self) != OCSD_OK;
 }
 
 unsigned td_opencsd_mode_of(const struct td_opencsd *self, ocsd_isa isa)
@@ -181,20 +195,6 @@ static void on_notice(struct td_opencsd *self, const ocsd_generic_trace_elem *el
     }
 }
 
-/* OpenCSD crashes if an exception makes it pop an empty return stack, so keep count. */
-static void count_return_stack(struct td_opencsd *self, const ocsd_generic_trace_elem *element)
-{
-    bool is_range = element->elem_type == OCSD_GEN_TRC_ELEM_INSTR_RANGE;
-    if (!is_range && element->elem_type != OCSD_GEN_TRC_ELEM_ADDR_NACC &&
-        element->elem_type != OCSD_GEN_TRC_ELEM_EXCEPTION)
-        return;
-    bool taken = is_range && element->last_instr_exec;
-    self->stack_depth -= self->will_pop && self->stack_depth;
-    self->stack_depth += taken && element->last_i_subtype == OCSD_S_INSTR_BR_LINK &&
-                         self->stack_depth < RETURN_STACK;
-    self->will_pop = taken && element->last_i_type == OCSD_INSTR_BR_INDIRECT;
-}
-
 ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, ocsd_trc_index_t index, uint8_t id,
                                            const ocsd_generic_trace_elem *element)
 {
@@ -203,7 +203,6 @@ ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, ocsd_trc_index_t ind
     u64 position = self->state.position;
     if ((u32)(index - position) < TD_OPENCSD_SLICE) /* so that a gap has its packet's offset */
         self->state.position += (u32)(index - position);
-    count_return_stack(self, element);
     switch (element->elem_type) {
     case OCSD_GEN_TRC_ELEM_INSTR_RANGE:
         on_range(self, element);
@@ -222,16 +221,23 @@ ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, ocsd_trc_index_t ind
             td_arm_transaction_failed(self->flow, 0, self->mode);
         break;
     case OCSD_GEN_TRC_ELEM_NO_SYNC:
-        if (element->unsync_eot_info == UNSYNC_DISCARD) {
+        if (self->flow->unit->protocol >= TD_PROTOCOL_ETMV4 &&
+            element->unsync_eot_info == UNSYNC_DISCARD) {
             td_flow_leave(self->flow, 0);
             self->in_step = false;
-        } else if (element->unsync_eot_info > UNSYNC_RESET_DECODER)
+        } else if (self->has_spoken) { /* for PTM it gives no reason */
             td_flow_gap(self->flow, TRACEDEC_GAP_BAD_PACKET, "OpenCSD lost step", 0);
+        }
         break;
     default:
         if (!self->in_order)
             on_notice(self, element);
     }
+    if (element->elem_type != OCSD_GEN_TRC_ELEM_INSTR_RANGE ||
+        self->code_tid != self->state.next_who.tid)
+        td_opencsd_forget_code(self);
+    self->has_spoken = true;
+    self->unanswered = 0;
     self->state.position = position;
     return OCSD_RESP_CONT;
 }

@@ -18,8 +18,11 @@ struct td_opencsd {
     bool misled;       /* its address came from code that is wrong or missing */
     bool owes_address; /* the next address packet is an exception's, or a Q element's */
     bool in_order;     /* the parser, not OpenCSD, gives time and context, which it would delay */
-    bool will_pop;     /* its return stack, unless an address comes first */
-    unsigned stack_depth;
+    bool has_spoken;   /* since it was reset, after which it first says that it has no sync */
+    bool has_code;     /* in its cache, and read for the thread `code_tid` */
+    i32 code_tid;
+    u64 latest_atoms; /* bit N: the Nth latest P0 element is an atom */
+    u64 unanswered;   /* packets since it last followed the code */
     struct td_etm4_history history;
     struct td_etm4_context context;
     u64 block_address; /* of a block that ranges have begun and not finished, or 0 */
@@ -29,8 +32,9 @@ struct td_opencsd {
 
 /* opencsd_elements.c */
 
-uint32_t td_opencsd_read_code(const void *arg, ocsd_vaddr_t address, ocsd_mem_space_acc_t space,
-                              uint32_t wanted, uint8_t *out);
+ocsd_err_t td_opencsd_lend_code(struct td_opencsd *self);
+/* OpenCSD caches code by its address alone. Call this where other code may have come there. */
+void td_opencsd_forget_code(struct td_opencsd *self);
 unsigned td_opencsd_mode_of(const struct td_opencsd *self, ocsd_isa isa);
 u64 td_opencsd_current_address(const struct td_opencsd *self);
 ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, ocsd_trc_index_t index, uint8_t id,

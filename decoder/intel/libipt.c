@@ -10,10 +10,6 @@
 #ifdef HAVE_LIBIPT
 #include <intel-pt.h>
 
-enum {
-    MAX_UNPROVEN = 1 << 20, /* instructions that libipt may run on for before an overflow */
-};
-
 struct part {
     u64 end;
     const struct td_chunk *chunk;
@@ -68,13 +64,27 @@ static void sync_at(struct td_pt *pt, u64 position)
     self->overflowed = false;
 }
 
+/* libipt runs on to the overflow, which it never reaches from a loop of jumps (Brent's method). */
 static void overflow(struct td_pt *pt)
 {
     struct libipt *self = (struct libipt *)pt;
     struct pt_insn insn;
+    u64 mark = 0;
+    u64 marked_offset = 0;
     drain_events(self);
-    for (int i = 0; i < MAX_UNPROVEN && !self->overflowed && next_insn(self, &insn); i++)
+    for (u64 steps = 1; !self->overflowed && next_insn(self, &insn); steps++) {
+        u64 offset = 0;
         drain_events(self);
+        pt_insn_get_offset(self->decoder, &offset);
+        if (insn.iclass == ptic_cond_jump || insn.iclass == ptic_return || offset != marked_offset)
+            steps = 1;
+        else if (insn.ip == mark)
+            break;
+        if (!(steps & (steps - 1))) {
+            mark = insn.ip;
+            marked_offset = offset;
+        }
+    }
     self->overflowed = false;
 }
 

@@ -154,7 +154,8 @@ static void infer_etm4(struct search *search)
     if (!search->error)
         search->error = td_raw_try(search->capture, &search->best, search->sample, &search->fit);
     struct td_arm_config arm = search->best.arm;
-    while (search->fit.bad_packets && arm.idr8 > 1) { /* cycle counts commit relative to it */
+    /* Cycle counts commit relative to it. */
+    while (search->fit.bad_packets && arm.idr8 > 1 && arm.idr8 <= MAX_SPECULATION) {
         arm.idr8--;
         consider(search, arm);
     }
@@ -170,7 +171,7 @@ static void infer_etm4(struct search *search)
 }
 
 /* Timestamps have a header of their own, so it does no harm to expect them. */
-static void infer_older(struct search *search)
+static void infer_etm3(struct search *search)
 {
     bool is_ptm = search->best.protocol == TD_PROTOCOL_PTM;
     struct td_arm_config arm = search->best.arm;
@@ -244,7 +245,7 @@ td_error *td_raw_infer(struct td_capture *capture, struct td_unit *unit,
     if (unit->protocol >= TD_PROTOCOL_ETMV4)
         infer_etm4(&search);
     else
-        infer_older(&search);
+        infer_etm3(&search);
     if (findings)
         put_findings(&search, &unit->arm, findings);
     *unit = search.best;

@@ -13,9 +13,9 @@
 /* The bytes that one source wrote, as far as they are needed to tell what it is. */
 struct td_raw_stream {
     u64 size;
-    u32 etm4_syncs;  /* A-syncs before a Trace Info */
-    u32 older_syncs; /* before the I-sync of ETMv3 or PTM */
-    u32 lone_syncs;  /* before anything else, as in ITM */
+    u32 etm4_syncs; /* A-syncs before a Trace Info */
+    u32 etm3_syncs; /* before the I-sync of ETMv3 or PTM */
+    u32 lone_syncs; /* before anything else, as in ITM */
     u32 stm_syncs;
     struct td_buffer sample; /* from the first A-sync on */
     u32 zeros, ones;         /* how many bytes of 0 or 0xff it ends in */
@@ -40,7 +40,7 @@ bool td_raw_clear(struct td_raw_streams *streams);
 
 static inline u32 td_raw_etm_syncs(const struct td_raw_stream *stream)
 {
-    return stream->etm4_syncs + stream->older_syncs;
+    return stream->etm4_syncs + stream->etm3_syncs;
 }
 
 /* text.c */

@@ -3,7 +3,7 @@
 
 enum {
     ETM4_ZEROS = 11,
-    OLDER_ZEROS = 5,
+    ETM3_ZEROS = 5,
     STM_ONES = 10,
 };
 
@@ -12,7 +12,7 @@ static void count_sync(struct td_raw_stream *stream, u8 next)
     if (stream->sync_zeros >= ETM4_ZEROS && next == 0x01)
         stream->etm4_syncs++;
     else if (next == 0x08 || next == 0x70)
-        stream->older_syncs++;
+        stream->etm3_syncs++;
     else
         stream->lone_syncs++;
 }
@@ -37,7 +37,7 @@ static void add_byte(struct td_raw_stream *stream, u8 byte)
     if (stream->sample.size && stream->sample.size < TD_RAW_SAMPLE)
         td_put_char(&stream->sample, (char)byte);
     stream->stm_syncs += stream->ones >= STM_ONES && (byte == 0x0f || !(byte & 0x0f));
-    stream->sync_zeros = byte == 0x80 && stream->zeros >= OLDER_ZEROS ? stream->zeros : 0;
+    stream->sync_zeros = byte == 0x80 && stream->zeros >= ETM3_ZEROS ? stream->zeros : 0;
     stream->zeros = byte == 0 ? stream->zeros + 1 : 0;
     stream->ones = byte == 0xff ? stream->ones + 1 : 0;
 }

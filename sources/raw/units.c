@@ -111,7 +111,7 @@ td_error *td_raw_identify(struct td_capture *capture, const struct td_raw_stream
 {
     const struct td_setting *given = td_raw_setting(capture, TD_SETS_PROTOCOL, unit->trace_id);
     const struct td_setting *model = td_raw_setting(capture, TD_SETS_MODEL, unit->trace_id);
-    bool etm4 = stream->etm4_syncs && stream->etm4_syncs >= stream->older_syncs;
+    bool etm4 = stream->etm4_syncs && stream->etm4_syncs >= stream->etm3_syncs;
     bool insisted = given && (given->trace_id >= 0 || !unit->trace_id);
     unit->protocol = TD_PROTOCOL_OTHER;
     if (!stream->sample.size)

@@ -10,7 +10,7 @@ enum {
     CYCLE_ACCURATE = 1 << 12, /* in ETMCR */
 };
 
-struct td_older_reader {
+struct td_etm3_reader {
     dcd_tree_handle_t tree;
     const struct td_unit *unit;
     struct td_packet *packet; /* during a call */
@@ -136,7 +136,7 @@ static void on_packet(const void *arg, const ocsd_datapath_op_t op, const ocsd_t
                       const void *parsed, const uint32_t size, const uint8_t *bytes)
 {
     (void)index, (void)bytes;
-    const struct td_older_reader *self = arg;
+    const struct td_etm3_reader *self = arg;
     if (op != OCSD_OP_DATA || !size || self->packet->size)
         return;
     self->packet->size = size;
@@ -148,11 +148,13 @@ static void on_packet(const void *arg, const ocsd_datapath_op_t op, const ocsd_t
 
 static td_error *create_reader(struct td_lister *lister)
 {
-    struct td_older_reader *self = lister->older = calloc(1, sizeof(*self));
+    struct td_etm3_reader *self = lister->etm3 = calloc(1, sizeof(*self));
     if (!self)
         return td_no_memory();
     self->unit = lister->unit;
-    self->tree = td_opencsd_create(self->unit, OCSD_CREATE_FLG_PACKET_PROC, on_packet, self);
+    if (td_opencsd_create(self->unit, OCSD_CREATE_FLG_PACKET_PROC, on_packet, self, &self->tree) ==
+        OCSD_ERR_MEM)
+        return td_no_memory();
     return self->tree ? NULL
                       : td_fail(TRACEDEC_ERROR_INPUT,
                                 "OpenCSD refuses the configuration of this %s trace; check its "
@@ -161,15 +163,15 @@ static td_error *create_reader(struct td_lister *lister)
 }
 
 /* OpenCSD gets a byte at a time, so that it never holds more than one packet. */
-static td_error *read_older(struct td_lister *lister, const u8 *bytes, size_t size,
-                            struct td_packet *packet)
+static td_error *read_etm3(struct td_lister *lister, const u8 *bytes, size_t size,
+                           struct td_packet *packet)
 {
     if (td_list_spare_zeros(bytes, size, ASYNC_ZEROS, packet))
         return NULL;
-    td_error *error = lister->older ? NULL : create_reader(lister);
+    td_error *error = lister->etm3 ? NULL : create_reader(lister);
     if (error)
         return error;
-    struct td_older_reader *self = lister->older;
+    struct td_etm3_reader *self = lister->etm3;
     self->packet = packet;
     bool failed = false;
     size_t fed = 0;
@@ -188,16 +190,16 @@ static td_error *read_older(struct td_lister *lister, const u8 *bytes, size_t si
 
 static void release(struct td_lister *lister)
 {
-    if (lister->older)
-        td_opencsd_destroy(lister->older->tree);
-    free(lister->older);
-    lister->older = NULL;
+    if (lister->etm3)
+        td_opencsd_destroy(lister->etm3->tree);
+    free(lister->etm3);
+    lister->etm3 = NULL;
 }
 
-const struct td_grammar td_grammar_older = {read_older, td_older_find_sync, 1, 0, release};
+const struct td_grammar td_grammar_etm3 = {read_etm3, td_etm3_find_sync, 1, 0, release};
 #else
-static td_error *read_older(struct td_lister *lister, const u8 *bytes, size_t size,
-                            struct td_packet *packet)
+static td_error *read_etm3(struct td_lister *lister, const u8 *bytes, size_t size,
+                           struct td_packet *packet)
 {
     (void)bytes, (void)size, (void)packet;
     return td_fail(TRACEDEC_ERROR_USAGE,
@@ -205,5 +207,5 @@ static td_error *read_older(struct td_lister *lister, const u8 *bytes, size_t si
                    td_protocol_name(lister->unit->protocol));
 }
 
-const struct td_grammar td_grammar_older = {read_older, NULL, 1};
+const struct td_grammar td_grammar_etm3 = {read_etm3, NULL, 1};
 #endif

@@ -1,0 +1,61 @@
+"""What OpenCSD would get wrong, hide or crash on, if it were left to itself."""
+import struct
+
+import pytest
+
+from builder import Program, Scenario, stub_kernel
+from builder.elf import elf_file
+from builder.systems import lap, park, settle, worker
+from command import branches, losses, summary
+from dumps import Dump, walk
+
+OLDER_SYNC = bytes(5) + b"\x80"
+
+
+@pytest.mark.parametrize("protocol", ["etm3", "ptm"])
+def test_code_that_it_has_cached_does_not_serve_another_process(record, protocol):
+    scenario = Scenario(stub_kernel("a32"))
+    first = park(lap(scenario.spawn(worker("a32", "first", 2))))
+    second = scenario.spawn(worker("a32", "second", 5), pid=200, cpu=None)
+    first.sleep(second.task)
+    settle(park(lap(park(lap(second.wake(0))).switch_to(first))).switch_to(second))
+    capture = record(scenario, protocol, cpu_wide=True)
+    assert [branch for branch in branches(capture) if not branch[1].startswith("tr ")] == \
+        [branch for branch in capture.branches if not branch[1].startswith("tr ")]
+    assert losses(summary(capture)) == {}
+
+
+@pytest.mark.parametrize("protocol, model, reserved", [("ptm", "cortex-a15", b"\x04"),
+                                                       ("etm3", "cortex-a7", b"\x30")])
+def test_a_reserved_packet_is_a_gap(record, protocol, model, reserved):
+    dump = walk(record, protocol, "a32")
+    syncs = [at for at in range(len(dump.data)) if dump.data.startswith(OLDER_SYNC, at)]
+    for at in syncs[1:4]:
+        data = dump.data[:at] + reserved + b"\x84" * 9 + dump.data[at:]
+        assert losses(dump.totals(data, "--cpu-model", model)) == {"bad packet": 1}
+
+
+ADDRESS = b"\x9d\x00\x08" + struct.pack("<HI", 0, 0)  # 0x1000
+START = bytes(11) + b"\x80\x01\x00\x04\x85" + ADDRESS[1:] + b"\x30"
+IRQ, ATOM, MISPREDICT, CONTEXT = b"\x06\x1d", b"\xf7", b"\x30", b"\x81\x30"
+
+
+def commit(count):
+    return bytes([0x2d, count])
+
+
+@pytest.mark.parametrize("packets", [
+    ATOM + IRQ + ADDRESS + MISPREDICT + commit(2),  # it takes the exception's address away
+    ATOM + b"\xac\x01" + ADDRESS + MISPREDICT + commit(2),  # and a Q element's
+    ATOM + IRQ + ADDRESS + ATOM + b"\x2f\x01" + commit(2),
+    ATOM + IRQ + ADDRESS + commit(2),  # it pops an empty return stack
+    ATOM * 3 + commit(3),
+    IRQ + CONTEXT * 2 + ADDRESS + commit(1),
+], ids=bytes.hex)
+def test_speculation_that_makes_no_sense_is_a_gap(tmp_path, packets):
+    (tmp_path / "code").write_bytes(elf_file(Program("a64", "main: nop; ret", 0x1000)))
+    dump = Dump(tmp_path, b"", ["--elf", tmp_path / "code"], None)
+    totals = dump.totals(START + packets + ATOM + commit(1), "--engine=reference", "--framing=none",
+                         "--cpu-model=cortex-a55", "--reg=TRCIDR8=8", "--reg=TRCCONFIGR=0x1001",
+                         "--reg=TRCIDR0=0x28018ea1")
+    assert "bad packet" in losses(totals)
