@@ -36,6 +36,19 @@
 #define TD_MAX_SEGMENTS 4096
 #define TD_MAX_JIT_SIZE (4LL << 30) /* of all of a capture's jitdumps and perf maps */
 
+/* Snapshots, text dumps, kdebug files and golden traces. */
+#define TD_MAX_DEVICES 4096
+#define TD_MAX_TRACE_BUFFERS 256
+#define TD_MAX_TRACE_SOURCES 1024  /* counted once for each buffer that a source writes to */
+#define TD_MAX_SNAPSHOT_FILES 4096 /* dumps of memory, and parts of buffers */
+#define TD_MAX_INI_SIZE (16 << 20) /* of all of a snapshot's .ini files */
+#define TD_MAX_INI_KEYS 16384      /* in one of them */
+#define TD_MAX_TEXT_SIZE (1 << 30)
+#define TD_MAX_FOLDED_SIZE (128 << 20) /* that the * lines of a text dump stand for */
+#define TD_MAX_SHARED_FRAMES 4096      /* of a user stack that several kperf samples wait for */
+#define TD_MAX_GOLDEN_SIZE (1 << 30)
+#define TD_MAX_GOLDEN_STEPS (1LL << 34)
+
 /* Stacks. */
 #define TD_MAX_UNWOUND_FRAMES (1 << 20)
 

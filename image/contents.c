@@ -15,8 +15,7 @@ enum {
     HUGE_PAGE = 2 << 20,
 };
 
-/* Reading a file of these can block, or act on the kernel, and its size means nothing. */
-static bool is_made_by_kernel(const char *path)
+bool td_is_made_by_kernel(const char *path)
 {
     struct statfs system;
     if (statfs(path, &system) != 0)
@@ -32,7 +31,7 @@ static int open_regular(const char *path, int *fd, struct stat *status)
     *fd = -1;
     if (stat(path, status) != 0)
         return errno ?: EIO;
-    if (!S_ISREG(status->st_mode) || is_made_by_kernel(path))
+    if (!S_ISREG(status->st_mode) || td_is_made_by_kernel(path))
         return ENODEV;
     *fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (*fd < 0 || fstat(*fd, status) != 0)

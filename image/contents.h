@@ -27,6 +27,9 @@ struct td_contents {
     pthread_mutex_t lock;
 };
 
+/* Whether a file is in /proc, /sys or the like, where a read can block or act on the kernel. */
+bool td_is_made_by_kernel(const char *path);
+
 /*
  * Each of these returns 0, or an errno value for td_contents_problem(). A path may come from a
  * capture: only regular files of ordinary file systems are opened.

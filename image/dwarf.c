@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <setjmp.h>
 
+#include "base/headroom.h"
 #include "base/limits.h"
 #include "image/search.h"
 
@@ -14,10 +15,17 @@ __attribute__((noreturn)) static void leave_libdw(void)
     longjmp(*way_out, 1);
 }
 
+bool td_dwarf_has_room(struct td_images *images)
+{
+    if (!td_has_headroom())
+        images->out_of_memory = true;
+    return !images->out_of_memory;
+}
+
 void td_dwarf_run(struct td_dwarf *dwarf, struct td_images *images, void (*function)(void *),
                   void *arg)
 {
-    if (images->out_of_memory)
+    if (images->out_of_memory || (dwarf->runs++ % 64 == 0 && !td_dwarf_has_room(images)))
         return;
     dwarf->has_other_users |= dwarf->handle && !pthread_equal(dwarf->first_user, pthread_self());
     jmp_buf here;
@@ -90,6 +98,8 @@ static Dwarf *begin(const struct td_elf *elf, enum td_dwarf_use use)
     }
     if (unpacked > TD_MAX_UNPACKED_DWARF)
         problem = EFBIG;
+    else if (!td_has_headroom())
+        problem = ENOMEM;
     errno = 0;
     Dwarf *handle =
         problem || elf->contents->problem ? NULL : dwarf_begin_elf(elf->handle, DWARF_C_READ, NULL);

@@ -21,6 +21,7 @@ struct td_dwarf {
     Dwarf *shared; /* what dwz moved into a file of its own, and that file */
     struct td_elf *shared_file;
     pthread_t first_user;
+    unsigned runs;
     bool has_other_users;
     bool is_broken;
 };
@@ -36,6 +37,12 @@ void td_dwarf_close(struct td_dwarf *dwarf);
  */
 void td_dwarf_run(struct td_dwarf *dwarf, struct td_images *images, void (*function)(void *),
                   void *arg);
+
+/*
+ * libdw does not check all of its allocations. Ask this before it starts on a unit. If it is false,
+ * the images' `out_of_memory` is set.
+ */
+bool td_dwarf_has_room(struct td_images *images);
 
 /* The table in .eh_frame, or NULL. The caller frees it with dwarf_cfi_end(). */
 Dwarf_CFI *td_dwarf_eh_frame(const struct td_elf *elf);

@@ -1,6 +1,9 @@
 #include "image/image.h"
 
+#include <errno.h>
+
 #include "base/limits.h"
+#include "base/protected.h"
 #include "image/debuginfod.h"
 #include "image/lines.h"
 #include "image/search.h"
@@ -49,6 +52,15 @@ td_error *td_images_failure(const struct td_images *images)
         error = error ?: failure_of(image->names);
     }
     return error;
+}
+
+int td_images_open(struct td_images *images, const char *path, struct td_elf **elf)
+{
+    td_protected_notice(images->options->protected, path);
+    int problem = td_elf_open(path, elf);
+    if (problem == ENOMEM)
+        images->out_of_memory = true;
+    return problem;
 }
 
 static struct td_image *create(struct td_images *images, enum td_image_kind kind, const char *name)

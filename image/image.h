@@ -97,7 +97,7 @@ struct td_excess {
 struct td_images {
     const struct td_options *options;
     enum td_architecture architecture;
-    const char *input; /* the capture's path, or NULL */
+    const char *input; /* the path of the perf.data, or NULL for any other kind */
     struct td_kernel kernel;
     struct td_debuginfod *debuginfod;
     TD_VECTOR(struct td_image *) all;
@@ -119,6 +119,9 @@ void td_images_deinit(struct td_images *images);
  * changed or is past a limit. NULL if nothing has. Ask when no other thread uses the images.
  */
 td_error *td_images_failure(const struct td_images *images);
+
+/* td_elf_open() for a file that the run must not overwrite. ENOMEM also sets `out_of_memory`. */
+int td_images_open(struct td_images *images, const char *path, struct td_elf **elf);
 
 /* The image of that name and build ID (which may be NULL), added if new. NULL without memory. */
 struct td_image *td_images_add(struct td_images *images, enum td_image_kind kind, const char *name,

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "base/limits.h"
+#include "base/protected.h"
 #include "image/search.h"
 
 enum {
@@ -25,6 +26,7 @@ bool td_jit_is_dump(const char *path)
 /* Reads all of a file. Returns 0, or an errno value for td_elf_problem(). */
 static int read_whole(struct td_images *images, const char *path, struct td_elf **file)
 {
+    td_protected_notice(images->options->protected, path);
     int problem = td_elf_open_log(path, file);
     if (problem)
         return problem;

@@ -9,19 +9,33 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/protected.h"
 #include "image/search.h"
 
-/* Unlike td_contents_open(), this takes files in /proc and /sys. */
+/* Of the kernel's own files only kallsyms is read: a link to /proc/kmsg, say, would block. */
 static FILE *open_text(const char *path)
 {
     struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+                   (strcmp(path, "/proc/kallsyms") == 0 || !td_is_made_by_kernel(path))
+               ? fopen(path, "re")
+               : NULL;
 }
 
-static bool is_core_file(const char *path)
+static FILE *open_for(struct td_images *images, const char *path)
+{
+    td_protected_notice(images->options->protected, path);
+    errno = 0;
+    FILE *file = open_text(path);
+    if (!file && errno == ENOMEM)
+        images->out_of_memory = true;
+    return file;
+}
+
+static bool vmlinux_is_core(struct td_images *images)
 {
     u8 header[EI_NIDENT + 2];
-    FILE *file = path ? open_text(path) : NULL;
+    FILE *file = images->options->vmlinux ? open_for(images, images->options->vmlinux) : NULL;
     bool is_core = file && fread(header, sizeof(header), 1, file) == 1 &&
                    memcmp(header, ELFMAG, SELFMAG) == 0 && td_load16(header + EI_NIDENT) == ET_CORE;
     if (file)
@@ -71,9 +85,9 @@ static bool next_entry(FILE *file, struct entry *entry)
     return false;
 }
 
-u64 td_kallsyms_address(const char *path, const char *name)
+/* Closes the file, which may be NULL. */
+static u64 address_in(FILE *file, const char *name)
 {
-    FILE *file = open_text(path);
     u64 address = 0;
     for (struct entry entry; !address && next_entry(file, &entry);)
         if (!entry.module && strcmp(entry.name, name) == 0)
@@ -83,12 +97,17 @@ u64 td_kallsyms_address(const char *path, const char *name)
     return address;
 }
 
+u64 td_kallsyms_address(const char *path, const char *name)
+{
+    return address_in(open_text(path), name);
+}
+
 /* How far the traced kernel lay from the one in a kallsyms file; 0 if that cannot be told. */
 static u64 slide_from(const struct td_image *kernel, const char *path)
 {
     if (!kernel || !kernel->anchor || !kernel->anchor_address)
         return 0;
-    u64 address = td_kallsyms_address(path, kernel->anchor);
+    u64 address = address_in(open_for(kernel->set, path), kernel->anchor);
     return address ? kernel->anchor_address - address : 0;
 }
 
@@ -112,11 +131,11 @@ static struct td_path recorded_kcore(const struct td_images *images)
     return td_path(images->input, "%s", images->input ? "kcore_dir/kcore" : "");
 }
 
-bool td_kernel_may_have_kcore(const struct td_images *images)
+bool td_kernel_may_have_kcore(struct td_images *images)
 {
     const struct td_image *kernel = images->kernel.image;
     struct td_path path = recorded_kcore(images);
-    bool found = td_path_exists(&path) || is_core_file(images->options->vmlinux);
+    bool found = td_path_exists(&path) || vmlinux_is_core(images);
     for (size_t i = 0; !found && kernel && kernel->build_id.size && td_cache_at(images, i, &path);
          i++) {
         path = cached_kcores(kernel, &path);
@@ -155,7 +174,7 @@ static int is_visible(const struct dirent *entry)
 static void find_kcore(struct td_image *image)
 {
     struct td_images *images = image->set;
-    if (is_core_file(images->options->vmlinux))
+    if (vmlinux_is_core(images))
         try_kcore(image, images->options->vmlinux);
     struct td_path path = recorded_kcore(images);
     if (td_path_exists(&path))
@@ -201,7 +220,7 @@ static void try_usual_places(struct td_image *image, const char *root)
 bool td_kernel_search(struct td_image *image)
 {
     const struct td_options *options = image->set->options;
-    if (options->vmlinux && !is_core_file(options->vmlinux)) {
+    if (options->vmlinux && !vmlinux_is_core(image->set)) {
         td_try_file(image, td_path(NULL, "%s", options->vmlinux));
     } else {
         td_try_caches(image);
@@ -232,11 +251,12 @@ struct td_build_id td_running_kernel_id(void)
 {
     u8 notes[4096];
     struct td_build_id id = {0};
-    FILE *file = open_text("/sys/kernel/notes");
-    if (!file)
+    int fd = open("/sys/kernel/notes", O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
         return id;
-    td_build_id_from_notes(&id, td_cursor(notes, fread(notes, 1, sizeof(notes), file)), 4);
-    fclose(file);
+    ssize_t size = read(fd, notes, sizeof(notes));
+    td_build_id_from_notes(&id, td_cursor(notes, size > 0 ? (size_t)size : 0), 4);
+    close(fd);
     return id;
 }
 
@@ -293,7 +313,7 @@ bool td_kernel_read_kallsyms(struct td_image *image)
 {
     struct td_images *images = image->set;
     struct td_path path = find_kallsyms(images);
-    FILE *file = open_text(path.text);
+    FILE *file = open_for(images, path.text);
     bool ok = !file || read_kallsyms(images, file, slide_from(images->kernel.image, path.text));
     if (file)
         fclose(file);
@@ -317,7 +337,7 @@ static bool names_module(const char *line, const char *path)
 static bool had_module(const struct td_image *image)
 {
     struct td_path path = beside(image->set->kernel.kcore_path, "modules");
-    FILE *file = open_text(path.text);
+    FILE *file = open_for(image->set, path.text);
     bool listed = !file;
     for (char line[4096]; !listed && fgets(line, sizeof(line), file);) {
         const char *address = strstr(line, " 0x");

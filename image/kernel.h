@@ -12,7 +12,7 @@ struct td_build_id td_running_kernel_id(void);
 /* The address of one of vmlinux's symbols in a kallsyms file, or 0. */
 u64 td_kallsyms_address(const char *path, const char *name);
 /* Whether there seems to be a copy of the kernel's memory. It reads no symbols. */
-bool td_kernel_may_have_kcore(const struct td_images *images);
+bool td_kernel_may_have_kcore(struct td_images *images);
 
 /* Finds vmlinux, and moves it to where the kernel ran. */
 bool td_kernel_search(struct td_image *image);

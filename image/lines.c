@@ -90,6 +90,8 @@ static void index_units(void *arg)
             lines->images->out_of_memory = true;
             return;
         }
+        if (lines->units.count % 64 == 0 && !td_dwarf_has_room(lines->images))
+            return;
         if (die.addr)
             add_spans(lines, &lines->unit_spans, &die, unit);
     }
@@ -274,7 +276,7 @@ static size_t find_frames(struct td_lines *lines, u64 address, struct td_source_
                           size_t max)
 {
     struct span *home = find_span(&lines->unit_spans, address);
-    if (!home)
+    if (!home || (!home->unit->indexed && !td_dwarf_has_room(lines->images)))
         return 0;
     Dwarf_Die scopes[TD_MAX_DIE_DEPTH];
     size_t depth = find_scopes(lines, home, address, scopes);

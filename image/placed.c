@@ -14,7 +14,7 @@ static td_error *open_image(struct td_capture *capture, const char *path, struct
     *opened = image;
     if (!image)
         return td_no_memory();
-    int problem = image->elf ? 0 : td_elf_open(path, &image->elf);
+    int problem = image->elf ? 0 : td_images_open(image->set, path, &image->elf);
     if (problem == ENOMEM)
         return td_no_memory();
     if (problem)

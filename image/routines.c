@@ -162,7 +162,8 @@ static bool list_symbols(struct lister *self, u64 start, u64 end)
 
 static bool list_unit(struct lister *self)
 {
-    bool ok = td_line_table_read(self->image, self->tables, &self->unit, &self->rows);
+    bool ok = td_dwarf_has_room(self->image->set) &&
+              td_line_table_read(self->image, self->tables, &self->unit, &self->rows);
     struct td_die_walk walk = {.path = {self->unit}};
     for (Dwarf_Die *die; ok && self->rows.count && (die = td_die_next(&walk, true));)
         ok = dwarf_tag(die) != DW_TAG_subprogram || list_function(self, die);

@@ -116,9 +116,7 @@ struct td_buffer *td_refuse(struct td_image *image, const char *path)
 struct td_elf *td_open_for(struct td_image *image, const char *path)
 {
     struct td_elf *elf;
-    int problem = td_elf_open(path, &elf);
-    if (problem == ENOMEM)
-        image->set->out_of_memory = true;
+    int problem = td_images_open(image->set, path, &elf);
     if (problem)
         td_put(td_refuse(image, path), td_elf_problem(problem));
     return elf;
@@ -231,11 +229,29 @@ static void try_running_vdso(struct td_image *image)
     consider(image, name, elf);
 }
 
+/* A file of --elf without an address also stands for the mapped one of its build ID or name. */
+static void try_given(struct td_image *image)
+{
+    td_each (given, &image->set->options->given.images) {
+        struct td_elf *elf;
+        if (image->elf || !given->is_elf || given->has_address ||
+            td_images_open(image->set, given->path, &elf))
+            continue;
+        if (strcmp(td_base_name(given->path), td_base_name(image->name)) == 0 ||
+            (image->build_id.size && td_build_id_equal(&image->build_id, &elf->build_id)))
+            consider(image, given->path, elf);
+        else
+            td_elf_close(elf);
+    }
+}
+
 /* The search for a program, a library, a module or a page that the kernel lends to processes. */
 static void find_file(struct td_image *image)
 {
     const char *symfs = image->set->options->symfs;
     bool has_path = *image->name == '/';
+    if (image->set->input) /* a core has stricter rules of its own */
+        try_given(image);
     if (symfs || has_path)
         td_try_file(image, td_path(symfs, "%s", image->name));
     /* With --symfs, only a build ID can show that this machine's file is the right one. */
@@ -278,8 +294,8 @@ static void try_debug(struct td_image *image, const struct td_build_id *id, cons
                       struct td_path path)
 {
     struct td_elf *elf = NULL;
-    if (!image->debug && td_elf_open(path.text, &elf) == ENOMEM)
-        image->set->out_of_memory = true;
+    if (!image->debug)
+        td_images_open(image->set, path.text, &elf);
     if (elf && (elf->has_dwarf || (elf->has_symtab && !(image->elf && image->elf->has_symtab))) &&
         (id->size ? td_build_id_equal(id, &elf->build_id) : sum && has_sum(elf, *sum)))
         image->debug = elf;

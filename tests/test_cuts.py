@@ -125,7 +125,8 @@ def test_a_core(tmp_path, arch, by):
     pointer = core.registers[31 if arch == "aarch64" else 19]
     stack = whole.index(core.memory(pointer))
     notes_end = sum(struct.unpack_from("<Q16xQ", whole, 72))
-    sizes = {*range(18, notes_end, 1 if SLOW else 331), *range(stack, stack + 2048, 1 if SLOW else 67),
+    sizes = {*range(18, notes_end, 1 if SLOW else 331),
+             *range(stack, stack + 2048, 1 if SLOW else 67),
              *range(notes_end, len(whole), len(whole) // (200 if SLOW else 10)), len(whole) - 1}
     depths = set()
     for size in sorted((size for size in sizes if size < len(whole)), reverse=True):

@@ -60,9 +60,12 @@ td_error *td_live_put_system(struct td_buffer *out, const struct td_pmu *pmu)
     if (pmu->attr.exclude_kernel)
         return NULL;
 
+    errno = 0;
     u64 text = td_kallsyms_address(kallsyms, "_text");
     u64 start = text ?: td_kallsyms_address(kallsyms, "_stext");
     u64 end = td_kallsyms_address(kallsyms, "_etext");
+    if (errno == ENOMEM)
+        return td_no_memory();
     if (!start)
         return td_fail(TRACEDEC_ERROR_INPUT,
                        "no permission to see in %s where the kernel is; run sysctl "
