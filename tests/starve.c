@@ -4,8 +4,9 @@
  *
  * A starved run must end as the fed one does, or say that memory ran out, and it must hold no more
  * at its end. Each that does not adds a line to the file $STARVE_REPORT, and a last line counts
- * the runs. $STARVE_FOR_GOOD fails all later allocations too. With $STARVE_SEEN, a file that many
- * runs share, each path of calls to the allocator is starved only once.
+ * the runs, those that ended otherwise than the fed one, and the allocations. $STARVE_FOR_GOOD
+ * fails all later allocations too. With $STARVE_SEEN, a file that many runs share, each path of
+ * calls to the allocator is starved only once.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -186,7 +187,7 @@ static void take_stock(int status, void *arg)
     if (getpid() != runner)
         return;
     ledger->held = (asan_bytes ? (i64)asan_bytes() : blocks) + mapped;
-    for (int fd = 0; fd < 64; fd++)
+    for (int fd = STDERR_FILENO + 1; fd < 64; fd++)
         ledger->held += fcntl(fd, F_GETFD) >= 0;
     ledger->has_ended = true;
     fflush(stdout);
@@ -314,6 +315,6 @@ static __attribute__((constructor)) void starve(int argc, char **argv)
         runs++;
         refusals += starved.status != fed.status;
     }
-    dprintf(fd, "runs\t%zu\t%zu\n", runs, refusals);
+    dprintf(fd, "runs\t%zu\t%zu\t%zu\n", runs, refusals, count);
     close(fd);
 }

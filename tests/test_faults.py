@@ -89,18 +89,20 @@ def test_a_closed_stream_is_not_mistaken_for_a_file(capture, tmp_path):
 
     arguments = command(capture, "--symbols=none")  # which is worth a message
     assert finish(arguments).stderr
-    assert finish([*arguments, "-o", tmp_path / "out"], preexec_fn=lambda: os.close(2)).returncode == 0
+    finish([*arguments, "-o", tmp_path / "out"], preexec_fn=lambda: os.close(2), check=True)
     assert (tmp_path / "out").read_text() == ""
+
+
+def heed(number):
+    """A job in the background inherits some signals ignored."""
+    signal.signal(number, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
 def test_a_signal_ends_the_run_and_leaves_the_old_output(old, number):
-    def prepare():
-        signal.signal(number, signal.SIG_DFL)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
     with subprocess.Popen([TRACEDEC, "-i", "-", "-o", old], stdin=subprocess.PIPE,
-                          preexec_fn=prepare) as process:
+                          preexec_fn=lambda: heed(number)) as process:
         while len(os.listdir(old.parent)) < 2 and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(number)
@@ -116,7 +118,7 @@ def long_trace(tmp_path):
 @pytest.mark.parametrize("jobs", ["-j1", "-j4"])
 def test_ctrl_c_ends_a_decode(long_trace, jobs):
     with subprocess.Popen(command(long_trace, jobs), stdout=subprocess.PIPE, stderr=subprocess.PIPE,
-                          preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+                          preexec_fn=lambda: heed(signal.SIGINT)) as process:
         assert process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert (process.wait(TIMEOUT), process.stderr.read()) == (-signal.SIGINT, b"")
