@@ -13,6 +13,14 @@ __attribute__((returns_nonnull)) td_error *td_fail(enum tracedec_error_code code
 /* Needs no memory itself. */
 __attribute__((returns_nonnull)) td_error *td_no_memory(void);
 
+/* Of two errors, either of which may be NULL: the first, which may have led to the second. */
+static inline td_error *td_cause_or(td_error *cause, td_error *effect)
+{
+    if (cause)
+        tracedec_error_destroy(effect);
+    return cause ?: effect;
+}
+
 #ifdef __clang_analyzer__ /* it does not heed returns_nonnull */
 static inline td_error *td_not_null(td_error *error)
 {

@@ -176,9 +176,6 @@ enum tracedec_side {
     TRACEDEC_SIDE_FROM,
     TRACEDEC_SIDE_TO,
 };
-#define tracedec_end tracedec_side
-#define TRACEDEC_END_FROM TRACEDEC_SIDE_FROM
-#define TRACEDEC_END_TO TRACEDEC_SIDE_TO
 
 /* The strings are not escaped, NULL where unknown, and valid until the callback returns. */
 struct tracedec_place {

@@ -376,7 +376,7 @@ td_error *td_decoding_run(struct td_decoding *decoding)
     td_filter_rewind(&decoding->filter);
     td_shard_deinit(&run.shard);
     td_plan_deinit(&run.plan);
-    return !error && capture->machine.images.out_of_memory ? td_no_memory() : error;
+    return error ?: td_images_failure(&capture->machine.images);
 }
 
 td_error *td_decode_capture(struct td_capture *capture, const struct td_run_setup *setup)

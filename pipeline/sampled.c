@@ -178,7 +178,7 @@ td_error *td_run_samples(struct td_capture *capture, const struct td_run_setup *
     free(run.heap.items);
     td_unwinding_destroy(run.unwinding);
     td_filter_deinit(&run.filter);
-    return !error && capture->machine.images.out_of_memory ? td_no_memory() : error;
+    return error ?: td_images_failure(&capture->machine.images);
 }
 
 td_error *td_run_rebuilt(struct td_capture *capture, const struct td_run_setup *setup)

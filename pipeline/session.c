@@ -165,6 +165,7 @@ static td_error *run_input(struct inputs *inputs, struct td_capture *capture,
         error = join_samples(inputs, setup);
     if (!error && sink->type->end_input)
         error = sink->type->end_input(sink, setup->text);
+    error = td_cause_or(td_images_failure(&capture->machine.images), error);
     if (!error && !td_report_end_input(setup->report, capture))
         error = td_no_memory();
     sink->capture = NULL;
@@ -187,8 +188,10 @@ static td_error *run_together(const char *const *paths, size_t count,
         if (is_witness(&inputs, &inputs.captures[i]) &&
             !td_report_witness(setup->report, &inputs.captures[i]))
             error = td_no_memory();
-    for (size_t i = 0; i < inputs.count; i++)
+    for (size_t i = 0; i < inputs.count; i++) {
+        error = td_cause_or(td_images_failure(&inputs.captures[i].machine.images), error);
         td_capture_deinit(&inputs.captures[i]);
+    }
     free(inputs.captures);
     return error;
 }

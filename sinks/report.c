@@ -202,6 +202,19 @@ static bool add_note(struct td_report *report, const struct td_note *note)
     return true;
 }
 
+/* Names can be looked up on any thread, so the images only mark what a missing library cost. */
+static bool add_missing_libraries(struct td_report *report, const struct td_images *images)
+{
+    static const struct td_note demangler = {
+        .text = "C++ and Rust names stay mangled, since this tracedec was built without libiberty; "
+                "pipe the output through c++filt, or give --no-demangle"};
+    static const struct td_note xz = {
+        .text = "the names in MiniDebugInfo are missing, since this tracedec was built without "
+                "liblzma; install the debug files"};
+    return (!images->wanted_libiberty || add_note(report, &demangler)) &&
+           (!images->wanted_liblzma || add_note(report, &xz));
+}
+
 bool td_report_end_input(struct td_report *report, const struct td_capture *capture)
 {
     bool explained = report->losses.count > report->first_of_input;
@@ -220,6 +233,8 @@ bool td_report_end_input(struct td_report *report, const struct td_capture *capt
                      "-e cs_etm//u or -e intel_bts//u";
     explained &= capture->chunks.count || !capture->sampler.each;
     if (!report->decoded && !explained && !capture->uses_samples && !add_note(report, &empty))
+        return false;
+    if (!add_missing_libraries(report, &capture->machine.images))
         return false;
 
     size_t count = report->losses.count - report->first_of_input;

@@ -223,6 +223,8 @@ void *mock_mmap(void *address, size_t size, int access, int flags, int fd, off_t
         ftruncate(fd, offset + (off_t)size) != 0)
         return MAP_FAILED;
     void *bytes = real_mmap(address, size, access, flags, fd, offset);
+    if (bytes == MAP_FAILED)
+        return bytes;
     event->locked += size;
     if (offset)
         return event->aux = bytes;

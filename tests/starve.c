@@ -35,7 +35,7 @@ struct ledger {
     atomic_size_t allocations;
     i64 held; /* at its end */
     bool has_ended;
-    void *path[PATH_DEPTH]; /* to the allocation that failed */
+    void *path[PATH_DEPTH]; /* to the last allocation that failed */
     bool is_wanted[MAX_ALLOCATIONS];
 };
 
@@ -93,13 +93,12 @@ static __attribute__((noinline)) bool fails(void)
     starve_exempt++;
     if (!doomed && number < MAX_ALLOCATIONS)
         ledger->is_wanted[number] = !seen || is_new_path();
-    if (number == doomed)
+    bool is_doomed = doomed && (number == doomed || (number > doomed && for_good));
+    if (is_doomed)
         backtrace(ledger->path, PATH_DEPTH);
     starve_exempt--;
-    if (!doomed || number < doomed || (number > doomed && !for_good))
-        return false;
-    errno = ENOMEM;
-    return true;
+    errno = is_doomed ? ENOMEM : errno;
+    return is_doomed;
 }
 
 static void *counted(void *block)

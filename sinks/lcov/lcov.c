@@ -34,7 +34,9 @@ static bool is_same_build(const struct td_elf *a, const struct td_elf *b)
 {
     if (a->build_id.size || b->build_id.size)
         return td_build_id_equal(&a->build_id, &b->build_id);
-    return a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
+    return a->size == b->size && td_contents_load(a->contents, a->bytes, a->size) &&
+           td_contents_load(b->contents, b->bytes, b->size) &&
+           memcmp(a->bytes, b->bytes, a->size) == 0;
 }
 
 static struct binary *add_binary(struct lcov *self, struct td_image *image)
@@ -166,7 +168,7 @@ static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
     struct lcov *self = (struct lcov *)sink;
     add_named_images(self, sink->capture);
     td_map_deinit(&self->by_image, NULL);
-    td_error *error = self->failed ? td_no_memory() : NULL;
+    td_error *error = td_images_failure(&self->images) ?: self->failed ? td_no_memory() : NULL;
     while (!error && self->explained < self->binaries.count) {
         const struct binary *binary = self->binaries.items[self->explained++];
         const char *text = shortcoming(binary);
@@ -186,8 +188,11 @@ static td_error *finish(struct td_sink *sink, const struct td_report *report, st
         td_tally_seal(&binary->tally);
         if (binary->has_lines &&
             !td_count_sources(&binary->graph, &binary->tally, &self->tracefile))
-            return td_no_memory();
+            return td_images_failure(&self->images) ?: td_no_memory();
     }
+    td_error *error = td_images_failure(&self->images);
+    if (error)
+        return error;
     /* A shard may well hold only a library's code. */
     if (!self->tracefile.files.count && !sink->options->shards)
         return td_fail(TRACEDEC_ERROR_INPUT,

@@ -41,8 +41,11 @@ static void put_build(struct td_buffer *text, const struct td_elf *elf)
         return;
     }
     u64 hash = 0;
-    td_each (segment, &elf->segments)
-        hash = td_mix(hash, td_hash_bytes(elf->bytes + segment->offset, segment->file_size));
+    td_each (segment, &elf->segments) {
+        struct td_cursor bytes =
+            td_contents_part(elf->contents, segment->offset, segment->file_size);
+        hash = td_mix(hash, td_hash_bytes(bytes.at, td_cursor_left(&bytes)));
+    }
     td_printf(text, "hash-%016" PRIx64, hash);
 }
 
