@@ -202,7 +202,8 @@ def test_a_missing_image_gets_one_message(capture):
     ("--sum", "--summary in full"), ("--inp x", "--input in full"), ("--inp=x", "--input in full"),
     ("--itrace b", "equals sign"), ("--coverage=afl --coverage=lcov", "both"),
     ("--kernel-only", "goes with --coverage"), ("--weight=time", "--folded or --flamegraph"),
-    ("--folded --min-duration=1s", "goes with --timeline"), ("-e cpu-clock", "after --")])
+    ("--folded --min-duration=1s", "goes with --timeline"), ("-e cpu-clock", "after --"),
+    ("--profile=gcc", "llvm|autofdo|bolt")])
 def test_wrong_usage(arguments, words):
     assert words in only_message(run(*arguments.split()), 2)
 

@@ -154,7 +154,7 @@ def test_a_binary_that_did_not_run(with_library):
 @pytest.mark.parametrize("argument, words", [
     ("--dsos=other", "there is trace of /usr/bin/app"), ("--dsos=app,libw.so.1", "one binary"),
     ("--shard=1/2", "needs --dsos"), ("--json", "no JSON form"), ("--pid=7", "passes the filters"),
-    ("--profile=gcc", "llvm|autofdo|bolt")])
+    ("--profile=bolt", "both llvm and bolt")])
 def test_refusals(with_library, argument, words):
     result = tracedec(with_library, "--profile=llvm", argument, status=2)
     assert words in result.stderr and not result.stdout
