@@ -17,9 +17,10 @@ def tidy(code):
 
 
 def declarations(text):
-    """Each declaration at the top level, tidied, without its semicolon."""
+    """Each declaration at the top level, tidied, without its semicolon or its body."""
     text = re.sub(r"#ifdef __cplusplus.*?#endif", "", without_comments(text), flags=re.DOTALL)
     text = re.sub(r"^#(.*\\\n)*.*", "", text, flags=re.MULTILINE)
+    text = re.sub(r"\)\s*\{.*?^\}", ");", text, flags=re.DOTALL | re.MULTILINE)
     return [tidy(found) for found in re.findall(r"((?:[^;{]|\{[^}]*\})+);", text)]
 
 
@@ -27,6 +28,12 @@ def functions(text):
     """{name: prototype}"""
     return {re.search(r"(\w+)\(", found)[1]: found for found in declarations(text)
             if found.endswith(")") and not found.startswith("typedef")}
+
+
+def exported(text):
+    """The same without those that the header itself defines."""
+    return {name: found for name, found in functions(text).items()
+            if not found.startswith("static")}
 
 
 def versions(script):

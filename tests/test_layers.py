@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from command import ROOT, TRACEDEC
+from header import HEADER, VERSION_SCRIPT, exported, versions
 
 MAY_INCLUDE = {
     "cli": set(),
@@ -24,9 +25,11 @@ def test_the_shared_library_exports_the_headers_functions_and_no_more():
         pytest.skip("the shared library was not built")
     table = subprocess.run(["nm", "-D", "--defined-only", library], capture_output=True, text=True,
                            check=True).stdout
-    header = re.sub(r"/\*.*?\*/", "", (ROOT / "include/tracedec.h").read_text(), flags=re.DOTALL)
-    assert set(re.findall(r"^\w+ [^A] ([^@\s]+)", table, re.MULTILINE)) == \
-        set(re.findall(r"\b(tracedec_\w+)(?<!_fn)\(", header))
+    listed = versions(VERSION_SCRIPT.read_text())
+    assert set(listed) == set(exported(HEADER.read_text()))
+    assert all(name.startswith("tracedec_") for name in listed)
+    assert set(re.findall(r"^\w+ [^A] (.*)", table, re.MULTILINE)) == \
+        {f"{name}@@{version}" for name, version in listed.items()}
 
 
 @pytest.mark.parametrize("folder", MAY_INCLUDE)
