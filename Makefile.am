@@ -49,7 +49,14 @@ tracedec_SOURCES = \
 	cli/progress.c \
 	cli/record.c
 
-dist_man_MANS = man/tracedec.1
+api_pages = \
+	man/libtracedec.3 \
+	man/tracedec_batch.3 \
+	man/tracedec_feedback.3 \
+	man/tracedec_frame.3 \
+	man/tracedec_session.3 \
+	man/tracedec_source.3
+dist_man_MANS = man/tracedec.1 $(api_pages)
 dist_pkgdata_DATA = share/save-trace.gdb
 completiondir = $(datadir)/bash-completion/completions
 dist_completion_DATA = share/bash-completion/tracedec
@@ -58,16 +65,25 @@ dist_doc_DATA = LICENSE README.md
 # These keep their folders, and so the links between them.
 manual = docs/* examples/*.[ch]
 
+# Prints "PAGE FUNCTION.3" for each function in a page's NAME section, which gets a link.
+api_links = cd $(srcdir) && $(AWK) '/^\.SH/ { in_name = $$2 == "NAME" } \
+	in_name && /^tracedec_/ { sub(",", ""); page = substr(FILENAME, 5); \
+		if ($$1 ".3" != page) print page, $$1 ".3" }' $(api_pages)
+
 install-data-local:
-	$(MKDIR_P) "$(DESTDIR)$(docdir)/docs" "$(DESTDIR)$(docdir)/examples"
+	$(MKDIR_P) "$(DESTDIR)$(man3dir)" "$(DESTDIR)$(docdir)/docs" "$(DESTDIR)$(docdir)/examples"
+	($(api_links)) | while read -r page link; do \
+		ln -sf $$page "$(DESTDIR)$(man3dir)/$$link" || exit; \
+	done
 	for file in $$(cd $(srcdir) && echo $(manual)); do \
 		$(INSTALL_DATA) $(srcdir)/$$file "$(DESTDIR)$(docdir)/$$file" || exit; \
 	done
 
 uninstall-local:
+	($(api_links)) | while read -r page link; do rm -f "$(DESTDIR)$(man3dir)/$$link"; done
 	for file in $$(cd $(srcdir) && echo $(manual)); do rm -f "$(DESTDIR)$(docdir)/$$file"; done
 
-EXTRA_DIST = .ci .clang-format .clang-tidy bootstrap docs libtracedec.map setup.cfg testdata
+EXTRA_DIST = .ci .clang-format .clang-tidy abi bootstrap docs libtracedec.map setup.cfg testdata
 
 # EXTRA_DIST would take these folders from the build, objects and all, and "bench" is a target.
 dist-hook:

@@ -40,7 +40,7 @@ def decodes_the_demo(program, folder, **environment):
     text = tool(program, "--input", "perf.data", "--symfs", "symfs", "--vmlinux", "vmlinux",
                 "--fields", BRANCH_FIELDS, cwd=capture, env=os.environ | environment)
     assert [line.replace(" =>", "") for line in readable(line.branch for line in parse(text))] == \
-        (capture / "truth.txt").read_text().splitlines()
+        re.findall(r"^\d.*", (capture / "truth.txt").read_text(), re.MULTILINE)
 
 
 def pkg_config(*arguments):
