@@ -55,6 +55,9 @@ static size_t doomed; /* counts from 1; 0 in the fed run */
 static bool for_good;
 static _Atomic i64 blocks, mapped;
 
+/* For what is called while AddressSanitizer starts, before it can check anything. */
+#define EARLY __attribute__((no_sanitize("address", "undefined")))
+
 /* AddressSanitizer's allocator if it is there, or else glibc's. */
 #define ALLOCATOR(type, name, ...)                                                                 \
     type libc_##name(__VA_ARGS__) __asm__("__libc_" #name);                                        \
@@ -66,6 +69,13 @@ ALLOCATOR(void *, realloc, void *, size_t);
 ALLOCATOR(void *, memalign, size_t, size_t);
 ALLOCATOR(void, free, void *);
 size_t asan_bytes(void) __asm__("__sanitizer_get_current_allocated_bytes") __attribute__((weak));
+
+/* LeakSanitizer passes over what the loader allocates only if that calls it directly. */
+const char *suppressions(void) __asm__("__lsan_default_suppressions");
+const char *suppressions(void)
+{
+    return "leak:ld-linux\n";
+}
 
 static u64 offset_of(void *address, const char **file)
 {
@@ -85,7 +95,7 @@ static bool is_new_path(void)
     return !__atomic_exchange_n(&seen[hash >> (64 - SEEN_BITS)], 1, __ATOMIC_RELAXED);
 }
 
-static __attribute__((noinline)) bool fails(void)
+EARLY static __attribute__((noinline)) bool fails(void)
 {
     if (!runner || starve_exempt)
         return false;
@@ -101,24 +111,24 @@ static __attribute__((noinline)) bool fails(void)
     return is_doomed;
 }
 
-static void *counted(void *block)
+EARLY static void *counted(void *block)
 {
     blocks += block != NULL;
     return block;
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
-void *malloc(size_t size)
+EARLY void *malloc(size_t size)
 {
     return fails() ? NULL : counted(NEXT(malloc)(size));
 }
 
-void *calloc(size_t count, size_t size)
+EARLY void *calloc(size_t count, size_t size)
 {
     return fails() ? NULL : counted(NEXT(calloc)(count, size));
 }
 
-void *realloc(void *block, size_t size)
+EARLY void *realloc(void *block, size_t size)
 {
     if (fails())
         return NULL;
@@ -138,7 +148,7 @@ int posix_memalign(void **block, size_t alignment, size_t size)
     return made ? 0 : ENOMEM;
 }
 
-void free(void *block)
+EARLY void free(void *block)
 {
     blocks -= block != NULL;
     NEXT(free)(block);

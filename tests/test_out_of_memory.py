@@ -42,8 +42,10 @@ def is_sanitized():
 
 
 def is_of_a_fragile_library(fault, path):
-    library = next((frame for frame in path.split() if not frame.startswith("libc.")), "")
-    return fault != "silence" and library.startswith(FRAGILE)
+    callers = [frame for frame in path.split() if not frame.startswith(("libc.", "libasan"))]
+    if not callers:  # AddressSanitizer itself, at the start of a thread
+        return "libasan" in path
+    return fault != "silence" and callers[0].startswith(FRAGILE)
 
 
 @pytest.fixture(params=["once", "for good"])
