@@ -138,6 +138,8 @@ void td_dwarf_open(struct td_dwarf *dwarf, struct td_image *image, const struct 
     *dwarf = (struct td_dwarf){begin(elf, use), .first_user = pthread_self()};
     if (dwarf->handle && use == TD_DWARF_LINES)
         open_shared(dwarf, image, elf);
+    if (elf->contents->problem == ENOMEM)
+        image->set->out_of_memory = true;
 }
 
 void td_dwarf_close(struct td_dwarf *dwarf)

@@ -255,10 +255,7 @@ static int read_headers(struct td_elf *elf)
                                                          segment.p_flags & PF_X}))
             return ENOMEM;
     }
-    problem = screen_sections(elf) ?: read_sections(elf);
-    if (!problem && !elf->build_id.size) /* two sinks tell such files apart by their bytes */
-        td_contents_part(elf->contents, 0, elf->size);
-    return problem;
+    return screen_sections(elf) ?: read_sections(elf);
 }
 
 static bool is_xz(const void *bytes, size_t size)

@@ -139,9 +139,10 @@ static bool read_segments(struct td_core *core, struct td_core_headers *headers,
             return false;
         if (segment.type != PT_NOTE)
             continue;
-        struct td_cursor notes =
-            td_contents_part(core->contents, segment.offset, td_min(segment.file_size, notes_left));
-        core->has_long_notes |= segment.file_size > notes_left && core->size > TD_MAX_CORE_NOTES;
+        u64 size = td_min(segment.file_size, core->size - td_min(segment.offset, core->size));
+        core->has_long_notes |= size > notes_left && core->size > TD_MAX_CORE_NOTES;
+        struct td_cursor notes = td_contents_part(
+            core->contents, segment.offset, core->has_long_notes ? 0 : td_min(size, notes_left));
         notes_left -= td_cursor_left(&notes);
         if (!td_core_read_notes(core, notes))
             return false;

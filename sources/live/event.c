@@ -174,13 +174,15 @@ static td_error *open_event(struct td_live *live, i32 cpu, u64 size, bool *over_
 
 static td_error *open_events(struct td_live *live, u64 size, bool *over_limit)
 {
-    const struct td_pmu *pmu = &live->pmu;
+    struct td_pmu *pmu = &live->pmu;
     if (!pmu->attr.inherit)
         return open_event(live, -1, size, over_limit);
     td_error *error = NULL;
     for (i32 cpu = 0; cpu < pmu->cpus && !error; cpu++)
         if (td_pmu_has_cpu(pmu, cpu))
             error = open_event(live, cpu, size, over_limit);
+    if (!error && pmu->out_of_memory)
+        return td_no_memory();
     return error || live->events.count ? error : cannot_open(live, ENODEV);
 }
 

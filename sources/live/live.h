@@ -22,17 +22,18 @@ struct td_pmu {
     const char *name;
     enum td_pmu_kind kind;
     struct perf_event_attr attr;
-    i32 cpus; /* how many the machine can have */
+    i32 cpus;           /* how many the machine can have */
+    bool out_of_memory; /* so one of its files was not read */
 };
 
 /* `event` is NAME or NAME/TERMS/MODIFIERS, or NULL for the trace hardware that there is. */
 td_error *td_pmu_choose(struct td_pmu *pmu, const char *event);
 /* Reads a number from one of the PMU's files. If it cannot, that is 0. */
-bool td_pmu_number(const struct td_pmu *pmu, u64 *value, int base, const char *format, ...)
+bool td_pmu_number(struct td_pmu *pmu, u64 *value, int base, const char *format, ...)
     TD_PRINTF(4, 5);
 /* The bits of `config` that a term stands for, or 0. */
-u64 td_pmu_bits(const struct td_pmu *pmu, const char *term);
-bool td_pmu_has_cpu(const struct td_pmu *pmu, i32 cpu);
+u64 td_pmu_bits(struct td_pmu *pmu, const char *term);
+bool td_pmu_has_cpu(struct td_pmu *pmu, i32 cpu);
 
 /* event.c */
 
@@ -69,7 +70,7 @@ int td_live_open_one(struct perf_event_attr attr, i32 pid, i32 cpu, int leader);
 /* stream.c */
 
 /* The start of a perf.data stream: the events, which are open, and the machine. */
-td_error *td_live_put_header(struct td_buffer *out, const struct td_live *live);
+td_error *td_live_put_header(struct td_buffer *out, struct td_live *live);
 void td_live_put_record(struct td_buffer *out, u32 type, u16 misc, const void *body, size_t size);
 /* A record as the kernel would write it, but at time 0. `name`, unless NULL, follows the body. */
 void td_live_put_sideband(struct td_buffer *out, u32 type, u16 misc, const void *body, size_t size,

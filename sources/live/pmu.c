@@ -1,4 +1,5 @@
 /* Finds a PMU in sysfs, and turns an event's terms into its attributes. */
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -15,11 +16,12 @@ enum {
 static const char root[] = "/sys/bus/event_source/devices";
 static const char *const names[] = {"cpu-clock", "intel_pt", "intel_bts", "cs_etm"};
 
-static bool read_line(const struct td_pmu *pmu, const char *folder, const char *name, char *text)
+static bool read_line(struct td_pmu *pmu, const char *folder, const char *name, char *text)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof(path), "%s/%s/%s%s", root, pmu->name, folder, name);
     FILE *file = fopen(path, "re");
+    pmu->out_of_memory |= !file && errno == ENOMEM;
     if (!file)
         return false;
     bool ok = fgets(text, MAX_TEXT, file);
@@ -27,7 +29,7 @@ static bool read_line(const struct td_pmu *pmu, const char *folder, const char *
     return ok;
 }
 
-bool td_pmu_number(const struct td_pmu *pmu, u64 *value, int base, const char *format, ...)
+bool td_pmu_number(struct td_pmu *pmu, u64 *value, int base, const char *format, ...)
 {
     char name[MAX_TEXT];
     char text[MAX_TEXT];
@@ -41,7 +43,7 @@ bool td_pmu_number(const struct td_pmu *pmu, u64 *value, int base, const char *f
 }
 
 /* A format reads like "config2:0-7,12". Returns its bits, or 0. */
-static u64 read_format(const struct td_pmu *pmu, const char *term, unsigned *word)
+static u64 read_format(struct td_pmu *pmu, const char *term, unsigned *word)
 {
     char text[MAX_TEXT];
     if (!read_line(pmu, "format/", term, text) || !td_has_prefix(text, "config"))
@@ -59,14 +61,14 @@ static u64 read_format(const struct td_pmu *pmu, const char *term, unsigned *wor
     return bits;
 }
 
-u64 td_pmu_bits(const struct td_pmu *pmu, const char *term)
+u64 td_pmu_bits(struct td_pmu *pmu, const char *term)
 {
     unsigned word = 0;
     u64 bits = read_format(pmu, term, &word);
     return word ? 0 : bits;
 }
 
-bool td_pmu_has_cpu(const struct td_pmu *pmu, i32 cpu)
+bool td_pmu_has_cpu(struct td_pmu *pmu, i32 cpu)
 {
     u64 id;
     return pmu->kind != TD_PMU_CORESIGHT ||
@@ -180,7 +182,7 @@ static td_error *find(struct td_pmu *pmu, const char *name)
                    root, name ? name : "intel_pt, intel_bts or cs_etm");
 }
 
-td_error *td_pmu_choose(struct td_pmu *pmu, const char *event)
+static td_error *choose(struct td_pmu *pmu, const char *event)
 {
     *pmu = (struct td_pmu){.cpus = (i32)sysconf(_SC_NPROCESSORS_CONF)};
     pmu->attr = (struct perf_event_attr){
@@ -214,4 +216,13 @@ td_error *td_pmu_choose(struct td_pmu *pmu, const char *event)
         error = set_usual_arm_terms(pmu);
     }
     return error ?: set_terms(pmu, terms);
+}
+
+td_error *td_pmu_choose(struct td_pmu *pmu, const char *event)
+{
+    td_error *error = choose(pmu, event);
+    if (!pmu->out_of_memory)
+        return error;
+    tracedec_error_destroy(error);
+    return td_no_memory();
 }

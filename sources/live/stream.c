@@ -40,8 +40,7 @@ static void put_feature(struct td_buffer *out, u64 feature, const char *text)
     td_live_put_record(out, TD_PERF_FEATURE, 0, &body, sizeof(body));
 }
 
-static void put_intel(struct td_buffer *out, const struct td_pmu *pmu,
-                      const struct td_live_event *event)
+static void put_intel(struct td_buffer *out, struct td_pmu *pmu, const struct td_live_event *event)
 {
     const struct perf_event_mmap_page *page = event->page;
     unsigned ratio[4] = {0};
@@ -80,7 +79,7 @@ static void put_intel(struct td_buffer *out, const struct td_pmu *pmu,
 }
 
 /* TRCCONFIGR, as the driver sets it for an event. */
-static u64 etm4_config(const struct td_pmu *pmu)
+static u64 etm4_config(struct td_pmu *pmu)
 {
     static const u8 moves[][2] = {{8, 3}, {12, 4}, {14, 6}, {15, 7}, {15, 15}, {29, 12}};
     u64 config = pmu->attr.config;
@@ -90,7 +89,7 @@ static u64 etm4_config(const struct td_pmu *pmu)
     return value;
 }
 
-static void put_etm(struct td_buffer *out, const struct td_pmu *pmu, i32 cpu)
+static void put_etm(struct td_buffer *out, struct td_pmu *pmu, i32 cpu)
 {
     static const char *const older[] = {"mgmt/etmccer", "mgmt/etmidr"};
     static const char *const newer[] = {"trcidr/trcidr0", "trcidr/trcidr1",     "trcidr/trcidr2",
@@ -112,7 +111,7 @@ static void put_etm(struct td_buffer *out, const struct td_pmu *pmu, i32 cpu)
     td_put_bytes(out, words, count * sizeof(*words));
 }
 
-static td_error *put_coresight(struct td_buffer *out, const struct td_pmu *pmu,
+static td_error *put_coresight(struct td_buffer *out, struct td_pmu *pmu,
                                const struct perf_event_mmap_page *page)
 {
     u64 clock[] = {page->time_shift,  page->time_mult, page->time_zero,
@@ -137,9 +136,9 @@ static td_error *put_coresight(struct td_buffer *out, const struct td_pmu *pmu,
     return error;
 }
 
-td_error *td_live_put_header(struct td_buffer *out, const struct td_live *live)
+td_error *td_live_put_header(struct td_buffer *out, struct td_live *live)
 {
-    const struct td_pmu *pmu = &live->pmu;
+    struct td_pmu *pmu = &live->pmu;
     td_put_bytes(out, "PERFILE2\20\0\0\0\0\0\0", 16);
     td_live_put_record(out, TD_PERF_ATTR, 0, &pmu->attr, sizeof(pmu->attr));
     struct utsname system;
@@ -153,7 +152,7 @@ td_error *td_live_put_header(struct td_buffer *out, const struct td_live *live)
     else if (pmu->kind != TD_PMU_SOFTWARE)
         put_intel(out, pmu, live->events.items);
     error = error ?: td_live_put_system(out, pmu);
-    return !error && out->failed ? td_no_memory() : error;
+    return !error && (out->failed || pmu->out_of_memory) ? td_no_memory() : error;
 }
 
 bool td_live_next(struct td_cursor *records, struct td_live_record *record)

@@ -125,7 +125,7 @@ static bool take_chain(struct td_sampled *sample, const struct td_perf_sample *f
         is_first = word >= PERF_CONTEXT_MAX;
         context = is_first ? word : context;
     }
-    if (td_call_stack_depth(stack) == (fields->event->max_stack ?: USUAL_MAX_STACK))
+    if (td_call_stack_depth(stack) == (size_t)(fields->event->max_stack ?: USUAL_MAX_STACK))
         (stack->user.links.count ? &stack->user : &stack->kernel)->flags |= TD_CHAIN_TRUNCATED;
     return true;
 }

@@ -1,4 +1,8 @@
-/* Address spaces and symbol tables, against models that search a list. */
+/* Address spaces and symbol tables, against models that search a list; and files that change. */
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "image/space.h"
 #include "image/symbols.h"
 #include "tests/unit/unit.h"
@@ -138,11 +142,59 @@ TEST(best_alias_wins_and_a_label_reaches_the_next_symbol)
     td_symbols_deinit(&symbols);
 }
 
+enum {
+    FILE_BLOCKS = 16,
+};
+
+/* Each byte of the file holds the number of its block, from 1. */
+static struct td_contents *open_blocks(char *path, int *fd)
+{
+    assert_true((*fd = mkstemp(path)) >= 0);
+    for (int block = 1; block <= FILE_BLOCKS; block++) {
+        u8 bytes[TD_CONTENTS_BLOCK];
+        memset(bytes, block, sizeof(bytes));
+        assert_int_equal(td_write_all(*fd, bytes, sizeof(bytes)), 0);
+    }
+    assert_int_equal(futimens(*fd, (struct timespec[]){{1, 0}, {1, 0}}), 0);
+    struct td_contents *contents;
+    assert_int_equal(td_contents_open(path, false, &contents), 0);
+    return contents;
+}
+
+/* The two bytes on either side of a block's end, or 0. */
+static u16 seam(struct td_contents *contents, u64 block)
+{
+    struct td_cursor bytes = td_contents_part(contents, block * TD_CONTENTS_BLOCK - 1, 2);
+    return td_take16(&bytes);
+}
+
+static void file_that_changes_keeps_what_was_read_and_gives_no_more(void **state)
+{
+    (void)state;
+    for (int shrinks = 0; shrinks < 2; shrinks++) {
+        char path[] = "/tmp/tracedec-XXXXXX";
+        int fd;
+        struct td_contents *contents = open_blocks(path, &fd);
+        assert_int_equal(seam(contents, 3), 0x0403);
+        unlink(path);
+        assert_int_equal(seam(contents, 4), 0x0504);
+        assert_null(td_contents_error(contents));
+
+        assert_int_equal(shrinks ? ftruncate(fd, 0) : pwrite(fd, "x", 1, 0) - 1, 0);
+        assert_int_equal(seam(contents, 9), 0);
+        assert_int_equal(contents->problem, ESTALE);
+        assert_int_equal(seam(contents, 3), 0x0403);
+        td_contents_close(contents);
+        close(fd);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(space_shows_what_was_mapped_at_each_time),
         cmocka_unit_test(forked_space_inherits_only_what_came_before_the_fork),
+        cmocka_unit_test(file_that_changes_keeps_what_was_read_and_gives_no_more),
         cmocka_unit_test(innermost_symbol_names_an_address),
         cmocka_unit_test(best_alias_wins_and_a_label_reaches_the_next_symbol),
     };
