@@ -95,6 +95,20 @@ static bool is_new_path(void)
     return !__atomic_exchange_n(&seen[hash >> (64 - SEEN_BITS)], 1, __ATOMIC_RELAXED);
 }
 
+/* False if no part of the program asked, as when AddressSanitizer starts a thread. */
+EARLY TD_INLINE bool note_path(void)
+{
+    void *path[64] = {0};
+    backtrace(path, td_count_of(path));
+    bool is_programs = false;
+    const char *file;
+    for (size_t i = 3; i < td_count_of(path) && !is_programs; i++)
+        is_programs = offset_of(path[i], &file) && !td_has_prefix(file, "lib");
+    if (is_programs)
+        memcpy(ledger->path, path, sizeof(ledger->path));
+    return is_programs;
+}
+
 EARLY static __attribute__((noinline)) bool fails(void)
 {
     if (!runner || starve_exempt)
@@ -104,8 +118,7 @@ EARLY static __attribute__((noinline)) bool fails(void)
     if (!doomed && number < MAX_ALLOCATIONS)
         ledger->is_wanted[number] = !seen || is_new_path();
     bool is_doomed = doomed && (number == doomed || (number > doomed && for_good));
-    if (is_doomed)
-        backtrace(ledger->path, PATH_DEPTH);
+    is_doomed = is_doomed && note_path();
     starve_exempt--;
     errno = is_doomed ? ENOMEM : errno;
     return is_doomed;

@@ -43,9 +43,7 @@ def is_sanitized():
 
 def is_of_a_fragile_library(fault, path):
     callers = [frame for frame in path.split() if not frame.startswith(("libc.", "libasan"))]
-    if not callers:  # AddressSanitizer itself, at the start of a thread
-        return "libasan" in path
-    return fault != "silence" and callers[0].startswith(FRAGILE)
+    return fault != "silence" and "".join(callers).startswith(FRAGILE)
 
 
 @pytest.fixture(params=["once", "for good"])
