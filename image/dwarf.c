@@ -56,6 +56,13 @@ static bool is_used(const char *name, enum td_dwarf_use use)
     return use == TD_DWARF_FRAMES && strcmp(name, "frame") == 0;
 }
 
+/* What a section of the older kind, .zdebug_*, unpacks to; 0 if it is not packed. */
+static u64 gnu_size(const Elf_Data *data)
+{
+    bool is_packed = data && data->d_buf && data->d_size >= 12 && !memcmp(data->d_buf, "ZLIB", 4);
+    return is_packed ? __builtin_bswap64(td_load64((const u8 *)data->d_buf + 4)) : 0;
+}
+
 /* Loads a section, and adds to `*unpacked` what libdw will make of it if it is packed. */
 static bool load(struct td_section *section, u64 *unpacked)
 {
@@ -67,12 +74,28 @@ static bool load(struct td_section *section, u64 *unpacked)
         if (section->name[1] == 'z' || !gelf_getchdr(section->handle, &header))
             return false;
         *unpacked = td_add_clamped(*unpacked, header.ch_size);
-    } else if (section->name[1] == 'z' && data->d_buf && data->d_size >= 12 &&
-               memcmp(data->d_buf, "ZLIB", 4) == 0) {
-        u64 size = __builtin_bswap64(td_load64((const u8 *)data->d_buf + 4));
-        *unpacked = td_add_clamped(*unpacked, size);
+    } else if (section->name[1] == 'z') {
+        *unpacked = td_add_clamped(*unpacked, gnu_size(data));
     }
     return true;
+}
+
+/* libdw would do this too, but take a section that it has no memory for to be missing. */
+static int unpack(const struct td_elf *elf, enum td_dwarf_use use)
+{
+    for (struct td_section section = {0}; td_elf_next_section(elf, &section);) {
+        if (!is_used(section.name, use) || section.header.sh_type == SHT_NOBITS)
+            continue;
+        errno = 0;
+        if (section.header.sh_flags & SHF_COMPRESSED)
+            elf_compress(section.handle, 0, 0);
+        else if (section.name[1] == 'z' && elf_compress_gnu(section.handle, 0, 0) > 0 &&
+                 gnu_size(td_section_data(&section)))
+            return EFBIG; /* libdw would unpack this second layer, whatever its size */
+        if (errno == ENOMEM)
+            return ENOMEM;
+    }
+    return td_has_headroom() ? 0 : ENOMEM;
 }
 
 struct hidden {
@@ -96,13 +119,10 @@ static Dwarf *begin(const struct td_elf *elf, enum td_dwarf_use use)
         if (!problem)
             gelf_update_shdr(section.handle, &section.header);
     }
-    if (unpacked > TD_MAX_UNPACKED_DWARF)
-        problem = EFBIG;
-    else if (!td_has_headroom())
-        problem = ENOMEM;
+    problem = problem ?: elf->contents->problem;
+    problem = problem ?: unpacked > TD_MAX_UNPACKED_DWARF ? EFBIG : unpack(elf, use);
     errno = 0;
-    Dwarf *handle =
-        problem || elf->contents->problem ? NULL : dwarf_begin_elf(elf->handle, DWARF_C_READ, NULL);
+    Dwarf *handle = problem ? NULL : dwarf_begin_elf(elf->handle, DWARF_C_READ, NULL);
     if (problem || errno == ENOMEM)
         td_contents_fail(elf->contents, problem ?: ENOMEM);
     td_each (section, &hidden)

@@ -42,18 +42,18 @@ static int read_whole(struct td_images *images, const char *path, struct td_elf 
     return problem;
 }
 
-static void try_dump(struct td_image *image, struct td_path path)
+static void try_dump(struct td_image *image, struct td_file_path path)
 {
     struct td_elf *file = NULL;
     int problem = image->elf ? 0 : read_whole(image->set, path.text, &file);
     if (problem == ENOMEM)
         image->set->out_of_memory = true;
     if (problem)
-        td_put(td_refuse(image, path.text), td_elf_problem(problem));
+        td_put(td_image_refuse(image, path.text), td_elf_problem(problem));
     if (!file)
         return;
     if (file->size < HEADER_SIZE || td_load32(file->bytes) != MAGIC) {
-        td_put(td_refuse(image, path.text), "not a little-endian jitdump");
+        td_put(td_image_refuse(image, path.text), "not a little-endian jitdump");
         td_elf_close(file);
         return;
     }
@@ -99,10 +99,10 @@ static bool read_record(struct td_image *image, struct td_jit_dump *dump, struct
 bool td_jit_read_dump(struct td_image *image, struct td_jit_dump *dump)
 {
     const char *input = image->set->input;
-    try_dump(image, td_path(image->set->options->symfs, "%s", image->name));
+    try_dump(image, td_file_path(image->set->options->symfs, "%s", image->name));
     if (input)
-        try_dump(image, td_path(NULL, "%.*s%s", (int)(td_base_name(input) - input), input,
-                                td_base_name(image->name)));
+        try_dump(image, td_file_path(NULL, "%.*s%s", (int)(td_base_name(input) - input), input,
+                                     td_base_name(image->name)));
     image->searched = true;
     if (!image->elf)
         return td_buffer_string(&image->tried);
@@ -142,10 +142,10 @@ static bool add_line(struct td_image *image, const char *line)
 
 bool td_jit_read_map(struct td_image *image)
 {
-    struct td_path path =
-        td_path(image->set->options->symfs, "/tmp/perf-%" PRIu64 ".map", image->instance);
-    if (!td_path_exists(&path))
-        path = td_path(NULL, "/tmp/perf-%" PRIu64 ".map", image->instance);
+    struct td_file_path path =
+        td_file_path(image->set->options->symfs, "/tmp/perf-%" PRIu64 ".map", image->instance);
+    if (!td_file_exists(&path))
+        path = td_file_path(NULL, "/tmp/perf-%" PRIu64 ".map", image->instance);
     struct td_elf *file;
     int problem = read_whole(image->set, path.text, &file);
     if (problem)

@@ -112,34 +112,35 @@ static u64 slide_from(const struct td_image *kernel, const char *path)
 }
 
 /* perf keeps kallsyms and modules beside each copy of kcore. */
-static struct td_path beside(const char *kcore, const char *name)
+static struct td_file_path beside(const char *kcore, const char *name)
 {
-    return td_path(NULL, "%.*s%s", (int)(td_base_name(kcore) - kcore), kcore, name);
+    return td_file_path(NULL, "%.*s%s", (int)(td_base_name(kcore) - kcore), kcore, name);
 }
 
-static struct td_path cached_kcores(const struct td_image *kernel, const struct td_path *cache)
+static struct td_file_path cached_kcores(const struct td_image *kernel,
+                                         const struct td_file_path *cache)
 {
-    struct td_path folder = td_path(cache->text, "[kernel.kcore]/");
+    struct td_file_path folder = td_file_path(cache->text, "[kernel.kcore]/");
     for (size_t i = 0, at = strlen(folder.text);
          i < td_build_id_size(&kernel->build_id) && at + 2 < PATH_MAX; i++, at += 2)
         snprintf(folder.text + at, 3, "%02x", kernel->build_id.bytes[i]);
     return folder;
 }
 
-static struct td_path recorded_kcore(const struct td_images *images)
+static struct td_file_path recorded_kcore(const struct td_images *images)
 {
-    return td_path(images->input, "%s", images->input ? "kcore_dir/kcore" : "");
+    return td_file_path(images->input, "%s", images->input ? "kcore_dir/kcore" : "");
 }
 
 bool td_kernel_may_have_kcore(struct td_images *images)
 {
     const struct td_image *kernel = images->kernel.image;
-    struct td_path path = recorded_kcore(images);
-    bool found = td_path_exists(&path) || vmlinux_is_core(images);
+    struct td_file_path path = recorded_kcore(images);
+    bool found = td_file_exists(&path) || vmlinux_is_core(images);
     for (size_t i = 0; !found && kernel && kernel->build_id.size && td_cache_at(images, i, &path);
          i++) {
         path = cached_kcores(kernel, &path);
-        found = td_path_exists(&path);
+        found = td_file_exists(&path);
     }
     return found;
 }
@@ -147,14 +148,14 @@ bool td_kernel_may_have_kcore(struct td_images *images)
 static void try_kcore(struct td_image *image, const char *path)
 {
     struct td_kernel *kernel = &image->set->kernel;
-    struct td_elf *elf = kernel->kcore ? NULL : td_open_for(image, path);
+    struct td_elf *elf = kernel->kcore ? NULL : td_image_open_file(image, path);
     if (!elf)
         return;
-    struct td_path kallsyms = beside(path, "kallsyms");
+    struct td_file_path kallsyms = beside(path, "kallsyms");
     if (elf->type != ET_CORE) {
-        td_put(td_refuse(image, path), "not a core file");
+        td_put(td_image_refuse(image, path), "not a core file");
     } else if (slide_from(image, kallsyms.text)) {
-        td_put(td_refuse(image, path),
+        td_put(td_image_refuse(image, path),
                "from another boot, which put the kernel at another address");
     } else {
         kernel->kcore = elf;
@@ -176,17 +177,17 @@ static void find_kcore(struct td_image *image)
     struct td_images *images = image->set;
     if (vmlinux_is_core(images))
         try_kcore(image, images->options->vmlinux);
-    struct td_path path = recorded_kcore(images);
-    if (td_path_exists(&path))
+    struct td_file_path path = recorded_kcore(images);
+    if (td_file_exists(&path))
         try_kcore(image, path.text);
     for (size_t i = 0; image->build_id.size && td_cache_at(images, i, &path); i++) {
-        struct td_path folder = cached_kcores(image, &path);
+        struct td_file_path folder = cached_kcores(image, &path);
         struct dirent **dates = NULL;
         int count = scandir(folder.text, &dates, is_visible, alphasort);
         if (count < 0 && errno == ENOMEM)
             images->out_of_memory = true;
         while (count-- > 0) { /* the newest first */
-            path = td_path(folder.text, "%s/kcore", dates[count]->d_name);
+            path = td_file_path(folder.text, "%s/kcore", dates[count]->d_name);
             try_kcore(image, path.text);
             free(dates[count]);
         }
@@ -211,17 +212,17 @@ static void try_usual_places(struct td_image *image, const char *root)
         {"/usr/lib/debug/boot/vmlinux-", ".debug"},
     };
     const char *release = image->set->kernel.release;
-    td_try_file(image, td_path(root, "vmlinux"));
-    td_try_file(image, td_path(root, "/boot/vmlinux"));
+    td_try_file(image, td_file_path(root, "vmlinux"));
+    td_try_file(image, td_file_path(root, "/boot/vmlinux"));
     for (size_t i = 0; release && i < td_count_of(places); i++)
-        td_try_file(image, td_path(root, "%s%s%s", places[i][0], release, places[i][1]));
+        td_try_file(image, td_file_path(root, "%s%s%s", places[i][0], release, places[i][1]));
 }
 
 bool td_kernel_search(struct td_image *image)
 {
     const struct td_options *options = image->set->options;
     if (options->vmlinux && !vmlinux_is_core(image->set)) {
-        td_try_file(image, td_path(NULL, "%s", options->vmlinux));
+        td_try_file(image, td_file_path(NULL, "%s", options->vmlinux));
     } else {
         td_try_caches(image);
         try_usual_places(image, options->symfs);
@@ -266,22 +267,22 @@ static bool is_running(const struct td_image *kernel)
     return id.size && td_build_id_equal(&id, &kernel->build_id);
 }
 
-static struct td_path find_kallsyms(struct td_images *images)
+static struct td_file_path find_kallsyms(struct td_images *images)
 {
     struct td_kernel *kernel = &images->kernel;
     if (images->options->kallsyms)
-        return td_path(NULL, "%s", images->options->kallsyms);
+        return td_file_path(NULL, "%s", images->options->kallsyms);
     need_kcore(kernel);
-    struct td_path path = beside(kernel->kcore_path ? kernel->kcore_path : "", "kallsyms");
-    if (kernel->kcore_path && td_path_exists(&path))
+    struct td_file_path path = beside(kernel->kcore_path ? kernel->kcore_path : "", "kallsyms");
+    if (kernel->kcore_path && td_file_exists(&path))
         return path;
     bool has_id = kernel->image && kernel->image->build_id.size;
     for (size_t i = 0; has_id && td_cache_at(images, i, &path); i++) {
         path = td_cache_file(&path, kernel->image, "kallsyms");
-        if (td_path_exists(&path))
+        if (td_file_exists(&path))
             return path;
     }
-    return td_path(NULL, "%s", has_id && is_running(kernel->image) ? "/proc/kallsyms" : "");
+    return td_file_path(NULL, "%s", has_id && is_running(kernel->image) ? "/proc/kallsyms" : "");
 }
 
 /* The file has no sizes. A symbol reaches to the next, but the last of a module only a page on. */
@@ -312,7 +313,7 @@ static bool read_kallsyms(struct td_images *images, FILE *file, u64 slide)
 bool td_kernel_read_kallsyms(struct td_image *image)
 {
     struct td_images *images = image->set;
-    struct td_path path = find_kallsyms(images);
+    struct td_file_path path = find_kallsyms(images);
     FILE *file = open_for(images, path.text);
     bool ok = !file || read_kallsyms(images, file, slide_from(images->kernel.image, path.text));
     if (file)
@@ -336,7 +337,7 @@ static bool names_module(const char *line, const char *path)
 /* Whether the module was at its address when kcore was copied, for all that is known. */
 static bool had_module(const struct td_image *image)
 {
-    struct td_path path = beside(image->set->kernel.kcore_path, "modules");
+    struct td_file_path path = beside(image->set->kernel.kcore_path, "modules");
     FILE *file = open_for(image->set, path.text);
     bool listed = !file;
     for (char line[4096]; !listed && fgets(line, sizeof(line), file);) {
@@ -353,8 +354,8 @@ static bool had_module(const struct td_image *image)
 static bool had_symbol(struct td_image *image)
 {
     struct td_kernel *kernel = &image->set->kernel;
-    struct td_path path = beside(kernel->kcore_path, "kallsyms");
-    if (!image->symbols.all.count || (!image->set->options->kallsyms && !td_path_exists(&path)))
+    struct td_file_path path = beside(kernel->kcore_path, "kallsyms");
+    if (!image->symbols.all.count || (!image->set->options->kallsyms && !td_file_exists(&path)))
         return true;
     if (!kernel->kallsyms_read && !td_kernel_read_kallsyms(image))
         image->set->out_of_memory = true;
@@ -372,7 +373,7 @@ bool td_kernel_use_kcore(struct td_image *image)
     if (image->kind != TD_IMAGE_KERNEL &&
         !(td_extents_bytes(&kernel->memory, image->instance, 1, &bytes) &&
           (image->kind == TD_IMAGE_MODULE ? had_module(image) : had_symbol(image)))) {
-        td_put(td_refuse(image, kernel->kcore_path), "copied when that code was not loaded");
+        td_put(td_image_refuse(image, kernel->kcore_path), "copied when that code was not loaded");
         return true;
     }
     image->in_kcore = true;

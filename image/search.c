@@ -27,10 +27,10 @@ static void keep_inside(char *path)
     }
 }
 
-struct td_path td_path(const char *root, const char *format, ...)
+struct td_file_path td_file_path(const char *root, const char *format, ...)
 {
-    struct td_path rest;
-    struct td_path path;
+    struct td_file_path rest;
+    struct td_file_path path;
     va_list args;
     va_start(args, format);
     int size = vsnprintf(rest.text, sizeof(rest.text), format, args);
@@ -47,27 +47,28 @@ struct td_path td_path(const char *root, const char *format, ...)
     return path;
 }
 
-bool td_path_exists(const struct td_path *path)
+bool td_file_exists(const struct td_file_path *path)
 {
     return access(path->text, F_OK) == 0;
 }
 
-bool td_cache_at(const struct td_images *images, size_t index, struct td_path *folder)
+bool td_cache_at(const struct td_images *images, size_t index, struct td_file_path *folder)
 {
     const struct td_options *options = images->options;
     if (options->buildid_dir) {
-        *folder = td_path(NULL, "%s", options->buildid_dir);
+        *folder = td_file_path(NULL, "%s", options->buildid_dir);
         return index == 0;
     }
     /* With --symfs perf uses DIR/.debug. DIR itself may be an unpacked archive. */
     for (int own = 0; options->symfs && own < 2; own++) {
-        *folder = own ? td_path(NULL, "%s", options->symfs) : td_path(options->symfs, ".debug");
-        struct td_path links = td_path(folder->text, ".build-id");
-        if (td_path_exists(&links) && !index--)
+        *folder =
+            own ? td_file_path(NULL, "%s", options->symfs) : td_file_path(options->symfs, ".debug");
+        struct td_file_path links = td_file_path(folder->text, ".build-id");
+        if (td_file_exists(&links) && !index--)
             return true;
     }
     const char *home = getenv("HOME");
-    *folder = td_path(home, ".debug");
+    *folder = td_file_path(home, ".debug");
     return home && *home && index == 0;
 }
 
@@ -87,38 +88,38 @@ static struct hex_id hex_id(const struct td_build_id *id, size_t size)
  * An entry is NAME/ID, and .build-id/I/D links to it. It is a folder of files, or before perf 4.8
  * the file itself. Before 5.10, a short ID was padded there too.
  */
-struct td_path td_cache_file(const struct td_path *cache, const struct td_image *image,
-                             const char *file)
+struct td_file_path td_cache_file(const struct td_file_path *cache, const struct td_image *image,
+                                  const char *file)
 {
-    struct td_path usual;
+    struct td_file_path usual;
     for (int form = 0; form < 4; form++) {
         const struct td_build_id *id = &image->build_id;
         struct hex_id hex = hex_id(id, form & 2 ? sizeof(id->bytes) : td_build_id_size(id));
-        struct td_path entry =
-            form & 1 ? td_path(cache->text, "%s/%s", image->name, hex.text)
-                     : td_path(cache->text, ".build-id/%.2s/%s", hex.text, hex.text + 2);
+        struct td_file_path entry =
+            form & 1 ? td_file_path(cache->text, "%s/%s", image->name, hex.text)
+                     : td_file_path(cache->text, ".build-id/%.2s/%s", hex.text, hex.text + 2);
         struct stat status;
         if (stat(entry.text, &status) == 0)
-            return S_ISDIR(status.st_mode) ? td_path(entry.text, "%s", file) : entry;
+            return S_ISDIR(status.st_mode) ? td_file_path(entry.text, "%s", file) : entry;
         if (!form)
             usual = entry;
     }
     return usual;
 }
 
-struct td_buffer *td_refuse(struct td_image *image, const char *path)
+struct td_buffer *td_image_refuse(struct td_image *image, const char *path)
 {
     td_printf(&image->tried, "%s%s: ", image->tried.size ? "; " : "",
               *path ? path : "a path that is too long");
     return &image->tried;
 }
 
-struct td_elf *td_open_for(struct td_image *image, const char *path)
+struct td_elf *td_image_open_file(struct td_image *image, const char *path)
 {
     struct td_elf *elf;
     int problem = td_images_open(image->set, path, &elf);
     if (problem)
-        td_put(td_refuse(image, path), td_elf_problem(problem));
+        td_put(td_image_refuse(image, path), td_elf_problem(problem));
     return elf;
 }
 
@@ -139,18 +140,19 @@ static bool is_vdso(const struct td_image *image)
 static bool acceptable(struct td_image *image, const char *path, const struct td_elf *elf)
 {
     if (!elf->is_elf && image->kind != TD_IMAGE_FILE) {
-        td_put(td_refuse(image, path), "not an ELF file");
+        td_put(td_image_refuse(image, path), "not an ELF file");
     } else if (image->build_id.size && !td_build_id_equal(&image->build_id, &elf->build_id)) {
-        td_put(td_refuse(image, path), elf->build_id.size ? "has build ID " : "has no build ID");
+        td_put(td_image_refuse(image, path),
+               elf->build_id.size ? "has build ID " : "has no build ID");
         td_put_build_id(&image->tried, &elf->build_id);
         image->wrong_build = true;
     } else if (elf->is_elf && !runs_on(image->set->architecture, elf->machine)) {
-        td_put(td_refuse(image, path), "built for another architecture");
+        td_put(td_image_refuse(image, path), "built for another architecture");
     } else if (elf->is_elf && (elf->type == ET_REL) != (image->kind == TD_IMAGE_MODULE)) {
-        td_put(td_refuse(image, path), elf->type == ET_REL ? "not linked" : "not a module");
+        td_put(td_image_refuse(image, path), elf->type == ET_REL ? "not linked" : "not a module");
     } else if (is_vdso(image) && image->instance == 32 &&
                gelf_getclass(elf->handle) == ELFCLASS64) {
-        td_put(td_refuse(image, path), "for 64-bit processes");
+        td_put(td_image_refuse(image, path), "for 64-bit processes");
     } else {
         return true;
     }
@@ -163,7 +165,7 @@ static void consider(struct td_image *image, const char *path, struct td_elf *el
     if (!elf || !acceptable(image, path, elf)) {
         td_elf_close(elf);
     } else if (elf->debug_only) {
-        td_put(td_refuse(image, path), "a debug file, without code");
+        td_put(td_image_refuse(image, path), "a debug file, without code");
         if (image->kind == TD_IMAGE_KERNEL && !image->debug)
             image->debug = elf;
         else
@@ -175,15 +177,15 @@ static void consider(struct td_image *image, const char *path, struct td_elf *el
     }
 }
 
-void td_try_file(struct td_image *image, struct td_path path)
+void td_try_file(struct td_image *image, struct td_file_path path)
 {
     if (!image->elf)
-        consider(image, path.text, td_open_for(image, path.text));
+        consider(image, path.text, td_image_open_file(image, path.text));
 }
 
 void td_try_caches(struct td_image *image)
 {
-    struct td_path cache;
+    struct td_file_path cache;
     for (size_t i = 0; !image->elf && image->build_id.size && td_cache_at(image->set, i, &cache);
          i++)
         td_try_file(image, td_cache_file(&cache, image, is_vdso(image) ? "vdso" : "elf"));
@@ -198,9 +200,9 @@ void td_try_debuginfod(struct td_image *image)
         const char *reason;
         char *path = td_debuginfod_fetch(image->set, &image->build_id, debug, &reason);
         if (path)
-            td_try_file(image, td_path(NULL, "%s", path));
+            td_try_file(image, td_file_path(NULL, "%s", path));
         else if (!debug)
-            td_put(td_refuse(image, "debuginfod"), reason);
+            td_put(td_image_refuse(image, "debuginfod"), reason);
         free(path);
     }
 }
@@ -223,7 +225,7 @@ static void try_running_vdso(struct td_image *image)
     static const char name[] = "this machine's vDSO";
     struct td_elf *elf = NULL;
     if (!image->build_id.size)
-        td_put(td_refuse(image, name), "the capture has no build ID to check it by");
+        td_put(td_image_refuse(image, name), "the capture has no build ID to check it by");
     else if (td_open_running_vdso(&elf) == ENOMEM)
         image->set->out_of_memory = true;
     consider(image, name, elf);
@@ -253,13 +255,14 @@ static void find_file(struct td_image *image)
     if (image->set->input) /* a core has stricter rules of its own */
         try_given(image);
     if (symfs || has_path)
-        td_try_file(image, td_path(symfs, "%s", image->name));
+        td_try_file(image, td_file_path(symfs, "%s", image->name));
     /* With --symfs, only a build ID can show that this machine's file is the right one. */
     if (symfs && has_path && image->build_id.size)
-        td_try_file(image, td_path(NULL, "%s", image->name));
+        td_try_file(image, td_file_path(NULL, "%s", image->name));
     const char *suffix = image->kind == TD_IMAGE_MODULE ? strstr(image->name, ".ko.") : NULL;
     if (suffix && has_path) /* an unpacked copy */
-        td_try_file(image, td_path(symfs, "%.*s.ko", (int)(suffix - image->name), image->name));
+        td_try_file(image,
+                    td_file_path(symfs, "%.*s.ko", (int)(suffix - image->name), image->name));
     td_try_caches(image);
     if (is_vdso(image))
         try_running_vdso(image);
@@ -291,7 +294,7 @@ static bool has_sum(const struct td_elf *elf, u32 sum)
 
 /* A debug file must prove itself: by its build ID, or else by the link's checksum. */
 static void try_debug(struct td_image *image, const struct td_build_id *id, const u32 *sum,
-                      struct td_path path)
+                      struct td_file_path path)
 {
     struct td_elf *elf = NULL;
     if (!image->debug)
@@ -311,7 +314,7 @@ static void try_debug_under(struct td_image *image, const struct td_build_id *id
     struct hex_id hex = hex_id(id, td_build_id_size(id));
     if (id->size)
         try_debug(image, id, NULL,
-                  td_path(root, "%s/.build-id/%.2s/%s.debug", debug, hex.text, hex.text + 2));
+                  td_file_path(root, "%s/.build-id/%.2s/%s.debug", debug, hex.text, hex.text + 2));
     struct td_section section;
     if (image->elf && image->path && td_elf_find_section(image->elf, ".gnu_debuglink", &section)) {
         struct td_cursor link = td_section_bytes(&section);
@@ -321,15 +324,15 @@ static void try_debug_under(struct td_image *image, const struct td_build_id *id
         file = td_base_name(file); /* it is a name, and may lead to no other folder */
         int here = (int)(td_base_name(image->path) - image->path);
         int there = (int)(td_base_name(name) - name);
-        try_debug(image, id, &sum, td_path(NULL, "%.*s%s", here, image->path, file));
-        try_debug(image, id, &sum, td_path(NULL, "%.*s.debug/%s", here, image->path, file));
-        try_debug(image, id, &sum, td_path(root, "%s%.*s%s", debug, there, name, file));
+        try_debug(image, id, &sum, td_file_path(NULL, "%.*s%s", here, image->path, file));
+        try_debug(image, id, &sum, td_file_path(NULL, "%.*s.debug/%s", here, image->path, file));
+        try_debug(image, id, &sum, td_file_path(root, "%s%.*s%s", debug, there, name, file));
     }
-    try_debug(image, id, NULL, td_path(root, "%s%s.debug", debug, name));
-    try_debug(image, id, NULL, td_path(root, "%s%s", debug, name));
+    try_debug(image, id, NULL, td_file_path(root, "%s%s.debug", debug, name));
+    try_debug(image, id, NULL, td_file_path(root, "%s%s", debug, name));
     if (td_has_prefix(name,
                       "/usr/")) /* packages may still use the paths from before /usr was merged */
-        try_debug(image, id, NULL, td_path(root, "%s%s", debug, name + 4));
+        try_debug(image, id, NULL, td_file_path(root, "%s%s", debug, name + 4));
 }
 
 bool td_image_search_debug(struct td_image *image)
@@ -343,7 +346,7 @@ bool td_image_search_debug(struct td_image *image)
         try_debug_under(image, id, options->symfs, image->name);
     if (!options->symfs || id->size)
         try_debug_under(image, id, NULL, image->name);
-    struct td_path cache;
+    struct td_file_path cache;
     const struct td_image key = {.name = image->name, .build_id = *id};
     for (size_t i = 0; id->size && td_cache_at(image->set, i, &cache); i++) {
         try_debug(image, id, NULL, td_cache_file(&cache, &key, "debug"));
@@ -353,7 +356,7 @@ bool td_image_search_debug(struct td_image *image)
         const char *reason;
         char *path = td_debuginfod_fetch(image->set, id, true, &reason);
         if (path)
-            try_debug(image, id, NULL, td_path(NULL, "%s", path));
+            try_debug(image, id, NULL, td_file_path(NULL, "%s", path));
         free(path);
     }
     return !image->set->out_of_memory;
@@ -366,13 +369,13 @@ struct td_elf *td_search_shared_debug(struct td_images *images, const char *owne
     struct hex_id hex = hex_id(id, id->size);
     const char *roots[] = {images->options->symfs, NULL};
     for (size_t i = !roots[0]; id->size && i < td_count_of(roots); i++) {
-        try_debug(
-            &found, id, NULL,
-            td_path(roots[i], "/usr/lib/debug/.build-id/%.2s/%s.debug", hex.text, hex.text + 2));
         try_debug(&found, id, NULL,
-                  *name == '/'
-                      ? td_path(roots[i], "%s", name)
-                      : td_path(NULL, "%.*s%s", (int)(td_base_name(owner) - owner), owner, name));
+                  td_file_path(roots[i], "/usr/lib/debug/.build-id/%.2s/%s.debug", hex.text,
+                               hex.text + 2));
+        try_debug(&found, id, NULL,
+                  *name == '/' ? td_file_path(roots[i], "%s", name)
+                               : td_file_path(NULL, "%.*s%s", (int)(td_base_name(owner) - owner),
+                                              owner, name));
     }
     return found.debug;
 }

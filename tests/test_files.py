@@ -164,7 +164,8 @@ def test_what_dwz_shared_is_found_and_a_fifo_in_its_place_is_not_opened(record, 
     for source, path in (file, symfs / str(file)[1:]), (shared, symfs / "usr/lib/shared"):
         path.parent.mkdir(parents=True)
         shutil.copy(source, path)
-    arguments = "-i", samples.write(tmp_path / "perf.data"), "--symfs", symfs, "--stacks", "--inline"
+    samples.write(tmp_path / "perf.data")
+    arguments = "-i", tmp_path / "perf.data", "--symfs", symfs, "--stacks", "--inline"
     assert "middle" in run(*arguments).stdout
 
     tool("objcopy", "--update-section", f".gnu_debugaltlink={link(tmp_path)}",

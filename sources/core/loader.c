@@ -89,7 +89,7 @@ static bool map_library(struct td_core *core, const char *name, u64 bias, u64 dy
     if (!missing)
         return false;
     if (!missing->searched)
-        td_put(td_refuse(missing, image->path), "its dynamic section lies elsewhere");
+        td_put(td_image_refuse(missing, image->path), "its dynamic section lies elsewhere");
     missing->searched = missing->wrong_build = true;
     return td_buffer_string(&missing->tried) && map_missing(core, missing, bias, dynamic);
 }

@@ -194,7 +194,7 @@ typedef td_error *td_perf_record_fn(struct td_perf *perf, struct td_perf_record 
 td_error *td_perf_read_records(struct td_perf *perf, const struct td_file *file, u64 start, u64 end,
                                td_perf_record_fn *handle);
 
-/* sample.c */
+/* sample_fields.c */
 
 /* A field that the sample lacks is zero or empty. */
 struct td_perf_sample {
@@ -215,7 +215,7 @@ struct td_perf_sample {
 struct td_perf_origin td_perf_take_origin(struct td_perf *perf, struct td_perf_record *record);
 struct td_perf_sample td_perf_take_sample(struct td_perf *perf, struct td_perf_record *record);
 
-/* stacks.c */
+/* samples.c */
 
 enum {
     TD_PERF_SAMPLE_GROUP = 64,
@@ -255,7 +255,7 @@ bool td_perf_name_unit(struct td_unit *unit, u64 hardware_id);
 
 td_error *td_perf_make_chunks(struct td_perf *perf);
 
-/* snapshots.c */
+/* overlap.c */
 
 /*
  * Finds how many bytes at the start of a snapshot repeat the end of the one before, and how many

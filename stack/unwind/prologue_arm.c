@@ -265,7 +265,7 @@ static void put_off(struct search *search, const struct path *path, u64 at, bool
     slot->at = (u32)at;
 }
 
-bool td_arm_rule(const struct td_spot *spot, const struct td_function *function, bool guess,
+bool td_arm_rule(const struct td_spot *spot, const struct td_function_code *function, bool guess,
                  struct td_rule *rule)
 {
     const struct td_convention *abi = spot->convention;

@@ -12,7 +12,7 @@ enum {
 };
 
 /* Whether the frame pointer may have been popped. Where earlier instructions begin is unknown. */
-static bool may_have_left(const struct td_function *function)
+static bool may_have_left(const struct td_function_code *function)
 {
     for (size_t back = 1; back <= td_min(function->at, EPILOGUE_REACH); back++) {
         const u8 *byte = function->code + function->at - back;
@@ -56,7 +56,7 @@ static size_t apply(const struct td_convention *abi, const u8 *code, struct td_r
     return 0;
 }
 
-bool td_x86_rule(const struct td_spot *spot, const struct td_function *function,
+bool td_x86_rule(const struct td_spot *spot, const struct td_function_code *function,
                  struct td_rule *rule)
 {
     const struct td_convention *abi = spot->convention;

@@ -81,16 +81,16 @@ void td_cfi_deinit(struct td_map *tables);
 
 #define TD_PROLOGUE_REACH (64 << 10) /* how far into a function Arm code is followed */
 
-struct td_function {
+struct td_function_code {
     const u8 *code;
     size_t size; /* past the spot and that reach if there is code, whatever the function's end */
     size_t at;   /* the spot's offset */
 };
 
 /* Unless it may `guess`, code that only an indirect jump leads to has no rule. */
-bool td_arm_rule(const struct td_spot *spot, const struct td_function *function, bool guess,
+bool td_arm_rule(const struct td_spot *spot, const struct td_function_code *function, bool guess,
                  struct td_rule *rule);
-bool td_x86_rule(const struct td_spot *spot, const struct td_function *function,
+bool td_x86_rule(const struct td_spot *spot, const struct td_function_code *function,
                  struct td_rule *rule);
 
 /* rules.c */

@@ -40,7 +40,7 @@ static bool sigreturn_rule(const struct td_spot *spot, struct td_rule *rule)
     return true;
 }
 
-static bool find_function(const struct td_spot *spot, struct td_function *function)
+static bool find_function(const struct td_spot *spot, struct td_function_code *function)
 {
     u64 offset;
     const char *name = td_image_linker_symbol(spot->image, spot->position - !spot->exact, &offset);
@@ -79,7 +79,7 @@ static bool code_rule(const struct td_spot *spot, struct td_rule *rule)
     *rule = (struct td_rule){.is_outermost = is_entry_code(spot)};
     if (rule->is_outermost)
         return true;
-    struct td_function function;
+    struct td_function_code function;
     if (!find_function(spot, &function))
         return false;
     return spot->convention->lr ? td_arm_rule(spot, &function, true, rule)
@@ -92,7 +92,7 @@ static bool code_rule(const struct td_spot *spot, struct td_rule *rule)
  */
 static void refine(struct td_rules *rules, const struct td_spot *spot, struct td_rule *rule)
 {
-    struct td_function function;
+    struct td_function_code function;
     if (!spot->exact || !spot->convention->lr || rule->is_outermost || rule->is_signal ||
         !find_function(spot, &function))
         return;
