@@ -88,6 +88,5 @@ void td_skip_cut_packet(struct td_flow *flow, const struct td_span *span)
     if (flow->chunk->flags & TD_CHUNK_CUT) /* the source has reported that */
         flow->state->position = span->readable;
     else
-        skip(flow, span, span->readable, 0, TRACEDEC_GAP_LOST_DATA,
-             "the trace ends inside a packet");
+        skip(flow, span, span->readable, 0, TRACEDEC_GAP_LOST_DATA, TD_CUT_PACKET);
 }

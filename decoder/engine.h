@@ -4,6 +4,8 @@
 
 #include "decoder/flow.h"
 
+#define TD_CUT_PACKET "the trace ends inside a packet"
+
 /* An engine may look this far past the start of a packet. */
 #define TD_LOOKAHEAD 1024
 /* And this many zeros follow the bytes of a span, so that a load need not check its bounds. */

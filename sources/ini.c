@@ -4,11 +4,8 @@
 #include <strings.h>
 
 #include "base/file.h"
+#include "base/limits.h"
 #include "base/number.h"
-
-enum {
-    MAX_SIZE = 16 << 20,
-};
 
 static char *trim(char *start, char *end)
 {
@@ -33,11 +30,19 @@ static char *read_value(char *at)
     return trim(at, end);
 }
 
-td_error *td_ini_read(struct td_ini *ini, const char *path)
+td_error *td_ini_read(struct td_ini *ini, const char *path, u64 *total)
 {
     if (!(ini->path = strdup(path)))
         return td_no_memory();
-    td_error *error = td_file_load_text(path, MAX_SIZE, &ini->text);
+    struct td_file *file;
+    td_error *error = td_file_open(path, &file);
+    if (!error && (*total += file->size) > TD_MAX_INI_SIZE)
+        error = td_fail(TRACEDEC_ERROR_INPUT,
+                        "%s: a snapshot's .ini files may have %d MiB in all; check that it is one",
+                        path, TD_MAX_INI_SIZE >> 20);
+    if (!error)
+        error = td_file_read_text(file, TD_MAX_INI_SIZE, &ini->text);
+    td_file_close(file);
     struct td_ini_entry entry = {.section = ""};
     for (char *rest = ini->text.data, *line; !error && (line = strsep(&rest, "\n"));) {
         entry.line++;
@@ -54,6 +59,10 @@ td_error *td_ini_read(struct td_ini *ini, const char *path)
             entry.section = trim(line + 1, mark);
             continue;
         }
+        if (ini->entries.count == TD_MAX_INI_KEYS)
+            return td_fail(TRACEDEC_ERROR_INPUT,
+                           "%s:%u: a file may have %d keys; remove the registers of other units",
+                           path, entry.line, TD_MAX_INI_KEYS);
         entry.value = read_value(mark + 1);
         entry.key = trim(line, mark);
         if (!td_push(&ini->entries, entry))

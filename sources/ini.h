@@ -23,7 +23,8 @@ struct td_ini {
     TD_VECTOR(struct td_ini_entry) entries;
 };
 
-td_error *td_ini_read(struct td_ini *ini, const char *path);
+/* `*total` adds up the sizes of the files that belong together, which have one limit. */
+td_error *td_ini_read(struct td_ini *ini, const char *path, u64 *total);
 void td_ini_deinit(struct td_ini *ini);
 
 bool td_ini_in(const struct td_ini_entry *entry, const char *section);

@@ -1,16 +1,15 @@
 /* Snapshot directories, as Arm DS, CSAL and OpenCSD write them (Arm ECM 0611873). */
 #include <strings.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/limits.h"
+#include "base/protected.h"
 #include "image/placed.h"
 #include "sources/ini.h"
 #include "sources/port.h"
 #include "sources/registers.h"
 #include "sources/source.h"
-
-enum {
-    MAX_DEVICES = 4096,
-};
 
 struct device {
     struct td_ini ini;
@@ -26,18 +25,39 @@ struct snapshot {
     struct td_ini top, trace;
     TD_VECTOR(struct device) devices;
     struct td_clock clock;
+    u64 ini_size;
+    u64 sources, files; /* that it has named so far */
 };
 
 /* The path of a file that the snapshot names, which may have been written on Windows. */
 static const char *path_of(struct snapshot *self, const char *name)
 {
     self->path.size = self->folder_size;
-    td_put(&self->path, name);
+    td_put(&self->path, strcmp(name, "-") ? name : "./-"); /* which is not standard input */
     for (size_t i = self->folder_size; i < self->path.size; i++)
         if (self->path.data[i] == '\\')
             self->path.data[i] = '/';
     const char *path = td_buffer_string(&self->path);
     return !path ? "" : path + (*name == '/' ? self->folder_size : 0);
+}
+
+/* Opening a pipe or a device can block or act. */
+static td_error *read_ini(struct snapshot *self, struct td_ini *ini, const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return td_fail(TRACEDEC_ERROR_INPUT, "%s: is not a regular file", path);
+    td_protected_notice(self->capture->options->protected, path);
+    return td_ini_read(ini, path, &self->ini_size);
+}
+
+static td_error *require_within(const struct snapshot *self, u64 count, int limit, const char *what)
+{
+    if (count <= (u64)limit)
+        return NULL;
+    return td_fail(TRACEDEC_ERROR_INPUT,
+                   "%s: the snapshot has more than %d %s; leave out those that you do not need",
+                   self->top.path, limit, what);
 }
 
 /* Real snapshots name files that are not there. That is a note, and the rest is decoded. */
@@ -57,14 +77,15 @@ static td_error *read_devices(struct snapshot *self)
     td_each (entry, &self->top.entries) {
         if (!td_ini_in(entry, "device_list"))
             continue;
-        if (self->devices.count == MAX_DEVICES)
-            return td_ini_refuse(&self->top, entry, "a snapshot can have 4096 devices at most");
+        td_error *error = require_within(self, self->devices.count + 1, TD_MAX_DEVICES, "devices");
+        if (error)
+            return error;
         if (!td_push(&self->devices, (struct device){.name = "", .type = "", .core = -1}))
             return td_no_memory();
         struct device *device = td_last(&self->devices);
         const char *path = path_of(self, entry->value);
         bool exists = access(path, F_OK) == 0;
-        td_error *error = td_ini_read(&device->ini, path);
+        error = read_ini(self, &device->ini, path);
         if (!exists)
             error = go_on_after(self, error, 0, "that device is left out");
         if (error)
@@ -115,7 +136,7 @@ static td_error *read_dump(struct snapshot *self, const struct td_ini *ini, size
 {
     const struct td_ini_entry *first = &ini->entries.items[*at];
     struct td_given_image dump = {.size = UINT64_MAX, .scope = TD_EVERYWHERE};
-    td_error *error = NULL;
+    td_error *error = require_within(self, ++self->files, TD_MAX_SNAPSHOT_FILES, "files");
     dump.scope.core = core;
     for (; *at < ini->entries.count && ini->entries.items[*at].section == first->section && !error;
          ++*at) {
@@ -165,11 +186,11 @@ static td_error *place_memory(struct snapshot *self)
             error = read_dumps(self, device, device->core);
         td_each (unit, &capture->units)
             if (unit->core == device->core && capture->placed.count == before)
-                unit->core = MAX_DEVICES;
+                unit->core = TD_MAX_DEVICES;
     }
     for (size_t i = given, end = capture->placed.count; i < end && !error; i++) {
         struct td_placed shared = capture->placed.items[i];
-        shared.scope.core = MAX_DEVICES;
+        shared.scope.core = TD_MAX_DEVICES;
         if (!td_push(&capture->placed, shared))
             error = td_no_memory();
     }
@@ -217,26 +238,26 @@ static td_error *read_registers(const struct device *source, struct td_unit *uni
 
 static td_error *add_unit(struct snapshot *self, const struct device *source, u32 sink)
 {
-    struct td_unit unit = {protocol_of(source->type), .cpu = -1, .sink = sink, .core = MAX_DEVICES};
-    td_each (entry, &self->trace.entries) {
-        if (!td_ini_in(entry, "core_trace_sources") || strcasecmp(entry->value, source->name) != 0)
-            continue;
-        const struct device *core = find_device(self, entry->key);
-        if (core && core->core >= 0) {
-            unit.cpu = unit.core = core->core;
-            unit.arm.profile = td_profile_of(core->type);
-            continue;
-        }
-        td_error *error = td_capture_note(
+    struct td_unit unit = {protocol_of(source->type), .cpu = -1, .sink = sink,
+                           .core = TD_MAX_DEVICES};
+    const struct td_ini_entry *pair = NULL;
+    td_each (entry, &self->trace.entries)
+        if (td_ini_in(entry, "core_trace_sources") && strcasecmp(entry->value, source->name) == 0)
+            pair = entry;
+    const struct device *core = pair ? find_device(self, pair->key) : NULL;
+    td_error *error = NULL;
+    if (core && core->core >= 0) {
+        unit.cpu = unit.core = core->core;
+        unit.arm.profile = td_profile_of(core->type);
+    } else if (pair) {
+        error = td_capture_note(
             self->capture, 0, 0,
             "%s:%u: no device of class core is named %s; %s is taken to trace an A-profile core",
-            self->trace.path, entry->line, entry->key, source->name);
-        if (error)
-            return error;
+            self->trace.path, pair->line, pair->key, source->name);
     }
     unit.clock = self->clock;
     bool stamps = unit.protocol != TD_PROTOCOL_OTHER;
-    td_error *error = read_registers(source, &unit);
+    error = error ?: read_registers(source, &unit);
     stamps &= unit.arm.configr >> 11 & 1 || unit.arm.etmcr >> 28 & 1;
     self->capture->has_time |= stamps && self->clock.valid;
     return error || td_push(&self->capture->units, unit) ? error : td_no_memory();
@@ -263,6 +284,8 @@ static td_error *add_units(struct snapshot *self, const char *buffer, u32 sink)
         has_map |= td_ini_in(entry, "source_buffers");
         if (error || !td_ini_in(entry, "source_buffers") || !lists(entry->value, buffer))
             continue;
+        if ((error = require_within(self, ++self->sources, TD_MAX_TRACE_SOURCES, "sources")))
+            break;
         const struct device *source = find_device(self, entry->key);
         error = source ? add_unit(self, source, sink)
                        : td_capture_note(self->capture, 0, 0,
@@ -271,7 +294,8 @@ static td_error *add_units(struct snapshot *self, const char *buffer, u32 sink)
     }
     td_each (device, &self->devices) /* without that section, every source writes to the buffer */
         if (!error && !has_map && protocol_of(device->type) != TD_PROTOCOL_OTHER)
-            error = add_unit(self, device, sink);
+            error = require_within(self, ++self->sources, TD_MAX_TRACE_SOURCES, "sources")
+                        ?: add_unit(self, device, sink);
     return error;
 }
 
@@ -295,11 +319,14 @@ static td_error *add_chunks(struct snapshot *self, const char *files, struct td_
 {
     for (size_t size; *(files += strspn(files, ", \t")); files += size) {
         size = strcspn(files, ",");
-        char *name = strndup(files, size);
+        td_error *error = require_within(self, ++self->files, TD_MAX_SNAPSHOT_FILES, "files");
+        char *name = error ? NULL : strndup(files, size);
+        if (!name)
+            return error ?: td_no_memory();
+        const char *path = path_of(self, name);
         struct td_file *file = NULL;
-        td_error *error =
-            name ? td_capture_open_file(self->capture, path_of(self, name), &file) : td_no_memory();
         free(name);
+        error = td_capture_open_file(self->capture, path, &file);
         if (!error && dstream)
             error = unpack_dstream(self->capture, &file);
         if (error)
@@ -350,7 +377,7 @@ static td_error *read_trace(struct snapshot *self)
     if (!metadata || !*metadata)
         return td_fail(TRACEDEC_ERROR_INPUT, "%s: has no metadata under [trace] to name its trace",
                        self->top.path);
-    td_error *error = td_ini_read(&self->trace, path_of(self, metadata));
+    td_error *error = read_ini(self, &self->trace, path_of(self, metadata));
     td_each (entry, &self->trace.entries) {
         u64 hertz = 0;
         if (!error && td_ini_in(entry, "timestamp") && strcasecmp(entry->key, "frequency") == 0)
@@ -362,8 +389,9 @@ static td_error *read_trace(struct snapshot *self)
     if (!list)
         return td_fail(TRACEDEC_ERROR_INPUT, "%s: has no buffers under [trace_buffers]",
                        self->trace.path);
-    for (u32 number = 0; !error && *(list += strspn(list, ", \t")) && number < MAX_DEVICES;
-         number++) {
+    for (u32 number = 0; !error && *(list += strspn(list, ", \t")); number++) {
+        if ((error = require_within(self, number + 1, TD_MAX_TRACE_BUFFERS, "trace buffers")))
+            break;
         char *section = strndup(list, strcspn(list, ", \t"));
         error = section ? read_buffer(self, section, number) : td_no_memory();
         list += strcspn(list, ", \t");
@@ -390,8 +418,8 @@ static td_error *read_capture(struct td_capture *capture, struct td_file *file)
     capture->is_bare = capture->has_cpu = true;
     capture->machine.images.architecture = TD_ARCH_ARM;
 
-    td_error *error =
-        td_ini_read(&self.top, file->is_directory ? path_of(&self, "snapshot.ini") : file->name);
+    td_error *error = read_ini(&self, &self.top,
+                               file->is_directory ? path_of(&self, "snapshot.ini") : file->name);
     if (!error)
         error = read_devices(&self);
     if (!error)

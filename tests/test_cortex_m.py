@@ -6,7 +6,7 @@ import pytest
 
 from builder.elf import elf_file
 from builder.mtb import Core, firmware
-from dumps import Dump
+from dumps import Dump, framed
 
 PROGRAM = firmware("""
     main:       b.n .start
@@ -98,3 +98,8 @@ def test_a_call_through_a_null_pointer_shows_the_call_the_fault_and_the_stack(tm
             for moment in report["last"] if "flags" in moment][-4:-2] == TRUTH[7:9]
     assert (report["exception"]["cause"], report["exception"]["ip"]) == ("HardFault", "0x0")
     assert [frame["sym"] for frame in report["stack"]] == ["hard_fault", None, "work", "main"]
+
+
+def test_frames_are_found_without_the_code_although_a_sync_point_fits_in_one(tmp_path):
+    result = Dump(tmp_path, b"", [], None).run(framed(etm3()), "--packets")
+    assert "ID 0x10: inferred etmv3" in result.stderr and "bad packet" not in result.stderr

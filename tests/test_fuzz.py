@@ -1,5 +1,6 @@
 """The fuzz targets survive their seeds, and all that the fuzzers have found."""
 import os
+import re
 import subprocess
 
 import pytest
@@ -20,11 +21,14 @@ def inputs(tmp_path_factory):
 
 
 def test_every_target_replays_its_inputs(inputs, tmp_path):
+    environment = os.environ | {"TMPDIR": str(tmp_path), "TRACEDEC_FUZZ_VERBOSE": "1"}
     for target in TARGETS:
         files = sorted((inputs / target).iterdir())
         result = subprocess.run([REPLAY, target, *files], capture_output=True, errors="replace",
-                                env=os.environ | {"TMPDIR": str(tmp_path)}, timeout=TIMEOUT)
+                                env=environment, timeout=TIMEOUT)
         assert files and result.returncode == 0, result.stderr[-4000:]
+        assert not re.search(r"^(--\S+ \S+: |unknown option).*", result.stdout, re.MULTILINE), \
+            f"an input of {target} has an option that is refused, and so tests nothing"
 
 
 def test_no_target_lacks_seeds_and_no_finding_a_target():

@@ -262,9 +262,9 @@ def test_wrong_usage(app, golden):
                              (("--compare", path, "--match-also=pids"), "--match-also"),
                              (("--golden", "--match-also=pids,"), "give some of"),
                              (("--golden", "--match=coverage", "--match-also=time"), "only inter"),
-                             (("--golden", "--cut-off", "0x1000"), "does not apply"),
+                             (("--golden", "--shard", "1/2"), "does not apply"),
                              (("--compare", path, "--shard", "1/2"), "does not apply"),
-                             (("--match=calls",), "go with --golden"),
+                             (("--match=calls",), "goes with --golden"),
                              (("--compare", path, "-o", path), "would overwrite"),
                              (("--compare", capture.perf_data), "not a golden trace"),
                              (("--compare", capture.symfs), "not a golden trace")]:

@@ -111,6 +111,7 @@ struct td_golden_writer {
     /* Private. */
     struct td_intern images;
     TD_VECTOR(struct td_buffer) paths;
+    u64 steps;
     bool failed;
 };
 
@@ -156,6 +157,7 @@ struct td_golden {
 td_error *td_golden_read(struct td_golden *golden, const struct td_file *file);
 /* For one whose `bytes` are there. */
 td_error *td_golden_parse(struct td_golden *golden, const char *name);
+td_error *td_golden_too_large(const char *name);
 void td_golden_deinit(struct td_golden *golden);
 
 /* Unpacks a path's steps. */

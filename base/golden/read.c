@@ -1,9 +1,11 @@
 /* Reads golden traces. All is checked first, in time and memory that the file's size bounds. */
 #include "base/crc.h"
 #include "base/golden/golden.h"
+#include "base/limits.h"
 
 struct parser {
     struct td_golden *golden;
+    u64 steps;
     bool out_of_memory;
 };
 
@@ -114,6 +116,7 @@ static bool has_sound_tokens(const struct td_path *path, struct td_cursor *in)
 static bool take_path(struct parser *parser, struct td_cursor *in)
 {
     struct td_path path = {.count = take_number(in)};
+    parser->steps = td_add_clamped(parser->steps, path.count);
     path.certain = take_number(in) - 1;
     if (!take_places(parser, in, &path) || !take_steps(parser, in, &path))
         return false;
@@ -173,6 +176,14 @@ static td_error *damaged(const char *name, const char *how)
                    name, how);
 }
 
+td_error *td_golden_too_large(const char *name)
+{
+    return td_fail(TRACEDEC_ERROR_INPUT,
+                   "%s: a golden trace may have %d MiB and %lld steps; narrow it with --dsos, "
+                   "--within or --match",
+                   name, TD_MAX_GOLDEN_SIZE >> 20, TD_MAX_GOLDEN_STEPS);
+}
+
 static td_error *take_sections(struct td_golden *golden, struct td_cursor in, const char *name)
 {
     static const struct {
@@ -208,6 +219,8 @@ static td_error *take_sections(struct td_golden *golden, struct td_cursor in, co
                            "%s: the golden trace's section %.4s at offset 0x%zx is damaged, or "
                            "needs a newer tracedec",
                            name, tag, offset);
+        if (parser.steps > TD_MAX_GOLDEN_STEPS)
+            return td_golden_too_large(name);
     }
 }
 
@@ -242,6 +255,8 @@ td_error *td_golden_read(struct td_golden *golden, const struct td_file *file)
                        "%s: is not a golden trace, or its start is damaged; write one with "
                        "--golden, and keep it as a binary file",
                        file->name);
+    if (file->size > TD_MAX_GOLDEN_SIZE)
+        return td_golden_too_large(file->name);
     if (!td_buffer_reserve(&golden->bytes, file->size))
         return td_no_memory();
     golden->bytes.size = file->size;

@@ -1,6 +1,7 @@
 /* Writes golden traces. The bytes depend on nothing but the paths and the settings. */
 #include "base/crc.h"
 #include "base/golden/golden.h"
+#include "base/limits.h"
 
 enum {
     SHORTEST_COPY = 3,
@@ -181,6 +182,7 @@ void td_golden_add_path(struct td_golden_writer *writer, struct td_path_writer *
         return;
     if (path->recent.count)
         pack(path);
+    writer->steps += path->count;
     struct td_buffer body = {0};
     td_put_varint(&body, path->count);
     td_put_varint(&body, path->certain);
@@ -258,7 +260,11 @@ td_error *td_golden_write(struct td_golden_writer *writer,
 
     if (!out->failed)
         td_put_bytes(out, &(u32){td_crc32(out->data, out->size)}, sizeof(u32));
-    return out->failed || writer->failed ? td_no_memory() : NULL;
+    if (out->failed || writer->failed)
+        return td_no_memory();
+    return out->size > TD_MAX_GOLDEN_SIZE || writer->steps > TD_MAX_GOLDEN_STEPS
+               ? td_golden_too_large("the capture's path")
+               : NULL;
 }
 
 void td_golden_writer_deinit(struct td_golden_writer *writer)

@@ -176,14 +176,15 @@ static td_error *read_etm3(struct td_lister *lister, const u8 *bytes, size_t siz
     bool failed = false;
     size_t fed = 0;
     while (fed < size && !packet->size && !failed) {
-        uint32_t taken = 0;
-        ocsd_datapath_resp_t response =
-            ocsd_dt_process_data(self->tree, OCSD_OP_DATA, 0, 1, bytes + fed++, &taken);
-        failed = OCSD_DATA_RESP_IS_FATAL(response) || !taken || fed > MAX_PACKET_SIZE;
+        enum td_opencsd_answer answer =
+            td_opencsd_process(self->tree, OCSD_OP_DATA, 0, bytes + fed++, &(u32){1});
+        if (answer == TD_OPENCSD_NO_MEMORY)
+            return td_no_memory();
+        failed = answer == TD_OPENCSD_REFUSED || fed > MAX_PACKET_SIZE;
     }
     if (failed || (packet->size && (packet->size != fed || !packet->name))) {
         packet->gap = TRACEDEC_GAP_BAD_PACKET;
-        ocsd_dt_process_data(self->tree, OCSD_OP_RESET, 0, 0, NULL, NULL);
+        td_opencsd_process(self->tree, OCSD_OP_RESET, 0, NULL, NULL);
     }
     return NULL;
 }

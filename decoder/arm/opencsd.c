@@ -8,6 +8,7 @@
 #include "decoder/engine.h"
 
 #ifdef HAVE_OPENCSD
+#include "base/headroom.h"
 #include "decoder/arm/opencsd.h"
 #include "decoder/arm/opencsd_elements.h"
 
@@ -28,7 +29,7 @@ static ocsd_err_t create_tree(struct td_opencsd *self)
     const struct td_unit *unit = self->flow->unit;
     ocsd_err_t status = td_opencsd_create(
         unit, OCSD_CREATE_FLG_FULL_DECODER | OCSD_OPFLG_PKTDEC_HALT_BAD_PKTS,
-        unit->protocol == TD_PROTOCOL_ETMV3 ? td_opencsd_on_etmv3_packet : NULL, self, &self->tree);
+        unit->protocol < TD_PROTOCOL_ETMV4 ? td_opencsd_on_packet : NULL, self, &self->tree);
     if (status == OCSD_OK)
         status = td_opencsd_lend_code(self);
     if (status == OCSD_OK)
@@ -38,10 +39,18 @@ static ocsd_err_t create_tree(struct td_opencsd *self)
     return status;
 }
 
+static bool process(struct td_opencsd *self, ocsd_datapath_op_t op, const u8 *bytes, u32 *size)
+{
+    enum td_opencsd_answer answer =
+        td_opencsd_process(self->tree, op, self->state.position, bytes, size);
+    self->flow->output->failed |= answer == TD_OPENCSD_NO_MEMORY;
+    return answer != TD_OPENCSD_REFUSED;
+}
+
 static void fall_out_of_step(struct td_opencsd *self, u8 reason)
 {
     td_flow_gap(self->flow, reason, NULL, 0);
-    ocsd_dt_process_data(self->tree, OCSD_OP_RESET, 0, 0, NULL, NULL);
+    process(self, OCSD_OP_RESET, NULL, NULL);
     self->history = (struct td_etm4_history){0};
     self->in_step = self->owes_address = self->has_spoken = false;
     self->latest_atoms = self->unanswered = 0;
@@ -51,10 +60,8 @@ static void fall_out_of_step(struct td_opencsd *self, u8 reason)
 /* Gives OpenCSD some bytes, and moves the position past those that it took. */
 static void feed(struct td_opencsd *self, const u8 *bytes, u32 size)
 {
-    uint32_t taken = 0;
-    ocsd_datapath_resp_t response = ocsd_dt_process_data(
-        self->tree, OCSD_OP_DATA, (ocsd_trc_index_t)self->state.position, size, bytes, &taken);
-    if (OCSD_DATA_RESP_IS_FATAL(response) || taken < size)
+    u32 taken = size;
+    if (!process(self, OCSD_OP_DATA, bytes, &taken))
         fall_out_of_step(self, TRACEDEC_GAP_BAD_PACKET);
     self->state.position += td_max(td_min(taken, size), 1);
 }
@@ -176,8 +183,12 @@ static void step(struct td_opencsd *self, const struct td_span *span)
     } else if (is_etm4) {
         feed_etm4_packet(self, span);
     } else {
-        feed(self, td_span_at(span, *position),
-             (u32)td_min(span->readable - *position, TD_OPENCSD_SLICE));
+        const u8 *bytes = td_span_at(span, *position);
+        u32 size = (u32)td_min(span->readable - *position, TD_OPENCSD_SLICE);
+        for (u32 i = 0; i < size; i++)
+            if (bytes[i]) /* zeros at the end may be padding */
+                self->bytes_end = (u32)*position + i + 1;
+        feed(self, bytes, size);
     }
 }
 
@@ -191,7 +202,7 @@ static bool decode(struct td_flow *flow, const struct td_span *span)
         self->mode = flow->unit->arm.profile == TD_PROFILE_M ? TD_ISA_T32 : TD_ISA_A32;
     }
     ocsd_err_t status = self->tree ? OCSD_OK : create_tree(self);
-    if (status == OCSD_ERR_MEM || !td_opencsd_has_memory()) {
+    if (status == OCSD_ERR_MEM || !td_has_headroom()) {
         flow->output->failed = true;
         return true;
     }
@@ -205,8 +216,12 @@ static bool decode(struct td_flow *flow, const struct td_span *span)
         step(self, span);
     if (self->state.position < span->end)
         return false;
-    if (span->last && self->in_step)
-        ocsd_dt_process_data(self->tree, OCSD_OP_EOT, 0, 0, NULL, NULL);
+    if (!span->last || !self->in_step)
+        return true;
+    bool is_cut = (i32)(self->bytes_end - self->packets_end) > 0;
+    process(self, OCSD_OP_EOT, NULL, NULL);
+    if (is_cut && !(flow->chunk->flags & TD_CHUNK_CUT))
+        td_flow_gap(flow, TRACEDEC_GAP_LOST_DATA, TD_CUT_PACKET, 0);
     return true;
 }
 

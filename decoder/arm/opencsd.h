@@ -12,9 +12,17 @@
  */
 ocsd_err_t td_opencsd_create(const struct td_unit *unit, int flags, FnDefPktDataMon monitor,
                              void *arg, dcd_tree_handle_t *tree);
-/* OpenCSD aborts if an allocation fails, so ask this before it is given much work. */
-bool td_opencsd_has_memory(void);
 void td_opencsd_destroy(dcd_tree_handle_t tree);
+
+enum td_opencsd_answer {
+    TD_OPENCSD_TAKEN,
+    TD_OPENCSD_REFUSED,
+    TD_OPENCSD_NO_MEMORY,
+};
+
+/* `*size` becomes the number of bytes that it took. Only OCSD_OP_DATA has bytes and a size. */
+enum td_opencsd_answer td_opencsd_process(dcd_tree_handle_t tree, ocsd_datapath_op_t op, u64 index,
+                                          const u8 *bytes, u32 *size);
 
 /* The offset of the first A-sync packet of ETMv3 or PTM, or `size`. */
 size_t td_etm3_find_sync(const u8 *bytes, size_t size);

@@ -243,19 +243,26 @@ ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, ocsd_trc_index_t ind
 }
 
 /* ETMv3's exception has no return address: after an indirect branch it is the packet's before. */
-void td_opencsd_on_etmv3_packet(const void *arg, ocsd_datapath_op_t op, ocsd_trc_index_t index,
-                                const void *parsed, uint32_t size, const uint8_t *bytes)
+static void note_address(struct td_opencsd *self, const ocsd_etmv3_pkt *packet)
 {
-    (void)index, (void)size, (void)bytes;
-    struct td_opencsd *self = (struct td_opencsd *)arg;
-    const ocsd_etmv3_pkt *packet = parsed;
-    if (op == OCSD_OP_DATA && packet->type == ETM3_PKT_P_HDR)
+    if (packet->type == ETM3_PKT_P_HDR)
         self->addresses[0] = TD_TAIL_CHAIN; /* unless an address follows */
-    if (op == OCSD_OP_DATA &&
-        (packet->type == ETM3_PKT_BRANCH_ADDRESS || packet->type == ETM3_PKT_I_SYNC ||
-         packet->type == ETM3_PKT_I_SYNC_CYCLE)) {
+    if (packet->type == ETM3_PKT_BRANCH_ADDRESS || packet->type == ETM3_PKT_I_SYNC ||
+        packet->type == ETM3_PKT_I_SYNC_CYCLE) {
         self->addresses[1] = self->addresses[0];
         self->addresses[0] = packet->addr.val;
     }
+}
+
+void td_opencsd_on_packet(const void *arg, ocsd_datapath_op_t op, ocsd_trc_index_t index,
+                          const void *parsed, uint32_t size, const uint8_t *bytes)
+{
+    (void)bytes;
+    struct td_opencsd *self = (struct td_opencsd *)arg;
+    if (op != OCSD_OP_DATA)
+        return;
+    self->packets_end = (u32)index + size;
+    if (self->flow->unit->protocol == TD_PROTOCOL_ETMV3)
+        note_address(self, parsed);
 }
 #endif

@@ -21,8 +21,9 @@ struct td_opencsd {
     bool has_spoken;   /* since it was reset, after which it first says that it has no sync */
     bool has_code;     /* in its cache, and read for the thread `code_tid` */
     i32 code_tid;
-    u64 latest_atoms; /* bit N: the Nth latest P0 element is an atom */
-    u64 unanswered;   /* packets since it last followed the code */
+    u32 packets_end, bytes_end; /* ETMv3 and PTM: the low half of two positions */
+    u64 latest_atoms;           /* bit N: the Nth latest P0 element is an atom */
+    u64 unanswered;             /* packets since it last followed the code */
     struct td_etm4_history history;
     struct td_etm4_context context;
     u64 block_address; /* of a block that ranges have begun and not finished, or 0 */
@@ -39,7 +40,8 @@ unsigned td_opencsd_mode_of(const struct td_opencsd *self, ocsd_isa isa);
 u64 td_opencsd_current_address(const struct td_opencsd *self);
 ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, ocsd_trc_index_t index, uint8_t id,
                                            const ocsd_generic_trace_elem *element);
-void td_opencsd_on_etmv3_packet(const void *arg, ocsd_datapath_op_t op, ocsd_trc_index_t index,
-                                const void *parsed, uint32_t size, const uint8_t *bytes);
+/* For ETMv3 and PTM. */
+void td_opencsd_on_packet(const void *arg, ocsd_datapath_op_t op, ocsd_trc_index_t index,
+                          const void *parsed, uint32_t size, const uint8_t *bytes);
 
 #endif

@@ -2,13 +2,10 @@
 #include "decoder/engine.h"
 
 #ifdef HAVE_OPENCSD
-#include <sys/mman.h>
+#include <errno.h>
 
+#include "base/headroom.h"
 #include "decoder/arm/opencsd.h"
-
-enum {
-    RESERVE = 8 << 20,
-};
 
 /* OpenCSD keeps its trees in one list. */
 static pthread_mutex_t trees_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -55,12 +52,6 @@ static ocsd_err_t add_decoder(dcd_tree_handle_t tree, const struct td_unit *unit
                                           arg);
 }
 
-bool td_opencsd_has_memory(void)
-{
-    void *reserve = mmap(NULL, RESERVE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return reserve != MAP_FAILED && munmap(reserve, RESERVE) == 0;
-}
-
 ocsd_err_t td_opencsd_create(const struct td_unit *unit, int flags, FnDefPktDataMon monitor,
                              void *arg, dcd_tree_handle_t *tree)
 {
@@ -70,14 +61,30 @@ ocsd_err_t td_opencsd_create(const struct td_unit *unit, int flags, FnDefPktData
     if (!has_silenced_log)
         ocsd_def_errlog_init(OCSD_ERR_SEV_NONE, 0);
     has_silenced_log = true;
-    *tree = td_opencsd_has_memory() ? ocsd_create_dcd_tree(OCSD_TRC_SRC_SINGLE, 0) : NULL;
+    errno = 0;
+    *tree = td_has_headroom() ? ocsd_create_dcd_tree(OCSD_TRC_SRC_SINGLE, 0) : NULL;
     ocsd_err_t status = *tree ? add_decoder(*tree, unit, flags, monitor, arg) : OCSD_ERR_MEM;
+    if (errno == ENOMEM)
+        status = OCSD_ERR_MEM;
     if (*tree && status != OCSD_OK) {
         ocsd_destroy_dcd_tree(*tree);
         *tree = NULL;
     }
     pthread_mutex_unlock(&trees_lock);
     return status;
+}
+
+enum td_opencsd_answer td_opencsd_process(dcd_tree_handle_t tree, ocsd_datapath_op_t op, u64 index,
+                                          const u8 *bytes, u32 *size)
+{
+    u32 given = size ? *size : 0;
+    errno = 0; /* It reports a failed allocation as bad data, or not at all. */
+    ocsd_datapath_resp_t response =
+        ocsd_dt_process_data(tree, op, (ocsd_trc_index_t)index, given, bytes, size);
+    if (errno == ENOMEM)
+        return TD_OPENCSD_NO_MEMORY;
+    return OCSD_DATA_RESP_IS_FATAL(response) || (size && *size < given) ? TD_OPENCSD_REFUSED
+                                                                        : TD_OPENCSD_TAKEN;
 }
 
 void td_opencsd_destroy(dcd_tree_handle_t tree)

@@ -122,7 +122,7 @@ static bool decode(struct td_flow *flow, const struct td_span *span)
         u64 from = td_load64(record);
         u64 to = td_load64(record + TD_BTS_WORD);
         if (!from) { /* padding, which need not be whole records */
-            *position += TD_BTS_WORD;
+            *position = td_min(*position + TD_BTS_WORD, span->readable);
         } else if (span->readable - *position < TD_BTS_RECORD_SIZE) {
             td_skip_cut_packet(flow, span);
         } else if (!td_bts_is_record(record)) {

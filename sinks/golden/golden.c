@@ -12,18 +12,13 @@ struct golden {
     struct td_options options; /* the user's, with the filters of `expected` */
 };
 
-/* These cut by addresses or by bytes of trace, which are not the same in the next run. */
+/* It cuts by bytes of trace, which are not the same in the next run. */
 static td_error *refuse_unrepeatable(const struct td_options *options)
 {
-    const char *name = options->filters.kernel_only ? "kernel-only"
-                       : options->filters.cut_off   ? "cut-off"
-                       : options->shards            ? "shard"
-                                                    : NULL;
-    return name ? td_fail(TRACEDEC_ERROR_USAGE,
-                          "--%s does not apply to golden traces; narrow one with --dsos, --within "
-                          "or --outside",
-                          name)
-                : NULL;
+    return options->shards ? td_fail(TRACEDEC_ERROR_USAGE,
+                                     "--shard does not apply to golden traces; narrow one with "
+                                     "--dsos, --within or --outside")
+                           : NULL;
 }
 
 static td_error *init_golden(struct td_sink *sink)

@@ -45,9 +45,12 @@ static void put_place_json(struct td_buffer *out, const struct td_path *path,
     if (place->label_offset)
         td_printf(out, "\"symoff\":\"0x%" PRIx64 "\",", place->label_offset);
     if (place->address)
-        td_printf(out, "\"address\":\"0x%" PRIx64 "\",", place->address);
+        td_printf(out, "\"ip\":\"0x%" PRIx64 "\",", place->address);
     put_member(out, "srcfile", path->names[place->file]);
-    td_printf(out, "\"srcline\":%" PRIu64 "}", place->line);
+    if (place->line)
+        td_printf(out, "\"srcline\":%" PRIu64 "}", place->line);
+    else
+        td_put(out, "\"srcline\":null}");
 }
 
 void td_put_golden_place(struct td_buffer *out, const struct td_path *path, u64 number, bool json)
@@ -157,7 +160,7 @@ static void put_head(struct td_buffer *out, const struct td_golden *golden, bool
     td_each (image, &golden->images) {
         td_put(out, json ? "{\"dso\":" : "# image: ");
         (json ? td_put_json : td_put_name)(out, image->name);
-        td_put(out, json ? ",\"build\":" : " ");
+        td_put(out, json ? ",\"build_id\":" : " ");
         (json ? td_put_json : td_put_name)(out, image->build);
         td_put(out, json ? "}," : "\n");
     }

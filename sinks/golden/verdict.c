@@ -252,7 +252,9 @@ static void put_summary(struct td_buffer *out, const struct td_comparison *compa
 void td_put_verdict(struct td_buffer *out, const struct td_comparison *comparison, const char *name,
                     const struct td_options *options)
 {
-    static const char *const results[] = {"same", "different", NULL, "open"};
+    static const char *const results[] = {[TRACEDEC_OUTCOME_RESULT] = "same",
+                                          [TRACEDEC_OUTCOME_DIFFERENT] = "different",
+                                          [TRACEDEC_OUTCOME_OPEN] = "open"};
     const struct td_golden *expected = comparison->sides[TD_EXPECTED].golden;
     enum td_match match = expected->settings.match;
     bool differs = comparison->outcome == TRACEDEC_OUTCOME_DIFFERENT;

@@ -80,6 +80,8 @@ struct td_kdebug_threads {
 /* Reads the thread map. */
 td_error *td_kdebug_threads_load(struct td_kdebug_threads *threads);
 void td_kdebug_threads_deinit(struct td_kdebug_threads *threads);
+/* Fails if there are too many. */
+td_error *td_kdebug_threads_check(const struct td_kdebug_threads *threads);
 /* The thread of that ID, added if it is new. NULL if memory ran out. */
 struct td_kdebug_task *td_kdebug_task(struct td_kdebug_threads *threads, u64 id);
 /* Learns what an event, of any kind, says about threads. False if memory ran out. */

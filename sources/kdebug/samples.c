@@ -4,6 +4,7 @@
  * when the thread next leaves the kernel. It is that of every sample of the thread since it
  * entered.
  */
+#include "base/limits.h"
 #include "sources/kdebug/kdebug.h"
 
 enum {
@@ -161,8 +162,11 @@ static td_error *close_bracket(struct assembly *self, struct bracket *bracket, b
 
     td_error *error = NULL;
     if (!bracket->kernel.is_present && task->first_waiting) {
-        while (task->first_waiting && !error)
-            error = end_wait(self, task, &stack->user);
+        bool is_shared = stack->user.links.count <= TD_MAX_SHARED_FRAMES;
+        while (task->first_waiting && !error) {
+            bool is_latest = task->first_waiting == task->last_waiting;
+            error = end_wait(self, task, is_shared || is_latest ? &stack->user : NULL);
+        }
     } else if (bracket->defers && !bracket->user.is_present && task->pid) {
         error = begin_wait(self, task, bracket);
     } else {
@@ -252,16 +256,18 @@ static td_error *take_event(void *arg, const struct td_kdebug_record *record)
             return td_no_memory();
     if (!td_kdebug_threads_learn(self->threads, record))
         return td_no_memory();
+    td_error *error = td_kdebug_threads_check(self->threads);
+    if (error)
+        return error;
 
     struct bracket *bracket = &self->cpus.items[event->cpu];
     switch (event->id) {
-    case TD_KDEBUG_SAMPLE_START: {
-        td_error *error = open_bracket(self, bracket, record);
+    case TD_KDEBUG_SAMPLE_START:
+        error = open_bracket(self, bracket, record);
         bracket->defers = (event->args[0] & TD_KPERF_USER) && (event->args[3] & PENDS_USER);
         bracket->wants_stack =
             event->args[0] & (TD_KPERF_KERNEL | (bracket->defers ? 0 : TD_KPERF_USER));
         return error;
-    }
     case TD_KDEBUG_SAMPLE_END:
         return close_bracket(self, bracket, false);
     case TD_KDEBUG_THREAD_INFO: /* one thread may sample another */

@@ -1,4 +1,5 @@
 /* Which process each thread is in, and what that is called. */
+#include "base/limits.h"
 #include "sources/kdebug/kdebug.h"
 
 enum {
@@ -16,6 +17,14 @@ void td_kdebug_threads_deinit(struct td_kdebug_threads *threads)
     td_map_deinit(&threads->by_tid, NULL);
     td_map_deinit(&threads->processes, NULL);
     td_arena_deinit(&threads->arena);
+}
+
+td_error *td_kdebug_threads_check(const struct td_kdebug_threads *threads)
+{
+    if (threads->by_id.count <= TD_MAX_THREADS)
+        return NULL;
+    return td_fail(TRACEDEC_ERROR_INPUT, "%s: has more than %d threads; record for a shorter time",
+                   threads->layout->file->name, TD_MAX_THREADS);
 }
 
 /* An ID that does not fit a tid gets the highest tid that is free, so that no two threads merge. */
@@ -104,7 +113,8 @@ static td_error *take_entry(void *arg, const struct td_kdebug_record *record)
     const char *name = task->name.text;
     task->name.offset = FROM_MAP;
     task->pid = pid == 1 && name && strcmp(name, TD_KDEBUG_KERNEL_NAME) == 0 ? 0 : pid;
-    return name_process(threads, task->pid, task->name, false) ? NULL : td_no_memory();
+    return name_process(threads, task->pid, task->name, false) ? td_kdebug_threads_check(threads)
+                                                               : td_no_memory();
 }
 
 td_error *td_kdebug_threads_load(struct td_kdebug_threads *threads)

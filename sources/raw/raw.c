@@ -34,6 +34,16 @@ static td_error *read_ring(const struct ring *ring, u64 at, u8 *bytes, size_t si
     return error ? error : td_file_read(ring->file, ring->offset, bytes + first, size - first);
 }
 
+static bool is_packed(const u8 *head, size_t size)
+{
+    static const char *const magics[] = {"\037\213\010", "BZh", "\3757zXZ", "\050\265\057\375",
+                                         "PK\003\004"};
+    for (size_t i = 0; i < td_count_of(magics); i++)
+        if (size >= strlen(magics[i]) && memcmp(head, magics[i], strlen(magics[i])) == 0)
+            return true;
+    return false;
+}
+
 static td_error *open_ring(struct dump *dump, struct td_file *file)
 {
     const struct td_given *given = &dump->capture->options->given;
@@ -45,6 +55,11 @@ static td_error *open_ring(struct dump *dump, struct td_file *file)
         return td_fail(TRACEDEC_ERROR_INPUT,
                        "%s: is an ELF file, not a trace or a core file; give it with --elf, and "
                        "one of those with -i",
+                       file->name);
+    if (!given->slice_offset && !given->framing && is_packed(dump->window, size))
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s: is compressed; unpack it, or pipe it to -i -; if it is a raw dump "
+                       "after all, give --framing",
                        file->name);
     if (td_raw_is_text(dump->window, size) && (error = td_raw_read_text(dump->capture, &file)))
         return error;

@@ -6,10 +6,10 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+#include "base/limits.h"
 #include "sources/raw/raw.h"
 
 enum {
-    MAX_TEXT_SIZE = 1 << 30,
     MAX_ROW = 256,
 };
 
@@ -28,6 +28,7 @@ struct listing {
     const char *name;
     struct td_buffer bytes;
     u64 base;
+    u64 folded;       /* bytes that its `*` lines stand for */
     size_t last_size; /* of the row before, which a `*` repeats */
     unsigned width;   /* of its words */
     unsigned line;
@@ -192,6 +193,23 @@ static td_error *refuse_address(const struct listing *listing, u64 address)
                    expected);
 }
 
+/* Repeats the last row up to `size` bytes. */
+static td_error *unfold(struct listing *listing, u64 size)
+{
+    struct td_buffer *bytes = &listing->bytes;
+    size_t first = bytes->size - listing->last_size;
+    listing->folded = td_add_clamped(listing->folded, size - bytes->size);
+    if (listing->folded > TD_MAX_FOLDED_SIZE)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s:%u: the * lines stand for more than %d MiB; give the bytes themselves",
+                       listing->name, listing->star_line, TD_MAX_FOLDED_SIZE >> 20);
+    if (!td_buffer_reserve(bytes, size - bytes->size))
+        return td_no_memory();
+    while (bytes->size < size)
+        td_put_bytes(bytes, bytes->data + first, td_min(bytes->size - first, size - bytes->size));
+    return NULL;
+}
+
 static td_error *add_row(struct listing *listing, const struct row *row)
 {
     struct td_buffer *bytes = &listing->bytes;
@@ -209,20 +227,21 @@ static td_error *add_row(struct listing *listing, const struct row *row)
         listing->base = row->address;
     u64 offset = row->address - listing->base;
     size_t step = listing->last_size;
-    if (listing->star_line && offset > bytes->size && offset <= MAX_TEXT_SIZE &&
-        (offset - bytes->size) % step == 0) {
-        if (!td_buffer_reserve(bytes, offset - bytes->size))
-            return td_no_memory();
-        while (bytes->size < offset)
-            td_put_bytes(bytes, bytes->data + bytes->size - step, step);
-    }
+    bool repeats = listing->star_line && row->address > listing->base && offset > bytes->size &&
+                   (offset - bytes->size) % step == 0;
+    td_error *error = repeats ? unfold(listing, offset) : NULL;
+    if (error)
+        return error;
     listing->star_line = 0;
-    if (!row->size && offset + 1 == bytes->size) /* hexdump pads an odd size to a whole word */
+    /* hexdump pads an odd size to a whole word. */
+    if (!row->size && listing->last_size > 1 && offset + 1 == bytes->size) {
+        step--;
         bytes->size--;
+    }
     if (offset != bytes->size)
         return refuse_address(listing, row->address);
     td_put_bytes(bytes, row->bytes, row->size);
-    listing->last_size = row->size ? row->size : step;
+    listing->last_size = row->size ?: step;
     return bytes->failed ? td_no_memory() : NULL;
 }
 
@@ -280,7 +299,12 @@ td_error *td_raw_read_text(struct td_capture *capture, struct td_file **file)
 {
     struct td_buffer text = {0};
     struct listing listing = {.name = capture->name};
-    td_error *error = td_file_read_text(*file, MAX_TEXT_SIZE, &text);
+    if ((*file)->size > TD_MAX_TEXT_SIZE)
+        return td_fail(TRACEDEC_ERROR_INPUT,
+                       "%s: is text of more than %d MiB; if it lists a trace buffer, give the "
+                       "bytes themselves",
+                       capture->name, TD_MAX_TEXT_SIZE >> 20);
+    td_error *error = td_file_read_text(*file, TD_MAX_TEXT_SIZE, &text);
     for (size_t i = 0; !error && i < text.size; i++) /* a serial line's log has stray zeros */
         if (!text.data[i])
             text.data[i] = ' ';

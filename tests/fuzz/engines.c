@@ -25,8 +25,7 @@ static int collect(void *arg, const struct tracedec_batch *batch)
 {
     struct path *path = arg;
     for (size_t i = 0; i < batch->count && !path->is_cut; i++) {
-        struct tracedec_record record;
-        memcpy(&record, (const char *)batch->records + i * batch->stride, sizeof(record));
+        struct tracedec_record record = *tracedec_batch_record(batch, i);
         path->is_cut = allows_difference(&record) || path->records.count == MAX_RECORDS;
         if (record.kind != TRACEDEC_KIND_GAP && !td_push(&path->records, record))
             fail("out of memory");

@@ -25,8 +25,8 @@ export LSAN_OPTIONS=suppressions=$root/.ci/leaks.supp:print_suppressions=0
 status=0
 for target in "${targets[@]}"; do
     mkdir -p "findings/$target"
-    TRACEDEC_FUZZ=$target tests/fuzz/fuzzer -max_total_time=300 -max_len=65536 -timeout=10 \
+    TRACEDEC_FUZZ=$target tests/fuzz/fuzzer -max_total_time=300 -max_len=65536 -timeout=10 -entropic=0 \
         -rss_limit_mb=2048 -malloc_limit_mb=512 -print_final_stats=1 \
-        -artifact_prefix="findings/$target/" "${flags[@]}" "corpus/$target" || status=1
+        -artifact_prefix="$PWD/findings/$target/" "${flags[@]}" "corpus/$target" || status=1
 done
 exit $status

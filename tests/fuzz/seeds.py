@@ -29,7 +29,7 @@ from dumps import framed
 
 TESTDATA = ROOT / "testdata"
 MODELS = {"etm4": "cortex-a55", "ete": "neoverse-n2", "etm3": "cortex-a7", "ptm": "cortex-a15",
-          "pt": "6/106/6", "bts": "6/106/6"}
+          "pt": "6/106/6", "bts": "6/106/6", "mtb": "cortex-m0+"}
 WALKS = [("etm4", "a64", {}), ("etm4", "a64", dict(return_stack=True, per_cpu=True)),
          ("etm4", "t32", {}), ("etm4", "a32", {}), ("ete", "a64", dict(per_cpu=True)),
          ("etm3", "t32", {}), ("ptm", "a32", {}), ("bts", "x86-64", {}), ("pt", "x86-32", {}),
@@ -51,6 +51,11 @@ def bundle(files, *options, output=""):
     parts = {"output": output, "options": "\n".join(options)} | files
     return b"".join(f"\n@@ {name}\n".encode() + (body.encode() if isinstance(body, str) else body)
                     for name, body in parts.items())
+
+
+def describe(protocol):
+    """The options for a dump of one of the builder's protocols."""
+    return [f"protocol={protocol.replace('etm', 'etmv')}", f"cpu-model={MODELS[protocol]}"]
 
 
 def files_in(folder):
@@ -193,7 +198,7 @@ class Seeds:
     def raw(self):
         forms = itertools.cycle(test_raw.FORMS.values())
         for protocol, data, files, options in self._dumps():
-            model = f"cpu-model={MODELS.get(protocol, 'cortex-m0+')}"
+            model = describe(protocol)[1]
             yield bundle({"in": data} | files, *options, model, "wrap=0", f"slice=0:{len(data)}",
                          output=next(self.outputs))
             if protocol in builder.options.CORESIGHT:
@@ -216,7 +221,7 @@ class Seeds:
 
     def packets(self):
         for protocol, data, _, _ in self._dumps():
-            options = [f"protocol={protocol}", f"cpu-model={MODELS.get(protocol, 'cortex-m0+')}"]
+            options = describe(protocol)
             yield bundle({"in": data}, *options, "framing=none", output="packets")
             if protocol in builder.options.CORESIGHT:
                 yield bundle({"in": framed(data)}, *options, output="packets\njson")
@@ -283,7 +288,7 @@ class Seeds:
 
     def engines(self):
         for (protocol, data, files, options), (_, _, settings) in zip(self._dumps(), WALKS):
-            options += [f"protocol={protocol}", f"cpu-model={MODELS[protocol]}", "framing=none"]
+            options += [*describe(protocol), "framing=none"]
             if protocol != "pt":
                 options.append(f"reg=TRCCONFIGR={0x8c1 | settings.get('return_stack', 0) << 12}")
             if protocol in ("etm4", "ete", "pt"):

@@ -11,6 +11,7 @@
 
 enum {
     OUTPUT_ROOM = 2 << 20,
+    MOST_TRACE = 1 << 20,
 };
 
 void fail(const char *format, ...)
@@ -72,12 +73,20 @@ static bool set_options(struct tracedec_session *session, const struct part *par
     return ok;
 }
 
+/* A small input can rightly stand for a great deal of trace. */
+static int stop_if_large(void *arg, uint64_t done, uint64_t total)
+{
+    (void)arg, (void)done;
+    return total > MOST_TRACE;
+}
+
 struct tracedec_session *open_session(const struct bundle *bundle)
 {
     struct tracedec_session *session = tracedec_session_create();
     if (!session || !set_option(session, "input", "in") || !set_option(session, "symfs", ".") ||
         !set_option(session, "buildid-dir", ".") || !set_option(session, "jobs", "1"))
         fail("cannot set up a session");
+    tracedec_session_set_progress(session, stop_if_large, NULL);
     if (set_options(session, bundle_find(bundle, "options")))
         return session;
     tracedec_session_destroy(session);
