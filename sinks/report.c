@@ -45,6 +45,8 @@ struct td_loss *td_report_add(struct td_report *report, const struct td_batch *b
 
 void td_report_add_bytes(struct td_report *report, struct td_loss *loss, u64 bytes)
 {
+    /* An engine that steps over a last, partial word stands past the end of the trace. */
+    bytes = td_min(bytes, report->trace_bytes - report->lost_bytes);
     loss->bytes += bytes;
     report->lost_bytes += bytes;
 }

@@ -3,6 +3,7 @@ import json
 import os
 import pty
 import re
+import struct
 import subprocess
 import time
 
@@ -133,6 +134,14 @@ def test_summary_as_json_and_as_text(capture):
     for key, value in expected.items():
         assert re.search(f"^{key} +{value}$", text, re.MULTILINE)
     assert "100.0% decoded" in text
+
+
+def test_no_more_is_lost_than_there_was(tmp_path):
+    (tmp_path / "dump").write_bytes(struct.pack("<3QI", 0x4570, 0x4580, 0, 0x4590))
+    arguments = "-i", tmp_path / "dump", "--protocol=bts", "--summary"
+    totals = json.loads(run(*arguments, "--json").stdout)
+    assert (totals["trace_bytes"], totals["decoded_bytes"]) == (28, 0)
+    assert "28 bytes, 0.0% decoded" in run(*arguments).stdout
 
 
 def test_summary_names_each_missing_image(gappy):
