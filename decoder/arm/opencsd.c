@@ -218,9 +218,10 @@ static bool decode(struct td_flow *flow, const struct td_span *span)
         return false;
     if (!span->last || !self->in_step)
         return true;
-    bool is_cut = (i32)(self->bytes_end - self->packets_end) > 0;
-    process(self, OCSD_OP_EOT, NULL, NULL);
-    if (is_cut && !(flow->chunk->flags & TD_CHUNK_CUT))
+    /* If it is told of the end, it decodes half a packet of ETMv3 as a whole one. */
+    if ((i32)(self->bytes_end - self->packets_end) <= 0)
+        process(self, OCSD_OP_EOT, NULL, NULL);
+    else if (!(flow->chunk->flags & TD_CHUNK_CUT))
         td_flow_gap(flow, TRACEDEC_GAP_LOST_DATA, TD_CUT_PACKET, 0);
     return true;
 }
