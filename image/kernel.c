@@ -252,18 +252,20 @@ struct td_build_id td_running_kernel_id(void)
 {
     u8 notes[4096];
     struct td_build_id id = {0};
-    int fd = open("/sys/kernel/notes", O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
+    FILE *file = fopen("/sys/kernel/notes", "re");
+    if (!file)
         return id;
-    ssize_t size = read(fd, notes, sizeof(notes));
-    td_build_id_from_notes(&id, td_cursor(notes, size > 0 ? (size_t)size : 0), 4);
-    close(fd);
+    td_build_id_from_notes(&id, td_cursor(notes, fread(notes, 1, sizeof(notes), file)), 4);
+    fclose(file);
     return id;
 }
 
 static bool is_running(const struct td_image *kernel)
 {
+    errno = 0;
     struct td_build_id id = td_running_kernel_id();
+    if (!id.size && errno == ENOMEM)
+        kernel->set->out_of_memory = true;
     return id.size && td_build_id_equal(&id, &kernel->build_id);
 }
 

@@ -64,14 +64,16 @@ td_error *td_live_put_system(struct td_buffer *out, const struct td_pmu *pmu)
     u64 text = td_kallsyms_address(kallsyms, "_text");
     u64 start = text ?: td_kallsyms_address(kallsyms, "_stext");
     u64 end = td_kallsyms_address(kallsyms, "_etext");
-    if (errno == ENOMEM)
+    bool starved = errno == ENOMEM;
+    struct td_build_id id = td_running_kernel_id();
+    if (starved || errno == ENOMEM)
         return td_no_memory();
     if (!start)
         return td_fail(TRACEDEC_ERROR_INPUT,
                        "no permission to see in %s where the kernel is; run sysctl "
                        "kernel.kptr_restrict=0 as root, or give this program CAP_SYSLOG",
                        kallsyms);
-    put_build_id(out, PERF_RECORD_MISC_KERNEL, "[kernel.kallsyms]", td_running_kernel_id());
+    put_build_id(out, PERF_RECORD_MISC_KERNEL, "[kernel.kallsyms]", id);
     put_mapping(out, text ? "[kernel.kallsyms]_text" : "[kernel.kallsyms]_stext", start,
                 end > start ? end - start : 0);
     put_modules(out);
