@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/headroom.h"
+
 int td_write_all(int fd, const void *bytes, size_t size)
 {
     for (const u8 *at = bytes; size;) {
@@ -173,9 +175,11 @@ static td_error *from_utf16(const struct td_file *file, char *bytes, struct td_b
     size_t size = file->size & ~(u64)1;
     size_t room = size / 2 * 3;
     char *out = td_buffer_reserve(text, room);
+    if (!out || !td_has_headroom()) /* iconv_open() may blame the encoding for want of memory */
+        return td_no_memory();
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
     bool opened = (intptr_t)converter != -1;
-    bool ok = out && opened && iconv(converter, &bytes, &size, &out, &room) != (size_t)-1;
+    bool ok = opened && iconv(converter, &bytes, &size, &out, &room) != (size_t)-1;
     if (opened)
         iconv_close(converter);
     if (!ok)

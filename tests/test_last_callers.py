@@ -70,7 +70,7 @@ def test_trace_and_core_together_are_gdbs_backtrace(leaf, record, function, nth,
     capture = leaf.record(record, "etm4", start=leaf.entry(function, nth), pid=leaf.tid)
     found = leaf.report(capture.perf_data, leaf.crash.core)
     is_gdbs(leaf, found, traced)
-    assert found["callers"] == {"from": "core", "input": str(leaf.crash.core), "match": "exact",
+    assert found["callers"] == {"origin": "core", "input": str(leaf.crash.core), "match": "exact",
                                 "tid": leaf.tid, "end": "completed"}
     assert leaf.report(leaf.crash.core, capture.perf_data) == found
     alone = leaf.report(capture.perf_data)
