@@ -59,3 +59,13 @@ def test_speculation_that_makes_no_sense_is_a_gap(tmp_path, packets):
                          "--cpu-model=cortex-a55", "--reg=TRCIDR8=8", "--reg=TRCCONFIGR=0x1001",
                          "--reg=TRCIDR0=0x28018ea1")
     assert "bad packet" in losses(totals)
+
+
+def test_an_atom_in_place_of_a_target_is_a_mismatch_whatever_was_lost_before(tmp_path, engine):
+    (tmp_path / "code").write_bytes(elf_file(Program("a64", "main: nop; ret", 0x1000)))
+    dump = Dump(tmp_path, b"", ["--elf", tmp_path / "code"], None)
+    data = START + b"\x00\x05" + START + ATOM * 2 + ADDRESS + ATOM
+    options = f"--engine={engine}", "--framing=none", "--cpu-model=cortex-a55", "--reg=TRCCONFIGR=1"
+    assert losses(dump.totals(data, *options)) == {"overflow": 1, "image mismatch": 1}
+    assert dump.branches(data, *options) == \
+        [("tr strt", 0, 0x1000), ("tr end return", 0x1004, 0)] * 2

@@ -49,6 +49,13 @@ static bool pop_target(struct td_etm4_walk *walk)
     return true;
 }
 
+static void lack_target(struct td_flow *flow)
+{
+    if (!td_etm4_has_return_stack(flow->unit)) /* so no earlier gap is to blame */
+        flow->state->gap_reason = 0;
+    td_flow_no_return_address(flow);
+}
+
 static bool knows_place(struct td_flow *flow, struct td_etm4_walk *walk)
 {
     if (walk->interrupted) { /* its handler was not traced */
@@ -56,7 +63,7 @@ static bool knows_place(struct td_flow *flow, struct td_etm4_walk *walk)
         go_to(walk, walk->address, false);
     }
     if (walk->wants_target && !pop_target(walk)) {
-        td_flow_no_return_address(flow);
+        lack_target(flow);
         td_etm4_lose_place(walk);
     }
     if (!walk->has_context || !walk->has_address) {
@@ -118,7 +125,7 @@ static void atom(struct td_flow *flow, struct td_etm4_walk *walk, bool taken)
 static void source_address(struct td_flow *flow, struct td_etm4_walk *walk, u64 source, bool thumb)
 {
     if (walk->wants_target && !pop_target(walk))
-        td_flow_no_return_address(flow);
+        lack_target(flow);
     while (walk->has_context && walk->has_address) {
         const struct td_block *block = next_block(flow, walk);
         if (block && block->code.last > source) {

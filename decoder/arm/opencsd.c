@@ -156,7 +156,14 @@ static void feed_etm4_packet(struct td_opencsd *self, const struct td_span *span
         if (packet.type != TD_ETM4_CONTEXT)
             self->owes_address = packet.type == TD_ETM4_EXCEPTION ||
                                  (packet.type == TD_ETM4_Q && !packet.has_address);
+        self->ranges = 0;
         feed(self, bytes, packet.size);
+        /* It passes over the atoms that come while it waits for an address. */
+        if (self->in_order && self->ranges < packet.atom_count && !self->state.in_gap) {
+            td_flow_gap(flow, TRACEDEC_GAP_IMAGE_MISMATCH, "an indirect branch has no target",
+                        self->state.branch.from);
+            self->misled = true;
+        }
     }
 }
 

@@ -142,6 +142,8 @@ u64 td_opencsd_current_address(const struct td_opencsd *self)
 
 static void on_exception(struct td_opencsd *self, const ocsd_generic_trace_elem *exception)
 {
+    if (self->in_order && !self->history.context.known)
+        return;
     u64 address = exception->excep_ret_addr ? exception->en_addr : td_opencsd_current_address(self);
     if (!exception->excep_ret_addr && address == TD_TAIL_CHAIN &&
         self->flow->unit->arm.profile != TD_PROFILE_M)
@@ -205,6 +207,7 @@ ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, ocsd_trc_index_t ind
         self->state.position += (u32)(index - position);
     switch (element->elem_type) {
     case OCSD_GEN_TRC_ELEM_INSTR_RANGE:
+        self->ranges++;
         on_range(self, element);
         break;
     case OCSD_GEN_TRC_ELEM_EXCEPTION:

@@ -21,6 +21,7 @@ struct td_opencsd {
     bool has_spoken;   /* since it was reset, after which it first says that it has no sync */
     bool has_code;     /* in its cache, and read for the thread `code_tid` */
     i32 code_tid;
+    u32 ranges;                 /* that the latest packet gave */
     u32 packets_end, bytes_end; /* ETMv3 and PTM: the low half of two positions */
     u64 latest_atoms;           /* bit N: the Nth latest P0 element is an atom */
     u64 unanswered;             /* packets since it last followed the code */

@@ -15,10 +15,11 @@ struct path {
     bool is_cut; /* where the engines may begin to differ */
 };
 
-static bool allows_difference(const struct tracedec_record *record)
+/* An overflow is no error, and neither is the trace before the first sync point. */
+static bool allows_difference(const struct path *path, const struct tracedec_record *record)
 {
     return record->kind == TRACEDEC_KIND_GAP && record->gap_reason != TRACEDEC_GAP_OVERFLOW &&
-           record->gap_reason != TRACEDEC_GAP_NO_SYNC;
+           (record->gap_reason != TRACEDEC_GAP_NO_SYNC || path->records.count);
 }
 
 static int collect(void *arg, const struct tracedec_batch *batch)
@@ -26,7 +27,7 @@ static int collect(void *arg, const struct tracedec_batch *batch)
     struct path *path = arg;
     for (size_t i = 0; i < batch->count && !path->is_cut; i++) {
         struct tracedec_record record = *tracedec_batch_record(batch, i);
-        path->is_cut = allows_difference(&record) || path->records.count == MAX_RECORDS;
+        path->is_cut = allows_difference(path, &record) || path->records.count == MAX_RECORDS;
         if (record.kind != TRACEDEC_KIND_GAP && !td_push(&path->records, record))
             fail("out of memory");
     }
