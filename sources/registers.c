@@ -47,3 +47,42 @@ enum td_profile td_profile_of(const char *core)
         return TD_PROFILE_M;
     return letter == 'R' ? TD_PROFILE_R : TD_PROFILE_A;
 }
+
+enum td_protocol td_protocol_of(const char *type)
+{
+    type += strncasecmp(type, "ETM", 3) == 0 ? 3 + strspn(type + 3, "vV ") : 0;
+    if (*type == '3' || *type == '4')
+        return *type == '3' ? TD_PROTOCOL_ETMV3 : TD_PROTOCOL_ETMV4;
+    if (strncasecmp(type, "PTM", 3) == 0 || strncasecmp(type, "PFT", 3) == 0)
+        return TD_PROTOCOL_PTM;
+    return strncasecmp(type, "ETE", 3) == 0 ? TD_PROTOCOL_ETE : TD_PROTOCOL_OTHER;
+}
+
+/* Keys are NAME, NAME(0x004), NAME(id:0x0) or NAME(size:64). */
+td_error *td_registers_read(const struct td_ini *ini, struct td_unit *unit)
+{
+    bool configured = false;
+    td_each (entry, &ini->entries) {
+        size_t size = strcspn(entry->key, "( \t");
+        bool holds_id = strncasecmp(entry->key, "STMTCSR", 7) == 0 ||
+                        strncasecmp(entry->key, "ITMTCR", 6) == 0 ||
+                        strncasecmp(entry->key, "CONTROL_REGISTER", 16) == 0;
+        if (!td_ini_in(entry, "regs") || !(holds_id || td_register_matters(entry->key, size)))
+            continue;
+        u64 value;
+        td_error *error = td_ini_number(ini, entry, &value);
+        if (error)
+            return error;
+        configured |= strncasecmp(entry->key, "TRCIDR2", size) == 0 ||
+                      strncasecmp(entry->key, "ETMCR", size) == 0;
+        if (holds_id)
+            unit->trace_id = value >> 16 & 0x7f;
+        else
+            td_register_set(unit, entry->key, size, (u32)value);
+    }
+    if (configured || unit->protocol == TD_PROTOCOL_OTHER)
+        return NULL;
+    return td_fail(TRACEDEC_ERROR_INPUT,
+                   "%s: has no %s under [regs], and its trace cannot be read without", ini->path,
+                   unit->protocol >= TD_PROTOCOL_ETMV4 ? "TRCIDR2" : "ETMCR");
+}

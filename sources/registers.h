@@ -3,6 +3,7 @@
 #define TD_REGISTERS_H
 
 #include "base/trace.h"
+#include "sources/ini.h"
 
 /* Whether decoding depends on the register that the first `size` characters name. */
 bool td_register_matters(const char *name, size_t size);
@@ -11,5 +12,9 @@ void td_register_set(struct td_unit *unit, const char *name, size_t size, u32 va
 
 /* The profile of a core with a name like "Cortex-M4" or "ARMv7-R". */
 enum td_profile td_profile_of(const char *core);
+/* From the type of a snapshot's device, such as ETM4.2. */
+enum td_protocol td_protocol_of(const char *type);
+/* Sets the registers of a unit, whose protocol is known, from its device's file in a snapshot. */
+td_error *td_registers_read(const struct td_ini *ini, struct td_unit *unit);
 
 #endif

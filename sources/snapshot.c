@@ -197,48 +197,9 @@ static td_error *place_memory(struct snapshot *self)
     return error;
 }
 
-static enum td_protocol protocol_of(const char *type)
-{
-    type += strncasecmp(type, "ETM", 3) == 0 ? 3 + strspn(type + 3, "vV ") : 0;
-    if (*type == '3' || *type == '4')
-        return *type == '3' ? TD_PROTOCOL_ETMV3 : TD_PROTOCOL_ETMV4;
-    if (strncasecmp(type, "PTM", 3) == 0 || strncasecmp(type, "PFT", 3) == 0)
-        return TD_PROTOCOL_PTM;
-    return strncasecmp(type, "ETE", 3) == 0 ? TD_PROTOCOL_ETE : TD_PROTOCOL_OTHER;
-}
-
-/* Keys are NAME, NAME(0x004), NAME(id:0x0) or NAME(size:64). */
-static td_error *read_registers(const struct device *source, struct td_unit *unit)
-{
-    bool configured = false;
-    td_each (entry, &source->ini.entries) {
-        size_t size = strcspn(entry->key, "( \t");
-        bool holds_id = strncasecmp(entry->key, "STMTCSR", 7) == 0 ||
-                        strncasecmp(entry->key, "ITMTCR", 6) == 0 ||
-                        strncasecmp(entry->key, "CONTROL_REGISTER", 16) == 0;
-        if (!td_ini_in(entry, "regs") || !(holds_id || td_register_matters(entry->key, size)))
-            continue;
-        u64 value;
-        td_error *error = td_ini_number(&source->ini, entry, &value);
-        if (error)
-            return error;
-        configured |= strncasecmp(entry->key, "TRCIDR2", size) == 0 ||
-                      strncasecmp(entry->key, "ETMCR", size) == 0;
-        if (holds_id)
-            unit->trace_id = value >> 16 & 0x7f;
-        else
-            td_register_set(unit, entry->key, size, (u32)value);
-    }
-    if (configured || unit->protocol == TD_PROTOCOL_OTHER)
-        return NULL;
-    return td_fail(TRACEDEC_ERROR_INPUT,
-                   "%s: has no %s under [regs], and its trace cannot be read without",
-                   source->ini.path, unit->protocol >= TD_PROTOCOL_ETMV4 ? "TRCIDR2" : "ETMCR");
-}
-
 static td_error *add_unit(struct snapshot *self, const struct device *source, u32 sink)
 {
-    struct td_unit unit = {protocol_of(source->type), .cpu = -1, .sink = sink,
+    struct td_unit unit = {td_protocol_of(source->type), .cpu = -1, .sink = sink,
                            .core = TD_MAX_DEVICES};
     const struct td_ini_entry *pair = NULL;
     td_each (entry, &self->trace.entries)
@@ -257,7 +218,7 @@ static td_error *add_unit(struct snapshot *self, const struct device *source, u3
     }
     unit.clock = self->clock;
     bool stamps = unit.protocol != TD_PROTOCOL_OTHER;
-    error = error ?: read_registers(source, &unit);
+    error = error ?: td_registers_read(&source->ini, &unit);
     stamps &= unit.arm.configr >> 11 & 1 || unit.arm.etmcr >> 28 & 1;
     self->capture->has_time |= stamps && self->clock.valid;
     return error || td_push(&self->capture->units, unit) ? error : td_no_memory();
@@ -293,7 +254,7 @@ static td_error *add_units(struct snapshot *self, const char *buffer, u32 sink)
                                          self->trace.path, entry->line, entry->key);
     }
     td_each (device, &self->devices) /* without that section, every source writes to the buffer */
-        if (!error && !has_map && protocol_of(device->type) != TD_PROTOCOL_OTHER)
+        if (!error && !has_map && td_protocol_of(device->type) != TD_PROTOCOL_OTHER)
             error = require_within(self, ++self->sources, TD_MAX_TRACE_SOURCES, "sources")
                         ?: add_unit(self, device, sink);
     return error;
