@@ -5,14 +5,15 @@ another. With TRACEDEC_SLOW every byte is tried, and otherwise a spread and the 
 """
 import json
 import os
+import random
 import struct
 
 import pytest
 
-from builder import ISAS
+from builder import ISAS, Scenario, stub_kernel
 from builder.packing import FINISHED_ROUND, compressed, record_ends
 from builder.stacks import USER, Sample, Samples
-from builder.walks import random_scenario
+from builder.walks import random_program, random_scenario, wander
 from command import run
 from cores import Core, Crash
 
@@ -67,12 +68,14 @@ def check_cuts(path, arguments, sizes, group=by_first_word):
         assert result.returncode in (0, 1, 2), (size, result.stderr)
         assert "cut short" in result.stderr or not can_tell(size), (size, result.stderr)
         for key, lines in group(result.stdout).items():
+            if not can_tell(size) and "tr end" in lines[-1]:  # where CoreSight's data ends
+                lines.pop()
             assert lines == truth.get(key, [])[:len(lines)], size
         lengths.add(len(result.stdout))
     return lengths
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", FORMS if SLOW else ["file", "pipe-zstd"])
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_trace(record, name, form):
     protocol, settings = RECORDINGS[name]
@@ -86,6 +89,25 @@ def test_trace(record, name, form):
     assert len(check_cuts(capture.perf_data, arguments, cuts(whole, 12))) > 2
 
 
+@pytest.mark.parametrize("pipe", [False, True])
+@pytest.mark.parametrize("snapshots", [False, True])
+@pytest.mark.parametrize("protocol", ["pt", "bts", "etm4", "ete"])
+def test_several_rounds(record, protocol, snapshots, pipe):
+    """A snapshot begins with much of the one before."""
+    rng, scenario = random.Random(3), Scenario(stub_kernel(ISAS[protocol]))
+    program = random_program(rng, ISAS[protocol])
+    thread = scenario.spawn(program)
+    for _ in range(5):
+        wander(thread, rng, program, 200, unambiguous=True)
+        if not snapshots:
+            scenario.flush()
+    capture = record(scenario, protocol, sync_period=90, pipe=pipe, snapshots=(.2, .4, .6, .8, 1),
+                     ring_bytes=snapshots * (4800 if protocol == "bts" else 960))
+    arguments = "--symfs", capture.symfs, "-k", capture.vmlinux, "-F", "tid,flags,ip,addr", "-j", 1
+    assert len(check_cuts(capture.perf_data, arguments,
+                          cuts(capture.perf_data.read_bytes(), 16))) > 2
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_samples(tmp_path, form):
     samples = Samples("x86_64")
@@ -97,7 +119,8 @@ def test_samples(tmp_path, form):
     whole = compressed(whole) if "zstd" in form else whole
     (tmp_path / "perf.data").write_bytes(whole)
     lengths = check_cuts(tmp_path / "perf.data", ["--stacks", "--json"], cuts(whole, 20),
-                         lambda text: {0: [json.loads(line)["user"] for line in text.splitlines()]})
+                         lambda text: {0: [json.loads(line)["user"] for line in text.splitlines()]}
+                         if text else {})
     assert len(lengths) > 3
 
 

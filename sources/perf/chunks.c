@@ -201,9 +201,9 @@ static void drop_padding(const struct cutter *cutter, struct td_perf_block *bloc
     size_t rank = td_rank_of(cutter->aux, cutter->aux_count, sizeof(*cutter->aux), end - 1);
     if (next && end - next->start <= MAX_PADDING)
         real_end = next->start;
-    else if (rank && !cutter->perf->snapshot)
+    else if (rank && (cutter->is_arm || !cutter->perf->snapshot))
         real_end = cutter->aux[rank - 1].start + cutter->aux[rank - 1].size;
-    if (!block->cut && !block->is_sample && end - real_end <= td_min(MAX_PADDING, block->size))
+    if (!block->missing && !block->is_sample && end - real_end <= td_min(MAX_PADDING, block->size))
         block->size -= end - real_end;
 }
 
@@ -233,10 +233,10 @@ static td_error *cut_buffer(struct cutter *cutter, struct td_perf_block *blocks,
         if (streamed && (repeated || next->start == block->start + block->size))
             flags = TD_CHUNK_CONTINUES;
     }
-    /* CoreSight trace ends with its AUX record; any other may go on in what is missing. */
+    /* But for snapshots, CoreSight trace ends with its AUX record. Any other may go on. */
     const struct td_perf_aux *aux = cutter->last_aux;
     if ((cutter->perf->cut || cutter->perf->may_be_cut) && latest_chunk(cutter) &&
-        !(cutter->is_arm && aux && aux->found == aux->size))
+        !(cutter->is_arm && !cutter->perf->snapshot && aux && aux->found == aux->size))
         latest_chunk(cutter)->chunk.flags |= TD_CHUNK_CUT;
     return NULL;
 }

@@ -294,7 +294,7 @@ static td_error *read_features(struct td_perf *perf, const struct td_file *file,
         if (error || !is_there || !is_needed(feature))
             continue;
         error = load(file, section, &memory, &cursor);
-        if (!error && !read_feature(perf, feature, cursor))
+        if (!error && cursor.at && !read_feature(perf, feature, cursor))
             error = td_no_memory();
     }
     td_buffer_deinit(&memory);

@@ -12,6 +12,7 @@ static const char psb[] = "\2\202\2\202\2\202\2\202\2\202\2\202\2\202\2\202";
 struct pair {
     const u8 *before, *after;
     size_t before_size, after_size;
+    bool after_is_cut;
     u64 compared;
 };
 
@@ -29,6 +30,11 @@ static bool is_same(struct pair *pair, const u8 *a, const u8 *b, size_t size)
 static bool joins(struct pair *pair, size_t from, size_t to, u64 *repeated, u64 *padding)
 {
     size_t size = pair->before_size - from;
+    if (pair->after_is_cut && pair->after_size - to <= size &&
+        is_same(pair, pair->before + from, pair->after + to, pair->after_size - to)) {
+        *repeated = pair->after_size;
+        return true;
+    }
     size_t certain = size > MAX_PADDING ? size - MAX_PADDING : 0;
     if (certain > pair->after_size - to ||
         !is_same(pair, pair->before + from, pair->after + to, certain))
@@ -65,7 +71,7 @@ td_error *td_perf_overlap(const struct td_perf_block *before, const struct td_pe
     u64 into = after->start - before->start;
     /* Offsets go round with the ring, and a snapshot of one that wrapped holds all of it. */
     if (protocol == TD_PROTOCOL_BTS && after->start < before->start)
-        into += after->size;
+        into += after->size + after->missing;
     bool by_offset = into < before->size && before->size - into > MAX_PADDING;
     bool adjacent = !by_offset && into <= before->size;
     if (adjacent || (!by_offset && protocol != TD_PROTOCOL_PT) ||
@@ -75,7 +81,7 @@ td_error *td_perf_overlap(const struct td_perf_block *before, const struct td_pe
     u8 *bytes = malloc(before->size + after->size);
     if (!bytes)
         return td_no_memory();
-    struct pair pair = {bytes, bytes + before->size, before->size, after->size};
+    struct pair pair = {bytes, bytes + before->size, before->size, after->size, after->missing};
     td_error *error = td_file_read(before->file, before->offset, bytes, before->size);
     if (!error)
         error = td_file_read(after->file, after->offset, bytes + before->size, after->size);

@@ -56,7 +56,7 @@ static bool keep_block(struct td_perf *perf, struct td_perf_record *record)
         .origin = {.pid = -1, .time = perf->timed ? perf->latest : 0},
     };
     block.origin.stamp = perf->timed ? perf->latest : perf->records;
-    block.cut = td_take64(body) > block.size;
+    block.missing = td_take64(body) - block.size;
     block.start = td_take64(body);
     u64 reference = td_take64(body);
     if (!perf->blocks.count)

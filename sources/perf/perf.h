@@ -110,7 +110,7 @@ struct td_perf_block {
     u64 offset; /* in the file */
     u64 start, size;
     u64 order;
-    bool cut;
+    u64 missing;    /* how much more it would have, if the file were not cut */
     bool is_sample; /* it came with a sample, and stands alone */
     struct td_perf_origin origin;
 };
@@ -259,7 +259,8 @@ td_error *td_perf_make_chunks(struct td_perf *perf);
 
 /*
  * Finds how many bytes at the start of a snapshot repeat the end of the one before, and how many
- * of that one's last bytes are padding. Both are 0 if they do not overlap.
+ * of that one's last bytes are padding. Both are 0 if they do not overlap. A snapshot that is
+ * cut may be all repetition.
  */
 td_error *td_perf_overlap(const struct td_perf_block *before, const struct td_perf_block *after,
                           enum td_protocol protocol, u64 *repeated, u64 *padding);
