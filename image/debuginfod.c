@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/headroom.h"
+
 typedef int find_fn(void *client, const unsigned char *id, int size, char **path);
 
 struct td_debuginfod {
@@ -36,15 +38,21 @@ char *td_debuginfod_fetch(struct td_images *images, const struct td_build_id *id
     *reason = "DEBUGINFOD_URLS names no server";
     if (!servers || !*servers)
         return NULL;
-    if (!images->debuginfod && !(images->debuginfod = create()))
+    errno = 0;
+    bool has_room = td_has_headroom();
+    if (has_room && !images->debuginfod)
+        images->debuginfod = create();
+    if (!has_room || !images->debuginfod || errno == ENOMEM)
         images->out_of_memory = true;
     const struct td_debuginfod *self = images->debuginfod;
     *reason = "libdebuginfod.so.1 could not be loaded";
-    if (!self || !self->client)
+    if (!has_room || !self || !self->client)
         return NULL;
     char *path = NULL;
     find_fn *find = debug ? self->find_debuginfo : self->find_executable;
     int fd = find(self->client, id->bytes, (int)td_build_id_size(id), &path);
+    if (fd == -ENOMEM || (fd < 0 && errno == ENOMEM))
+        images->out_of_memory = true;
     if (fd < 0) {
         *reason = td_elf_problem(-fd);
         return NULL;

@@ -82,10 +82,11 @@ const struct td_build_id *td_perf_build_id(const struct td_perf *perf, const cha
 static bool add_build_id(struct td_perf *perf, u16 misc, struct td_cursor body)
 {
     unsigned mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
-    td_take32(&body);
+    td_take(&body, 4);
     const u8 *bytes = td_take(&body, 24);
-    const char *path = td_take_string(&body);
-    if (body.failed || mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER)
+    const char *path = bytes ? td_take_string(&body) : "";
+    if (!bytes || body.failed || mode == PERF_RECORD_MISC_GUEST_KERNEL ||
+        mode == PERF_RECORD_MISC_GUEST_USER)
         return true;
     /* perf lists the kernel under the path of its vmlinux if it found one. */
     if (mode == PERF_RECORD_MISC_KERNEL && *path != '[' && strstr(path, "vmlinux") &&
@@ -294,7 +295,7 @@ static td_error *read_features(struct td_perf *perf, const struct td_file *file,
         if (error || !is_there || !is_needed(feature))
             continue;
         error = load(file, section, &memory, &cursor);
-        if (!error && cursor.at && !read_feature(perf, feature, cursor))
+        if (!error && !read_feature(perf, feature, cursor))
             error = td_no_memory();
     }
     td_buffer_deinit(&memory);
