@@ -2,6 +2,7 @@
 
 .ci/variants runs this on builds without each of them.
 """
+import lzma
 import struct
 import subprocess
 
@@ -66,6 +67,13 @@ def test_a_compressed_record(record):
     expect("zstd", "leaf+0x0", capture)
 
 
+def test_a_file_packed_with_xz(record):
+    capture = loop(record, "etm4")
+    file = capture.symfs / "usr/bin/app"
+    file.write_bytes(lzma.compress(file.read_bytes()))
+    expect("lzma", "leaf+0x0", capture)
+
+
 def visit_function(record, folder, name):
     """An ETMv4 capture, which needs no optional library, in a local function of a real file."""
     file = build(folder, "a.s", f".type {name}, %function; {name}: ret; .size {name}, 4\n",
@@ -73,13 +81,6 @@ def visit_function(record, folder, name):
     linked = Linked(file, "a64")
     capture = visit(record, linked, [symbols(file)[name]])
     return capture, capture.image(linked)
-
-
-def test_a_file_packed_with_xz(record, tmp_path):
-    capture, file = visit_function(record, tmp_path, "hidden")
-    tool("xz", file)
-    file.with_suffix(".xz").rename(file)
-    expect("lzma", "hidden+0x0", capture)
 
 
 def test_minidebuginfo(record, tmp_path):
