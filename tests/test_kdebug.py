@@ -110,7 +110,7 @@ def test_each_version_and_word_size(version, bits, threads):
     assert [each["time"] for each in found] == ([24, 48] if version == 1 else [1000, 2000])
     assert numbers(found) == [[16, 32, 48, 64, 80], [0x100, 0x200]]
     assert numbers(found, "kernel") == [[0x80001000, 0x80002000], []]
-    assert found[0]["user_part"]["64_bit"] == (bits == 64)
+    assert found[0]["user_part"]["is_64_bit"] == (bits == 64)
     assert losses(totals(data)) == {}
 
 

@@ -69,3 +69,10 @@ def test_an_atom_in_place_of_a_target_is_a_mismatch_whatever_was_lost_before(tmp
     assert losses(dump.totals(data, *options)) == {"overflow": 1, "image mismatch": 1}
     assert dump.branches(data, *options) == \
         [("tr strt", 0, 0x1000), ("tr end return", 0x1004, 0)] * 2
+
+
+def test_a_branch_to_the_last_word_of_memory_has_no_image(tmp_path, engine):
+    (tmp_path / "code").write_bytes(elf_file(Program("a64", "main: nop; ret", 0x1000)))
+    dump = Dump(tmp_path, b"", ["--elf", tmp_path / "code"], None)
+    assert losses(dump.totals(START + ATOM + b"\x9d" + b"\xff" * 8 + ATOM, f"--engine={engine}",
+                              "--framing=none", "--cpu-model=cortex-a55")) == {"no image": 1}

@@ -31,10 +31,11 @@ static uint32_t read_code(const void *arg, ocsd_vaddr_t address, ocsd_mem_space_
     return (uint32_t)size;
 }
 
+/* A read that reaches the end of the address space wraps round in its cache, and crashes. */
 ocsd_err_t td_opencsd_lend_code(struct td_opencsd *self)
 {
-    return ocsd_dt_add_callback_mem_acc(self->tree, 0, UINT64_MAX, OCSD_MEM_SPACE_ANY, read_code,
-                                        self);
+    return ocsd_dt_add_callback_mem_acc(self->tree, 0, UINT64_MAX - MAX_READ, OCSD_MEM_SPACE_ANY,
+                                        read_code, self);
 }
 
 void td_opencsd_forget_code(struct td_opencsd *self)
@@ -121,6 +122,10 @@ static void on_range(struct td_opencsd *self, const ocsd_generic_trace_elem *ran
         self->misled = self->in_order || !is_indirect || !range->last_instr_exec;
         return;
     }
+    /* With no address after an exception it walks on, so the handler was not traced. */
+    if (self->interrupted_at && self->interrupted_at == range->st_addr)
+        td_flow_leave(flow, 0);
+    self->interrupted_at = 0;
     td_flow_enter(flow, range->st_addr, self->mode);
     td_flow_range(flow, &(struct td_stretch){.last = range->en_addr - range->last_instr_sz,
                                              .end = range->en_addr,
@@ -145,6 +150,10 @@ static void on_exception(struct td_opencsd *self, const ocsd_generic_trace_elem 
     if (self->in_order && !self->history.context.known)
         return;
     u64 address = exception->excep_ret_addr ? exception->en_addr : td_opencsd_current_address(self);
+    if (self->in_order && !self->history.context.is_64_bit)
+        address = (u32)address;
+    if (!self->in_order && self->flow->unit->protocol >= TD_PROTOCOL_ETMV4)
+        self->interrupted_at = address;
     if (!exception->excep_ret_addr && address == TD_TAIL_CHAIN &&
         self->flow->unit->arm.profile != TD_PROFILE_M)
         td_flow_leave(self->flow, 0); /* the branch before it has no target */

@@ -23,8 +23,9 @@ struct td_opencsd {
     i32 code_tid;
     u32 ranges;                 /* that the latest packet gave */
     u32 packets_end, bytes_end; /* ETMv3 and PTM: the low half of two positions */
-    u64 latest_atoms;           /* bit N: the Nth latest P0 element is an atom */
-    u64 unanswered;             /* packets since it last followed the code */
+    u64 interrupted_at; /* under speculation: the return address of an exception just before */
+    u64 latest_atoms;   /* bit N: the Nth latest P0 element is an atom */
+    u64 unanswered;     /* packets since it last followed the code */
     struct td_etm4_history history;
     struct td_etm4_context context;
     u64 block_address; /* of a block that ranges have begun and not finished, or 0 */
