@@ -66,9 +66,21 @@ static void feed(struct td_opencsd *self, const u8 *bytes, u32 size)
     self->state.position += td_max(td_min(taken, size), 1);
 }
 
+/* It would walk on and on towards an exception that returns behind the current address. */
+static void notice_address(struct td_opencsd *self, u64 address, unsigned mode_before)
+{
+    u64 current = td_opencsd_current_address(self);
+    bool is_behind = self->owes_address && address < current;
+    if (is_behind && !self->misled && self->state.phase == TD_FLOW_BRANCHED)
+        td_flow_enter(self->flow, current, mode_before);
+    self->misled = is_behind || (self->owes_address && (self->misled || td_is_tail_chain(address)));
+    self->addresses[1] = address;
+}
+
 static void notice_packet(struct td_opencsd *self, const struct td_etm4_packet *packet)
 {
     struct td_flow *flow = self->flow;
+    unsigned mode = self->mode;
     if (packet->has_context || packet->type == TD_ETM4_TIMESTAMP ||
         packet->type == TD_ETM4_TRACE_ON)
         td_opencsd_forget_code(self);
@@ -88,11 +100,9 @@ static void notice_packet(struct td_opencsd *self, const struct td_etm4_packet *
         td_flow_leave(flow, 0);
         self->misled = true;
     } else if (packet->has_address) {
-        /* It would walk on and on towards an exception that returns behind the current address. */
-        self->misled = self->owes_address &&
-                       (self->misled || packet->value < td_opencsd_current_address(self) ||
-                        td_is_tail_chain(packet->value));
-        self->addresses[1] = packet->value;
+        notice_address(self, packet->value, mode);
+    } else if (packet->type == TD_ETM4_EXCEPTION && packet->shares_address) {
+        self->addresses[1] = 0;
     } else if (packet->type == TD_ETM4_ATOMS) {
         self->addresses[1] = self->unanswered = 0;
         if (self->misled && !self->state.in_gap)
