@@ -11,7 +11,7 @@ import struct
 import pytest
 
 from builder import ISAS, Scenario, stub_kernel
-from builder.packing import FINISHED_ROUND, compressed, record_ends
+from builder.packing import AUXTRACE, FINISHED_ROUND, compressed, record_ends
 from builder.stacks import USER, Sample, Samples
 from builder.walks import random_program, random_scenario, wander
 from command import run
@@ -36,7 +36,8 @@ def cuts(whole, count):
         return range(len(whole) - 1, 0, -1)
     ends = [end for _, end in record_ends(whole) if end < len(whole)]
     spread = range(1, len(whole), len(whole) // count | 1)
-    return sorted({*spread, *ends[::len(ends) // count + 1], *ends[-4:], len(whole) - 1},
+    padding = [end - 1 for kind, end in record_ends(whole) if kind == AUXTRACE][:3]
+    return sorted({*spread, *ends[::len(ends) // count + 1], *ends[-4:], *padding, len(whole) - 1},
                   reverse=True)
 
 
@@ -104,8 +105,12 @@ def test_several_rounds(record, protocol, snapshots, pipe):
     capture = record(scenario, protocol, sync_period=90, pipe=pipe, snapshots=(.2, .4, .6, .8, 1),
                      ring_bytes=snapshots * (4800 if protocol == "bts" else 960))
     arguments = "--symfs", capture.symfs, "-k", capture.vmlinux, "-F", "tid,flags,ip,addr", "-j", 1
-    assert len(check_cuts(capture.perf_data, arguments,
-                          cuts(capture.perf_data.read_bytes(), 16))) > 2
+    whole = capture.perf_data.read_bytes()
+    sizes = cuts(whole, 16)
+    if (protocol, snapshots, SLOW) == ("etm4", True, False):  # less than a frame of new trace
+        last = [end for kind, end in record_ends(whole) if kind == AUXTRACE][-1]
+        sizes = sorted({*sizes, *range(last - 960 + 8, last, 16)}, reverse=True)
+    assert len(check_cuts(capture.perf_data, arguments, sizes)) > 2
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -203,8 +203,21 @@ static void drop_padding(const struct cutter *cutter, struct td_perf_block *bloc
         real_end = next->start;
     else if (rank && (cutter->is_arm || !cutter->perf->snapshot))
         real_end = cutter->aux[rank - 1].start + cutter->aux[rank - 1].size;
-    if (!block->missing && !block->is_sample && end - real_end <= td_min(MAX_PADDING, block->size))
-        block->size -= end - real_end;
+    u64 padding = end - real_end;
+    if (!block->is_sample && padding <= block->size &&
+        td_add_clamped(padding, block->missing) <= MAX_PADDING)
+        block->size -= padding;
+}
+
+/* A unit's last bytes may lie in any chunk of the buffer's last unbroken run. */
+static void mark_cut(struct cutter *cutter)
+{
+    for (size_t i = cutter->chunks.count; i-- > cutter->first_chunk;) {
+        struct td_chunk *chunk = &cutter->chunks.items[i].chunk;
+        chunk->flags |= TD_CHUNK_CUT;
+        if (!(chunk->flags & TD_CHUNK_CONTINUES))
+            break;
+    }
 }
 
 static td_error *cut_buffer(struct cutter *cutter, struct td_perf_block *blocks, size_t count)
@@ -235,9 +248,9 @@ static td_error *cut_buffer(struct cutter *cutter, struct td_perf_block *blocks,
     }
     /* But for snapshots, CoreSight trace ends with its AUX record. Any other may go on. */
     const struct td_perf_aux *aux = cutter->last_aux;
-    if ((cutter->perf->cut || cutter->perf->may_be_cut) && latest_chunk(cutter) &&
+    if ((cutter->perf->cut || cutter->perf->may_be_cut) &&
         !(cutter->is_arm && !cutter->perf->snapshot && aux && aux->found == aux->size))
-        latest_chunk(cutter)->chunk.flags |= TD_CHUNK_CUT;
+        mark_cut(cutter);
     return NULL;
 }
 

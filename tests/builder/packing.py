@@ -3,7 +3,7 @@ import struct
 
 from .perfdata import _record
 
-FINISHED_ROUND, _AUXTRACE, COMPRESSED = 68, 71, 81
+FINISHED_ROUND, AUXTRACE, COMPRESSED = 68, 71, 81
 _BLOCK = 1 << 17
 
 
@@ -20,7 +20,7 @@ def record_ends(whole):
     at, end = _data(whole)
     while at < end:
         kind, size = struct.unpack_from("<I2xH", whole, at)
-        at += size + (struct.unpack_from("<Q", whole, at + 8)[0] if kind == _AUXTRACE else 0)
+        at += size + (struct.unpack_from("<Q", whole, at + 8)[0] if kind == AUXTRACE else 0)
         yield kind, at
 
 
