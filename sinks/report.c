@@ -220,11 +220,8 @@ static bool add_missing_libraries(struct td_report *report, const struct td_imag
 bool td_report_end_input(struct td_report *report, const struct td_capture *capture)
 {
     bool explained = report->losses.count > report->first_of_input;
-    td_each (note, &capture->notes) {
+    td_each (note, &capture->notes)
         explained |= note->reason;
-        if (!add_note(report, note))
-            return false;
-    }
     struct td_note empty = {.text =
                                 "the trace has no instructions in it; check the event's filters, "
                                 "and that the program ran while it was on"};
@@ -236,6 +233,9 @@ bool td_report_end_input(struct td_report *report, const struct td_capture *capt
     explained &= capture->chunks.count || !capture->sampler.each;
     if (!report->decoded && !explained && !capture->uses_samples && !add_note(report, &empty))
         return false;
+    td_each (note, &capture->notes)
+        if (!add_note(report, note))
+            return false;
     if (!add_missing_libraries(report, &capture->machine.images))
         return false;
 

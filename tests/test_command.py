@@ -177,6 +177,11 @@ def test_a_file_without_trace(corpus):
     assert run("-i", path, "--summary").returncode == 0
 
 
+def test_a_lesser_problem_does_not_hide_that_there_is_no_trace(corpus):
+    result = run("-i", corpus / "stacks/kdebug/ios.kdebug", "-q")
+    assert "only samples" in only_message(result, 1)
+
+
 @pytest.mark.parametrize("pipe", [False, True])
 @pytest.mark.parametrize("protocol", ["etm4", "pt"])
 def test_a_file_cut_short_gives_what_it_has(record, protocol, pipe):
