@@ -17,7 +17,7 @@ mkdir -p "$root/build-fuzz" && cd "$root/build-fuzz"
     -fno-omit-frame-pointer -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
     -fsanitize-recover=pointer-overflow"
 make -s -j"$(nproc)" tests/fuzz/fuzzer
-(cd ../tests && "${PYTHON:-python3}" -B -m fuzz.seeds ../build-fuzz/corpus)
+(cd ../tests && PATH=/usr/bin:$PATH "${PYTHON:-python3}" -B -m fuzz.seeds ../build-fuzz/corpus)
 [ ${#targets[@]} -gt 0 ] || mapfile -t targets < <(ls corpus)
 
 export UBSAN_OPTIONS=print_stacktrace=1
