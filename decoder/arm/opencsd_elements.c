@@ -2,6 +2,8 @@
 #include "decoder/arm/arm_flow.h"
 
 #ifdef HAVE_OPENCSD
+#include <errno.h>
+
 #include "decoder/arm/opencsd_elements.h"
 
 enum {
@@ -9,11 +11,19 @@ enum {
     ZERO_ROW = 16,  /* OpenCSD would walk through any number of zeros */
 };
 
+/* Only errno shows that one of OpenCSD's allocations has failed, and a callback may change it. */
+static struct td_opencsd *enter(const void *arg)
+{
+    struct td_opencsd *self = (struct td_opencsd *)arg;
+    self->flow->output->failed |= errno == ENOMEM;
+    return self;
+}
+
 static uint32_t read_code(const void *arg, ocsd_vaddr_t address, ocsd_mem_space_acc_t space,
                           uint32_t wanted, uint8_t *out)
 {
     (void)space;
-    struct td_opencsd *self = (struct td_opencsd *)arg;
+    struct td_opencsd *self = enter(arg);
     if (self->misled && self->in_order)
         return 0;
     const struct td_view *view = td_flow_view(self->flow, address);
@@ -210,7 +220,7 @@ ocsd_datapath_resp_t td_opencsd_on_element(const void *arg, ocsd_trc_index_t ind
                                            const ocsd_generic_trace_elem *element)
 {
     (void)id;
-    struct td_opencsd *self = (struct td_opencsd *)arg;
+    struct td_opencsd *self = enter(arg);
     u64 position = self->state.position;
     if ((u32)(index - position) < TD_OPENCSD_SLICE) /* so that a gap has its packet's offset */
         self->state.position += (u32)(index - position);
