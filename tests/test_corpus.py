@@ -12,6 +12,7 @@ from collections import Counter
 import pytest
 
 from command import BRANCH_FIELDS, TRACEDEC, losses, run
+from libraries import skip_if_missed
 
 SMALL = ["branch-fault", "exceptions", "etm-real", "etm-irq", "etm-smp", "pt-real", "bts-real"]
 BIG = ["etm-big", "etm-smp-big", "pt-big"]
@@ -56,9 +57,10 @@ def fingerprint(arguments, **environment):
     """The size and checksum of an output that may be too large to keep."""
     size = checksum = 0
     with subprocess.Popen([TRACEDEC, "-q", *arguments], stdout=subprocess.PIPE,
-                          env=os.environ | environment) as process:
+                          stderr=subprocess.PIPE, env=os.environ | environment) as process:
         while block := process.stdout.read(1 << 20):
             size, checksum = size + len(block), zlib.crc32(block, checksum)
+        skip_if_missed(TRACEDEC.parent, process.stderr.read().decode())
     assert process.returncode == 0 and size
     return size, checksum
 
