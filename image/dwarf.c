@@ -81,14 +81,14 @@ static bool load(struct td_section *section, u64 *unpacked)
 }
 
 /* libdw would do this too, but take a section that it has no memory for to be missing. */
-static int unpack(const struct td_elf *elf, enum td_dwarf_use use)
+static int unpack(struct td_images *images, const struct td_elf *elf, enum td_dwarf_use use)
 {
     for (struct td_section section = {0}; td_elf_next_section(elf, &section);) {
         if (!is_used(section.name, use) || section.header.sh_type == SHT_NOBITS)
             continue;
         errno = 0;
         if (section.header.sh_flags & SHF_COMPRESSED)
-            elf_compress(section.handle, 0, 0);
+            images->dwarf_stayed_packed |= elf_compress(section.handle, 0, 0) < 0;
         else if (section.name[1] == 'z' && elf_compress_gnu(section.handle, 0, 0) > 0 &&
                  gnu_size(td_section_data(&section)))
             return EFBIG; /* libdw would unpack this second layer, whatever its size */
@@ -104,7 +104,7 @@ struct hidden {
 };
 
 /* libdw passes over sections that have no bytes, so for the moment the others are given none. */
-static Dwarf *begin(const struct td_elf *elf, enum td_dwarf_use use)
+static Dwarf *begin(struct td_images *images, const struct td_elf *elf, enum td_dwarf_use use)
 {
     TD_VECTOR(struct hidden) hidden = {0};
     u64 unpacked = 0;
@@ -120,7 +120,7 @@ static Dwarf *begin(const struct td_elf *elf, enum td_dwarf_use use)
             gelf_update_shdr(section.handle, &section.header);
     }
     problem = problem ?: elf->contents->problem;
-    problem = problem ?: unpacked > TD_MAX_UNPACKED_DWARF ? EFBIG : unpack(elf, use);
+    problem = problem ?: unpacked > TD_MAX_UNPACKED_DWARF ? EFBIG : unpack(images, elf, use);
     errno = 0;
     Dwarf *handle = problem ? NULL : dwarf_begin_elf(elf->handle, DWARF_C_READ, NULL);
     if (problem || errno == ENOMEM)
@@ -145,7 +145,7 @@ static void open_shared(struct td_dwarf *dwarf, struct td_image *image, const st
     memcpy(id.bytes, link.at, id.size);
     if (!(dwarf->shared_file = td_search_shared_debug(image->set, elf->contents->path, name, &id)))
         return;
-    dwarf->shared = begin(dwarf->shared_file, TD_DWARF_LINES);
+    dwarf->shared = begin(image->set, dwarf->shared_file, TD_DWARF_LINES);
     if (dwarf->shared)
         dwarf_setalt(dwarf->handle, dwarf->shared);
     if (dwarf->shared_file->contents->problem)
@@ -155,7 +155,7 @@ static void open_shared(struct td_dwarf *dwarf, struct td_image *image, const st
 void td_dwarf_open(struct td_dwarf *dwarf, struct td_image *image, const struct td_elf *elf,
                    enum td_dwarf_use use)
 {
-    *dwarf = (struct td_dwarf){begin(elf, use), .first_user = pthread_self()};
+    *dwarf = (struct td_dwarf){begin(image->set, elf, use), .first_user = pthread_self()};
     if (dwarf->handle && use == TD_DWARF_LINES)
         open_shared(dwarf, image, elf);
     if (elf->contents->problem == ENOMEM)

@@ -110,6 +110,7 @@ struct td_images {
     /* Names that this build could not give for want of a library. */
     atomic_bool wanted_libiberty;
     atomic_bool wanted_liblzma;
+    atomic_bool dwarf_stayed_packed;
 };
 
 void td_images_init(struct td_images *images, const struct td_options *options);

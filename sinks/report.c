@@ -213,7 +213,12 @@ static bool add_missing_libraries(struct td_report *report, const struct td_imag
     static const struct td_note xz = {
         .text = "the names in MiniDebugInfo are missing, since this tracedec was built without "
                 "liblzma; install the debug files"};
-    return (!images->wanted_libiberty || add_note(report, &demangler)) &&
+    static const struct td_note packed = {
+        .text =
+            "libelf cannot unpack some compressed DWARF, so source lines or callers are missing; "
+            "it may lack zstd, so run objcopy --decompress-debug-sections"};
+    return (!images->dwarf_stayed_packed || add_note(report, &packed)) &&
+           (!images->wanted_libiberty || add_note(report, &demangler)) &&
            (!images->wanted_liblzma || add_note(report, &xz));
 }
 

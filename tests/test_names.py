@@ -226,3 +226,15 @@ def test_the_corpus_has_perfs_names(tmp_path, case, symfs):
             line = re.sub(r"\S+@plt\+\w+", "", line)
             other = re.sub(r"\b_init\+\w+|\[unknown\](?= \(/)", "", other)
         assert line == other
+
+
+@pytest.mark.parametrize("method", ["zlib", "zstd"])
+def test_compressed_dwarf_gives_its_lines_or_a_reason(record, tmp_path, method):
+    file = build(tmp_path, "a.c", "int main(void) { return 0; }\n" + "".join(
+        f"int variable{n};\n" for n in range(99)), "x86_64-linux-gnu-gcc", "-g")
+    tool("x86_64-linux-gnu-objcopy", f"--compress-debug-sections={method}", file)
+    assert method.upper() in tool("readelf", "-t", file)
+    capture = visit(record, Linked(file), [symbols(file)["main"]])
+    result = tracedec(capture, "-F", "+srcline")
+    has_lines, has_reason = "a.c:1" in result.stdout, "--decompress-debug" in result.stderr
+    assert has_lines != has_reason and (has_lines or method == "zstd")
