@@ -208,6 +208,30 @@ def test_a_malformed_sample_is_reported(tmp_path, room):
     assert result.stderr.count("1 malformed records") == 1
 
 
+HW_INDEX, COUNTERS = 1 << 17, 1 << 19
+TWO_BRANCHES = (0x1000, 0x2000, 0, 0x3000, 0x4000, 0)
+
+
+@pytest.mark.parametrize("branch_types, branches", [
+    ((8, 8), (2, *TWO_BRANCHES)),
+    ((HW_INDEX, 0), (2, 7, *TWO_BRANCHES)),
+    ((HW_INDEX, 0), (0, 7)),
+    ((HW_INDEX, 0), (0,)),
+    ((COUNTERS, 0), (2, *TWO_BRANCHES, 1, 3)),
+    ((8, COUNTERS), (2, *TWO_BRANCHES, 1, 3)),
+    ((HW_INDEX, COUNTERS), (2, 7, *TWO_BRANCHES, 0, 0)),
+    ((8, COUNTERS), (2, *TWO_BRANCHES)),
+], ids=["plain", "index", "empty with index", "none from the driver", "own counters",
+        "group's counters", "group's zero counters", "another group's counters"])
+def test_registers_and_stack_follow_any_branch_stack(sampled, branch_types, branches):
+    sample = Sample(5, registers={29: 0x7000, 30: 0x9004, 31: 0x7000, 32: 0x8000},
+                    stack=struct.pack("<4Q", 0x7010, 0x9004, 0, 0xa004))
+    result = sampled([sample._replace(branches=branches)], "--stacks", "--json",
+                     stack_room=64, events=(0, 2), branch_types=branch_types)
+    assert [numbers(stack["user"]) for stack in objects(result)] == [(0x8000, 0x9004, 0xa004)]
+    assert "malformed" not in result.stderr
+
+
 @pytest.mark.parametrize("protocol", PACKETS)
 def test_stacks_from_trace_are_those_of_its_instructions(record, protocol):
     capture = record(nested(protocol), protocol)

@@ -33,6 +33,7 @@ static bool add_event(struct td_perf *perf, struct td_cursor attr, struct td_cur
     event->flags = td_take64(&attr);
     td_take(&attr, 24);
     event->branch_sample_type = td_take64(&attr);
+    perf->has_branch_counters |= (event->branch_sample_type & TD_PERF_BRANCH_COUNTERS) != 0;
     event->user_registers = td_take64(&attr);
     td_take64(&attr);
     event->interrupt_registers = td_take64(&attr);

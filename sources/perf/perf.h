@@ -48,6 +48,7 @@ enum {
     TD_PERF_FEATURE_CPUID = 9,
     TD_PERF_FEATURE_EVENT_DESC = 12,
     TD_PERF_MISC_BUILD_ID_SIZE = 1 << 15,
+    TD_PERF_BRANCH_COUNTERS = 1 << 19, /* in a branch_sample_type */
 };
 
 struct td_perf_record {
@@ -144,6 +145,7 @@ struct td_perf {
     bool had_round, in_tail;
 
     bool is_arm64;
+    bool has_branch_counters; /* some event asks for them */
 
     /* For reading the samples, which takes another pass. */
     TD_VECTOR(struct td_perf_section) sections;

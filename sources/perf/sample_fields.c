@@ -5,7 +5,6 @@
 
 enum {
     FORMAT_LOST = 1 << 4,
-    BRANCH_COUNTERS = 1 << 19,
 };
 
 static const u64 sample_id_fields = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
@@ -97,7 +96,7 @@ static void skip_branch_stack(struct td_cursor *body, u64 branch_type)
 {
     u64 count = td_take64(body);
     td_take(body, size_of(branch_type, PERF_SAMPLE_BRANCH_HW_INDEX));
-    td_take_array(body, count, 24 + size_of(branch_type, BRANCH_COUNTERS));
+    td_take_array(body, count, 24 + size_of(branch_type, TD_PERF_BRANCH_COUNTERS));
 }
 
 static struct td_cursor take_registers(struct td_cursor *body, u64 mask, u64 *abi)
@@ -113,6 +112,45 @@ static void take_stack(struct td_cursor *body, struct td_perf_sample *sample)
     u64 used = room ? td_take64(body) : 0;
     sample->stack = td_take_cursor(&bytes, td_min(used, room));
     sample->stack_is_full = used >= room;
+}
+
+/* The branch stack, and all that follows it. */
+static void take_tail(struct td_cursor *body, struct td_perf_sample *sample, u64 branch_type)
+{
+    const struct td_perf_event *event = sample->event;
+    u64 type = event->sample_type;
+    if (type & PERF_SAMPLE_BRANCH_STACK)
+        skip_branch_stack(body, branch_type);
+    if (type & PERF_SAMPLE_REGS_USER)
+        sample->registers = take_registers(body, event->user_registers, &sample->register_abi);
+    if (type & PERF_SAMPLE_STACK_USER)
+        take_stack(body, sample);
+    td_take(body, type & PERF_SAMPLE_WEIGHT_TYPE ? 8 : 0);
+    td_take(body, size_of(type, PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION));
+    if (type & PERF_SAMPLE_REGS_INTR)
+        take_registers(body, event->interrupt_registers, &(u64){0});
+    td_take(body, size_of(type, PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_CGROUP |
+                                    PERF_SAMPLE_DATA_PAGE_SIZE | PERF_SAMPLE_CODE_PAGE_SIZE));
+    if (type & PERF_SAMPLE_AUX)
+        sample->aux = td_take_cursor(body, td_take64(body));
+    sample->rest = *body;
+}
+
+/*
+ * An event's attributes do not settle how its branch stacks are laid out, so the size of the record
+ * must. An empty one lacks its index if the driver gave none, and entries have counters if any
+ * event of the same group asked for them.
+ */
+static u64 other_branch_type(const struct td_perf *perf, struct td_cursor stack, u64 branch_type)
+{
+    if (!td_take64(&stack))
+        return 0;
+    return branch_type | (perf->has_branch_counters ? TD_PERF_BRANCH_COUNTERS : 0);
+}
+
+static bool is_used_up(const struct td_cursor *body)
+{
+    return !body->failed && !td_cursor_left(body);
 }
 
 struct td_perf_sample td_perf_take_sample(struct td_perf *perf, struct td_perf_record *record)
@@ -141,20 +179,17 @@ struct td_perf_sample td_perf_take_sample(struct td_perf *perf, struct td_perf_r
     }
     if (type & PERF_SAMPLE_RAW)
         td_take(body, td_take32(body));
-    if (type & PERF_SAMPLE_BRANCH_STACK)
-        skip_branch_stack(body, event->branch_sample_type);
-    if (type & PERF_SAMPLE_REGS_USER)
-        sample.registers = take_registers(body, event->user_registers, &sample.register_abi);
-    if (type & PERF_SAMPLE_STACK_USER)
-        take_stack(body, &sample);
-    td_take(body, type & PERF_SAMPLE_WEIGHT_TYPE ? 8 : 0);
-    td_take(body, size_of(type, PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION));
-    if (type & PERF_SAMPLE_REGS_INTR)
-        take_registers(body, event->interrupt_registers, &(u64){0});
-    td_take(body, size_of(type, PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_CGROUP |
-                                    PERF_SAMPLE_DATA_PAGE_SIZE | PERF_SAMPLE_CODE_PAGE_SIZE));
-    if (type & PERF_SAMPLE_AUX)
-        sample.aux = td_take_cursor(body, td_take64(body));
-    sample.rest = *body;
+
+    struct td_cursor again = *body;
+    u64 branch_type = event->branch_sample_type;
+    take_tail(body, &sample, branch_type);
+    if ((type & PERF_SAMPLE_BRANCH_STACK) && !is_used_up(body)) {
+        struct td_perf_sample other = sample;
+        take_tail(&again, &other, other_branch_type(perf, again, branch_type));
+        if (is_used_up(&again)) {
+            *body = again;
+            return other;
+        }
+    }
     return sample;
 }

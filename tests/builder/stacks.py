@@ -19,17 +19,19 @@ class Sample(NamedTuple):
     period: int = 1000
     cpu: int = 0
     event: int = 0
+    branches: tuple = ()  # the words of a branch stack, from its count on
 
 
 class Samples(PerfData):
     """One process's samples. With `pac`, each ends in the three words of PERF_SAMPLE_ARCH_1."""
 
     def __init__(self, arch, pid=100, comm="app", pac=False, stack_room=0, events=(0,),
-                 max_stack=0):
-        """`events` are software events: 0 is cpu-clock, and 2 page-faults."""
+                 max_stack=0, branch_types=()):
+        """`events` are software events: 0 is cpu-clock, and 2 page-faults. With
+        `branch_types`, one for each event, the samples have branch stacks."""
         super().__init__(0, True, True, True, False)
         self.arch, self.pid, self.pac, self.stack_room = arch, pid, pac, stack_room
-        self.events, self.max_stack = events, max_stack
+        self.events, self.max_stack, self.branch_types = events, max_stack, branch_types
         self.describe_machine(arch, 2, None)
         self.thread(pid, comm)
 
@@ -54,6 +56,7 @@ class Samples(PerfData):
         body = struct.pack(f"<QQiiQQQQ{len(sample.chain)}Q", 1 + sample.event, ip, self.pid,
                            sample.tid, sample.time, sample.cpu, sample.period, len(sample.chain),
                            *sample.chain)
+        body += struct.pack(f"<{len(sample.branches)}Q", *sample.branches)
         if self.stack_room:
             body += struct.pack("<Q", (1 if self.arch == "armv7l" else 2) if registers else 0)
             body += b"".join(struct.pack("<Q", registers.get(bit, 0)) for bit in range(64)
@@ -67,8 +70,10 @@ class Samples(PerfData):
 
     def _attributes(self):
         sample_type = 0x101a7 | (0x3000 if self.stack_room else 0) | self.pac << 25
+        sample_type |= 0x800 if self.branch_types else 0
         return [(_padded(struct.pack(
-            "<II5Q32xQI12xIH", 1, 128, config, 1000, sample_type, 0, 1 << 18,
+            "<II5Q24xQQI12xIH", 1, 128, config, 1000, sample_type, 0, 1 << 18,
+            self.branch_types[index] if self.branch_types else 0,
             _REGISTERS[self.arch] if self.stack_room else 0, self.stack_room, 0, self.max_stack),
             128), 1 + index) for index, config in enumerate(self.events)]
 
