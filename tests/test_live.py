@@ -66,6 +66,20 @@ def test_a_ring_that_goes_round_has_only_whole_records(events, family):
     assert totals["samples"] and "malformed" not in str(totals)
 
 
+@pytest.mark.parametrize("moves", [0, 1], ids=["the ring goes on", "the ring is left"])
+def test_dropped_samples_are_reported(events, tmp_path, moves):
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2 or int(os.uname().release.split(".")[0]) < 6:
+        pytest.skip("needs two CPUs, and Linux 6.0 to count what it drops")
+    program = tmp_path / "overflow"
+    tool("cc", "-D_GNU_SOURCE", "-o", program, ROOT / "tests/programs/overflow.c")
+    result = run(*CLOCK, "--mmap-pages", 8, "--strict", "--", program, cpus[0], cpus[moves])
+    dropped = re.search(r"the kernel dropped (\d+) records", result.stderr)
+    # 200 ms of CPU time have about 200 samples, and the ring has room for 3.
+    assert dropped and result.returncode == 3, result.stderr
+    assert int(dropped[1]) > 3
+
+
 def test_ctrl_c_decodes_what_was_recorded(events, family):
     with subprocess.Popen([TRACEDEC, *CLOCK, "--", "sh", "-c", f"{family}; echo; exec cat"],
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,

@@ -82,18 +82,31 @@ static td_error *open_events(struct recorder *recorder, u64 pages)
 }
 
 /* Returns whether one of them tells of truncated trace. */
-static bool take_records(struct td_buffer *out, const struct td_live_event *event)
+static bool take_records(struct td_buffer *out, struct td_live_event *event)
 {
     size_t start = out->size;
     td_ring_take(&event->data, out);
-    if (out->size == start || !event->aux.bytes)
+    if (out->size == start)
         return false;
+    bool truncated = false;
     struct td_cursor records = td_cursor(out->data + start, out->size - start);
-    for (struct td_live_record record; td_live_next(&records, &record);)
-        if (record.type == PERF_RECORD_AUX && td_take(&record.body, 16) &&
-            (td_take64(&record.body) & PERF_AUX_FLAG_TRUNCATED))
-            return true;
-    return false;
+    for (struct td_live_record record; td_live_next(&records, &record);) {
+        if (record.type == PERF_RECORD_AUX && td_take(&record.body, 16))
+            truncated |= (td_take64(&record.body) & PERF_AUX_FLAG_TRUNCATED) != 0;
+        else if (record.type == PERF_RECORD_LOST && td_take(&record.body, 8))
+            event->told_dropped += td_take64(&record.body);
+    }
+    return truncated;
+}
+
+/* The kernel tells of dropped records only before the ring's next one, which may never come. */
+static void put_last_loss(struct td_buffer *out, const struct td_live_event *event, i32 pid)
+{
+    u64 dropped = td_live_dropped(event);
+    u64 loss[] = {0, dropped - event->told_dropped};
+    if (dropped > event->told_dropped)
+        td_live_put_sideband(out, PERF_RECORD_LOST, 0, loss, sizeof(loss), NULL,
+                             (struct td_live_origin){pid, pid, .cpu = event->cpu});
 }
 
 /* Intel PT's timestamps lack the top byte of this. */
@@ -134,11 +147,13 @@ static bool take_trace(struct td_buffer *out, const struct td_live_event *event,
 
 static td_error *drain(struct recorder *recorder, size_t index)
 {
-    const struct td_live_event *event = &recorder->live.events.items[index];
+    struct td_live_event *event = &recorder->live.events.items[index];
     struct td_buffer *out = &recorder->out;
     if (!recorder->child)
         ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0L);
     bool truncated = take_records(out, event);
+    if (!recorder->child)
+        put_last_loss(out, event, recorder->live.pid);
     bool traced = event->aux.bytes && take_trace(out, event, recorder->live.pid);
     recorder->was_truncated |= truncated;
     recorder->has_trace |= traced;

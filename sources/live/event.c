@@ -10,6 +10,7 @@
 #include "sources/live/live.h"
 
 enum {
+    FORMAT_LOST = 1 << 4,
     MIN_USUAL_SIZE = 64 << 10,
     MIN_DATA_SIZE = 32 << 10,
     MAX_DATA_SIZE = 1 << 20,
@@ -91,6 +92,28 @@ int td_live_open_one(struct perf_event_attr attr, i32 pid, i32 cpu, int leader)
                         PERF_FLAG_FD_CLOEXEC);
 }
 
+/* Opens an event that writes to a ring and, from Linux 6.0 on, counts what did not fit there. */
+static int open_writer(const struct td_live *live, struct perf_event_attr attr, i32 cpu)
+{
+    attr.read_format = FORMAT_LOST;
+    int fd = td_live_open_one(attr, live->pid, cpu, -1);
+    if (fd >= 0 || errno != EINVAL)
+        return fd;
+    attr.read_format = 0;
+    return td_live_open_one(attr, live->pid, cpu, -1);
+}
+
+static u64 dropped_by(int fd)
+{
+    u64 words[2];
+    return read(fd, words, sizeof(words)) == sizeof(words) ? words[1] : 0;
+}
+
+u64 td_live_dropped(const struct td_live_event *event)
+{
+    return dropped_by(event->fd) + dropped_by(event->sideband);
+}
+
 /* An event that is disabled tells of nothing, and the kernel disables one whose AUX ring is full.
  */
 static int open_sideband(const struct td_live *live, i32 cpu)
@@ -114,11 +137,11 @@ static int open_sideband(const struct td_live *live, i32 cpu)
         .context_switch = traced->inherit && live->pmu.kind != TD_PMU_SOFTWARE,
     };
     attr.ksymbol = attr.text_poke = traced->enable_on_exec && !traced->exclude_kernel;
-    int fd = td_live_open_one(attr, live->pid, cpu, -1);
+    int fd = open_writer(live, attr, cpu);
     if (fd >= 0 || errno != EINVAL || !attr.text_poke)
         return fd;
     attr.ksymbol = attr.text_poke = 0; /* before Linux 5.9 */
-    return td_live_open_one(attr, live->pid, cpu, -1);
+    return open_writer(live, attr, cpu);
 }
 
 static u64 page_size(void)
@@ -157,7 +180,7 @@ static td_error *open_event(struct td_live *live, i32 cpu, u64 size, bool *over_
     attr.aux_watermark = has_aux ? (u32)td_min(size / 4, 1 << 30) : 0;
     if (!td_reserve(&live->events, 1))
         return td_no_memory();
-    int fd = td_live_open_one(attr, live->pid, cpu, -1);
+    int fd = open_writer(live, attr, cpu);
     if (fd < 0) /* ENODEV: the CPU is offline */
         return errno == ENODEV && cpu >= 0 ? NULL : cannot_open(live, errno);
     struct td_live_event *event = &live->events.items[live->events.count++];
