@@ -132,7 +132,7 @@ def test_inlined_functions_have_their_names_and_lines(record, tmp_path):
     capture = record(thread.take(0).fault().scenario, "etm4")
     arguments = "-i", capture.perf_data, "--elf", tmp_path / "board.elf", "--last", 5
     caller = json.loads(run(*arguments, "--json").stdout)["stack"][-1]
-    assert [(frame["function"], frame["srcfile"], frame["srcline"]) for frame in caller["source"]] == \
+    assert [(at["function"], at["srcfile"], at["srcline"]) for at in caller["source"]] == \
         [("notify", str(tmp_path / "board.c"), 3), ("_start", str(tmp_path / "board.c"), 5)]
     assert "(notify at board.c:3, inlined in _start at board.c:5)" in run(*arguments).stdout
 

@@ -108,7 +108,8 @@ def test_a_guests_frames_are_not_named_from_the_hosts_code(sampled):
 def test_thumb_state_is_kept(sampled):
     stack, = objects(sampled([Sample(5, chain=(USER, 0x8000, 0x9005, 0xa004))], "--stacks",
                              "--json", arch="armv7l"))
-    assert numbers(stack["user"]) == (0x8000, 0x9005, 0xa004) and not stack["user_part"]["is_64_bit"]
+    assert numbers(stack["user"]) == (0x8000, 0x9005, 0xa004)
+    assert not stack["user_part"]["is_64_bit"]
     assert [frame.get("thumb") for frame in stack["callchain"]] == [None, True, None]
 
 
