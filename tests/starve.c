@@ -111,7 +111,7 @@ EARLY TD_INLINE bool note_path(void)
 
 EARLY static __attribute__((noinline)) bool fails(void)
 {
-    if (!runner || starve_exempt)
+    if (!runner || starve_exempt || getpid() != runner)
         return false;
     size_t number = ++ledger->allocations;
     starve_exempt++;
