@@ -91,6 +91,11 @@ static void overflow(struct td_pt *pt)
 /* libipt's classes do not tell a system call from an interrupt, nor give a direct target. */
 static bool classify(const struct pt_insn *theirs, unsigned mode, struct td_insn *insn)
 {
+    static const u8 isas[] = {
+        [ptem_16bit] = TD_ISA_X86_16, [ptem_32bit] = TD_ISA_X86_32, [ptem_64bit] = TD_ISA_X86_64};
+    /* It applies a MODE.Exec too early if no address follows. */
+    if (isas[theirs->mode & 3] != (mode & TD_MODE_ISA))
+        return false;
     *insn = td_x86_insn(theirs->raw, theirs->size, theirs->ip, mode);
     switch (theirs->iclass) {
     case ptic_call:
