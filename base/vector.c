@@ -13,6 +13,11 @@ bool td_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_s
     return true;
 }
 
+int td_by_first_word(const void *a, const void *b)
+{
+    return td_compare(td_load64(a), td_load64(b));
+}
+
 size_t td_rank_of(const void *items, size_t count, size_t item_size, u64 key)
 {
     size_t low = 0;

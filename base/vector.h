@@ -32,6 +32,9 @@
          ? qsort((vector)->items, (vector)->count, sizeof(__typeof__(*(vector)->items)), compare)  \
          : (void)0)
 
+/* Orders items by their first member, a u64. */
+int td_by_first_word(const void *a, const void *b);
+
 /* In a vector sorted by its first member, a u64: how many items have that member at most `key`. */
 #define td_rank(vector, key)                                                                       \
     td_rank_of((vector)->items, (vector)->count, sizeof(__typeof__(*(vector)->items)), key)

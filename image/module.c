@@ -22,11 +22,6 @@ static bool links_branch(unsigned machine, const GElf_Rela *entry, const struct 
     return before == 0xe8 || before == 0xe9 || before == 0xf8 || before >> 4 == 8;
 }
 
-static int by_offset(const void *a, const void *b)
-{
-    return td_compare(*(const u64 *)a, *(const u64 *)b);
-}
-
 /* `table` is the index of the section's relocations, or 0. */
 static bool add_section(struct td_image *image, const struct td_section *section, u32 table,
                         u64 base)
@@ -40,7 +35,7 @@ static bool add_section(struct td_image *image, const struct td_section *section
         for (size_t i = 0; ok && td_elf_relocation(&relocations, i, &entry); i++)
             ok = !links_branch(image->elf->machine, &entry, &code) ||
                  td_push(&holes, entry.r_offset);
-    td_sort(&holes, by_offset);
+    td_sort(&holes, td_by_first_word);
     u64 at = 0;
     td_each (hole, &holes) {
         if (ok && *hole > at)

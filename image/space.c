@@ -19,11 +19,6 @@ bool td_space_patch(struct td_space *space, const struct td_mapping *patch)
     return layer_add(&space->patches, patch);
 }
 
-static int by_first_word(const void *a, const void *b)
-{
-    return td_compare(td_load64(a), td_load64(b));
-}
-
 /* The bounds cut the addresses into cells. Cell N starts at bound N, and is a leaf of the tree. */
 static size_t cell_at_bound(const struct td_layer *layer, u64 bound)
 {
@@ -60,7 +55,7 @@ static bool layer_seal(struct td_layer *layer)
     td_each (mapping, &layer->mappings)
         if (!td_push(&layer->bounds, mapping->start) || !td_push(&layer->bounds, mapping->end))
             return false;
-    td_sort(&layer->bounds, by_first_word);
+    td_sort(&layer->bounds, td_by_first_word);
     size_t kept = 0;
     td_each (bound, &layer->bounds)
         if (!kept || layer->bounds.items[kept - 1] != *bound)
@@ -186,7 +181,7 @@ bool td_space_seal(struct td_space *space)
     td_each (patch, &space->patches.mappings)
         if (!begin_view(space, patch->time))
             return false;
-    td_sort(&space->views, by_first_word);
+    td_sort(&space->views, td_by_first_word);
     return true;
 }
 
@@ -223,7 +218,8 @@ const struct td_view *td_space_view(const struct td_space *space, u64 time,
                                     struct td_period *period)
 {
     const struct td_view *views = space->views.items;
-    return &views[td_in_force(views, space->views.count, sizeof(*views), time, period)];
+    size_t count = space->views.count;
+    return count ? &views[td_in_force(views, count, sizeof(*views), time, period)] : NULL;
 }
 
 /* Looks in a space and in what it inherited. Lowers `*end` to where the answer may change. */

@@ -63,6 +63,7 @@ struct td_period {
 size_t td_in_force(const void *items, size_t count, size_t item_size, u64 time,
                    struct td_period *period);
 
+/* NULL until the space is sealed. */
 const struct td_view *td_space_view(const struct td_space *space, u64 time,
                                     struct td_period *period);
 

@@ -7,7 +7,6 @@
 enum {
     READ_SIZE = 1 << 16,
     WINDOW = 1 << 13, /* a unit reads only the windows that hold some of its bytes */
-    FIRST_RESERVED_ID = 0x70,
 };
 
 /* Where a buffer's latest chunk left off. */
@@ -84,7 +83,7 @@ static bool add_window(struct planner *planner, struct buffer *buffer, struct td
     u32 sink = capture->units.items[capture->chunks.items[leg.chunk].unit].sink;
     u32 sizes[TD_TRACE_IDS] = {0};
     td_frames_count(frames, leg.size / TD_FRAME_SIZE, &buffer->trace_id, sizes);
-    for (unsigned id = 1; id < FIRST_RESERVED_ID; id++) {
+    for (unsigned id = 1; id < TD_FIRST_RESERVED_ID; id++) {
         const struct td_unit *unit =
             sizes[id] ? td_map_get(&planner->units, (u64)sink << 8 | id) : NULL;
         if (!unit)

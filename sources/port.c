@@ -1,8 +1,9 @@
 /* Arm IHI 0029, D4.2.2: a full sync word marks the start of a frame, and a half one is padding. */
 #include "sources/port.h"
 
+#include "base/frame.h"
+
 enum {
-    FRAME_SIZE = 16,
     DSTREAM_BLOCK = 512,
     DSTREAM_TRAILER = 8,
 };
@@ -13,19 +14,19 @@ size_t td_port_frames(u8 *bytes, size_t size, size_t *skipped)
 {
     const u8 *first = memmem(bytes, size, full_sync, sizeof(full_sync));
     size_t at = first ? (size_t)(first - bytes) : 0;
-    if (!memmem(bytes, at, full_sync + 2,
-                2)) /* without padding, the frames before it are in step */
-        at %= FRAME_SIZE;
+    /* Without padding, the frames before it are in step. */
+    if (!memmem(bytes, at, full_sync + 2, 2))
+        at %= TD_FRAME_SIZE;
     size_t kept = 0;
     *skipped = at;
     while (at < size) {
-        size_t into = kept % FRAME_SIZE;
+        size_t into = kept % TD_FRAME_SIZE;
         if (size - at >= 4 && memcmp(bytes + at, full_sync, 4) == 0) {
             at += 4;
             kept -= into;
-            if (into && kept && kept + FRAME_SIZE > at) /* the barrier needs the room */
-                kept -= FRAME_SIZE;
-            bool marks = into && kept + FRAME_SIZE <= at;
+            if (into && kept && kept + TD_FRAME_SIZE > at) /* the barrier needs the room */
+                kept -= TD_FRAME_SIZE;
+            bool marks = into && kept + TD_FRAME_SIZE <= at;
             for (size_t i = 0; marks && i < 4; i++, kept += 4)
                 memcpy(bytes + kept, full_sync, 4);
         } else if (size - at >= 2 && !(into & 1) && td_load16(bytes + at) == 0x7fff) {

@@ -3,6 +3,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/frame.h"
 #include "base/number.h"
 #include "sources/raw/models.h"
 #include "sources/registers.h"
@@ -170,7 +171,7 @@ td_error *td_parse_given(const char *option, const char *value, struct td_arena 
     if (strcmp(option, "trace-id") != 0)
         return add_image(option, value, arena, given);
     u64 id;
-    if (!td_parse_number(value, strlen(value), &id) || id < 1 || id >= 0x70)
+    if (!td_parse_number(value, strlen(value), &id) || id < 1 || id >= TD_FIRST_RESERVED_ID)
         return refuse(option, value, "give a trace ID from 1 to 0x6f");
     given->excluded_levels = given->excluded_securities = 0;
     return td_push(&given->trace_ids, (u8)id) ? NULL : td_no_memory();

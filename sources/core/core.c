@@ -103,15 +103,10 @@ static enum td_abi abi_of(const struct td_core_headers *headers)
     return TD_ABI_UNKNOWN;
 }
 
-static int by_address(const void *a, const void *b)
-{
-    return td_compare(td_load64(a), td_load64(b));
-}
-
 /* Makes the segments disjoint, and lists the bytes that the file has of them. */
 static bool lay_out_memory(struct td_core *core)
 {
-    td_sort(&core->segments, by_address);
+    td_sort(&core->segments, td_by_first_word);
     td_each (segment, &core->segments) {
         if (segment != td_last(&core->segments))
             segment->size = td_min(segment->size, segment[1].address - segment->address);

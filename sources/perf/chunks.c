@@ -4,6 +4,7 @@
  */
 #include <inttypes.h>
 
+#include "base/frame.h"
 #include "sources/perf/perf.h"
 
 enum {
@@ -12,7 +13,6 @@ enum {
     AUX_COLLISION = 8,
     AUX_UNFORMATTED = 0x100,
     MAX_PADDING = 7,
-    FRAME_SIZE = 16,
     STEPS_PER_RECORD = 256,
 };
 
@@ -125,7 +125,7 @@ static bool add_chunk(struct cutter *cutter, const struct td_perf_block *block, 
         if (!like || !(like->flags & AUX_UNFORMATTED))
             flags |= TD_CHUNK_FRAMED;
         if (aux && (flags & TD_CHUNK_FRAMED) && !(flags & TD_CHUNK_CONTINUES))
-            start = td_min(start + (aux->start - start) % FRAME_SIZE, end);
+            start = td_min(start + (aux->start - start) % TD_FRAME_SIZE, end);
     }
     cutter->last_aux = aux;
     struct ordered_chunk entry = {

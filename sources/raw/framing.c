@@ -6,7 +6,7 @@
 
 enum {
     QUIET_SOURCES = 4, /* how many may lack a sync point without casting doubt on the frames */
-    MAX_READINGS = 2 * TD_RAW_FRAME + 3,
+    MAX_READINGS = 2 * TD_FRAME_SIZE + 3,
 };
 
 /* One way to read the bytes, and what speaks for it. */
@@ -132,15 +132,15 @@ static int larger_first(const void *a, const void *b)
 /* Bytes that are not frames, read as frames, scatter over many IDs, reserved ones included. */
 static void weigh_frames(const struct td_raw_streams *streams, struct reading *reading)
 {
-    u64 quiet[TD_RAW_IDS] = {0};
+    u64 quiet[TD_TRACE_IDS] = {0};
     u64 total = 0;
     u64 scattered = 0;
     u64 sources = 0;
-    for (unsigned id = 1; id < TD_RAW_IDS; id++) {
+    for (unsigned id = 1; id < TD_TRACE_IDS; id++) {
         const struct td_raw_stream *stream = &streams->of[id];
         total += stream->size;
         sources += stream->size > 0;
-        if (id >= TD_RAW_FIRST_RESERVED_ID) {
+        if (id >= TD_FIRST_RESERVED_ID) {
             scattered += stream->size;
             continue;
         }
@@ -149,14 +149,14 @@ static void weigh_frames(const struct td_raw_streams *streams, struct reading *r
         if (!td_raw_etm_syncs(stream) && !stream->lone_syncs && !stream->stm_syncs)
             quiet[id] = stream->size;
     }
-    qsort(quiet, TD_RAW_IDS, sizeof(*quiet), larger_first);
-    for (unsigned i = QUIET_SOURCES; i < TD_RAW_IDS; i++)
+    qsort(quiet, TD_TRACE_IDS, sizeof(*quiet), larger_first);
+    for (unsigned i = QUIET_SOURCES; i < TD_TRACE_IDS; i++)
         scattered += quiet[i];
     reading->breaks = streams->barriers;
     if (reading->syncs || reading->has_others)
         reading->plausible = scattered * 5 <= total;
     else
-        reading->plausible = total && scattered * 50 <= total && total >= sources * TD_RAW_FRAME &&
+        reading->plausible = total && scattered * 50 <= total && total >= sources * TD_FRAME_SIZE &&
                              total >= 3 * streams->id_bytes;
 }
 
@@ -179,13 +179,11 @@ static bool add_reading(struct judge *judge, enum td_framing framing, unsigned s
 /* Frames in memory have sync words only as whole barrier frames. */
 static bool has_port_syncs(const u8 *bytes, size_t size)
 {
-    static const char barrier[] =
-        "\377\377\377\177\377\377\377\177\377\377\377\177\377\377\377\177";
-    for (const u8 *at = bytes; (at = memmem(at, size - (size_t)(at - bytes), barrier, 4));
-         at += TD_RAW_FRAME) {
+    for (const u8 *at = bytes;
+         (at = memmem(at, size - (size_t)(at - bytes), "\377\377\377\177", 4));
+         at += TD_FRAME_SIZE) {
         size_t offset = (size_t)(at - bytes);
-        if (offset % TD_RAW_FRAME || size - offset < TD_RAW_FRAME ||
-            memcmp(at, barrier, TD_RAW_FRAME) != 0)
+        if (offset % TD_FRAME_SIZE || size - offset < TD_FRAME_SIZE || !td_frame_is_barrier(at))
             return true;
     }
     return false;
@@ -203,7 +201,7 @@ static bool add_readings(struct judge *judge, enum td_framing given)
     if (!judge->count && given != TD_FRAMING_NONE && given != TD_FRAMING_DSTREAM) {
         bool padded = !has_syncs && given != TD_FRAMING_FRAMES &&
                       memmem(judge->bytes, judge->size, "\377\177\377\177", 4);
-        for (unsigned skip = 0; skip < TD_RAW_FRAME; skip++)
+        for (unsigned skip = 0; skip < TD_FRAME_SIZE; skip++)
             ok &= add_reading(judge, padded ? TD_FRAMING_TPIU : TD_FRAMING_FRAMES, skip);
     }
     if (open || given == TD_FRAMING_NONE)
@@ -217,7 +215,7 @@ static td_error *try_reading(struct judge *judge, struct reading *reading)
     part(judge, &reading->layout);
     const struct td_raw_stream *streams = judge->streams.of;
     struct td_unit unit = {.trace_id = reading->layout.framing != TD_FRAMING_NONE};
-    for (u8 id = 1; unit.trace_id && id < TD_RAW_FIRST_RESERVED_ID; id++)
+    for (u8 id = 1; unit.trace_id && id < TD_FIRST_RESERVED_ID; id++)
         if (td_raw_etm_syncs(&streams[id]) > td_raw_etm_syncs(&streams[unit.trace_id]))
             unit.trace_id = id;
     td_error *error = td_raw_identify(judge->capture, &streams[unit.trace_id], &unit, NULL);

@@ -136,7 +136,7 @@ static td_error *align(struct dump *dump)
     if (dump->layout.framing == TD_FRAMING_NONE)
         return NULL;
     if (dump->layout.framing == TD_FRAMING_FRAMES &&
-        (!ring->wrap || (!skipped && (ring->size - ring->wrap) % TD_RAW_FRAME == 0))) {
+        (!ring->wrap || (!skipped && (ring->size - ring->wrap) % TD_FRAME_SIZE == 0))) {
         ring->offset += skipped;
         ring->size -= skipped;
         return note_skipped(dump, skipped);

@@ -2,11 +2,9 @@
 #ifndef TD_RAW_H
 #define TD_RAW_H
 
+#include "base/frame.h"
 #include "image/capture.h"
 
-#define TD_RAW_FRAME 16
-#define TD_RAW_IDS 128
-#define TD_RAW_FIRST_RESERVED_ID 0x70
 #define TD_RAW_WINDOW (1 << 16) /* how much of a dump is judged at a time */
 #define TD_RAW_SAMPLE (1 << 15) /* how much of each source is decoded on trial */
 
@@ -24,7 +22,7 @@ struct td_raw_stream {
 
 /* A zeroed one is empty. Trace without frames goes under ID 0. */
 struct td_raw_streams {
-    struct td_raw_stream of[TD_RAW_IDS];
+    struct td_raw_stream of[TD_TRACE_IDS];
     u64 id_bytes;
     u64 barriers;
     u8 id;

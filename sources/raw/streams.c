@@ -53,8 +53,8 @@ void td_raw_add_bytes(struct td_raw_stream *stream, const u8 *bytes, size_t size
 /* Arm IHI 0029, D4.2: the last byte has bit 0 of each even one, or says that an ID comes late. */
 static void add_frame(struct td_raw_streams *streams, const u8 *frame)
 {
-    for (unsigned i = 0; i < TD_RAW_FRAME - 1; i += 2) {
-        u8 extra = frame[TD_RAW_FRAME - 1] >> i / 2 & 1;
+    for (unsigned i = 0; i < TD_FRAME_SIZE - 1; i += 2) {
+        u8 extra = frame[TD_FRAME_SIZE - 1] >> i / 2 & 1;
         u8 owner = streams->id;
         if (frame[i] & 1) {
             streams->id = frame[i] >> 1;
@@ -63,22 +63,22 @@ static void add_frame(struct td_raw_streams *streams, const u8 *frame)
         } else {
             add_byte(&streams->of[owner], frame[i] | extra);
         }
-        if (i < TD_RAW_FRAME - 2)
+        if (i < TD_FRAME_SIZE - 2)
             add_byte(&streams->of[owner], frame[i + 1]);
     }
 }
 
 void td_raw_add_frames(struct td_raw_streams *streams, const u8 *bytes, size_t size)
 {
-    for (; size >= TD_RAW_FRAME; size -= TD_RAW_FRAME, bytes += TD_RAW_FRAME) {
+    for (; size >= TD_FRAME_SIZE; size -= TD_FRAME_SIZE, bytes += TD_FRAME_SIZE) {
         u64 low = td_load64(bytes);
         u64 high = td_load64(bytes + 8);
-        if (low == 0x7fffffff7fffffff && high == low) {
+        if (td_frame_is_barrier(bytes)) {
             streams->barriers++;
             streams->id = 0;
         } else if (!((low | high) & 0x0001000100010001) &&
                    (!streams->id || is_known(&streams->of[streams->id]))) {
-            streams->of[streams->id].size += TD_RAW_FRAME - 1;
+            streams->of[streams->id].size += TD_FRAME_SIZE - 1;
         } else {
             add_frame(streams, bytes);
         }
@@ -88,7 +88,7 @@ void td_raw_add_frames(struct td_raw_streams *streams, const u8 *bytes, size_t s
 bool td_raw_clear(struct td_raw_streams *streams)
 {
     bool ok = true;
-    for (unsigned id = 0; id < TD_RAW_IDS; id++) {
+    for (unsigned id = 0; id < TD_TRACE_IDS; id++) {
         ok &= !streams->of[id].sample.failed;
         td_buffer_deinit(&streams->of[id].sample);
     }

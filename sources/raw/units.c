@@ -213,7 +213,7 @@ static td_error *add_coresight(struct td_capture *capture, const struct td_raw_s
     struct inferred inferred = {0};
     td_error *error = NULL;
     i32 cpus = 0;
-    for (u8 id = framed; id < (framed ? TD_RAW_FIRST_RESERVED_ID : 1) && !error; id++) {
+    for (u8 id = framed; id < (framed ? TD_FIRST_RESERVED_ID : 1) && !error; id++) {
         const struct td_raw_stream *stream = &streams->of[id];
         struct td_unit unit = {TD_PROTOCOL_OTHER, .cpu = -1, .trace_id = id};
         bool wanted = is_wanted(capture, id);
