@@ -3,7 +3,7 @@ import pytest
 
 from builder import Program, Scenario, pt, stub_kernel
 from builder.simple import LOOP, begin, laps
-from command import TIMED_FIELDS, check, decode, perf_script, shows
+from command import TIMED_FIELDS, branches, check, decode, losses, perf_script, shows, summary
 
 
 @pytest.mark.parametrize("long_tnt", [False, True])
@@ -91,6 +91,16 @@ def test_a_transaction_that_fails_still_counts(record, engine, source, instructi
     capture = record(scenario, "pt")
     shows(capture, thread, ("tx abrt", source, "fallback"), engine=engine)
     assert capture.instructions == instructions
+
+
+def test_an_overflow_ends_a_loop_that_makes_no_packets(record, engine):
+    """libipt looks for the overflow by running on, which from here would never end."""
+    scenario, thread = begin("pt", "main: jcc spin; udf; spin: nop; jmp spin", kernel=False)
+    for _ in range(50):
+        thread.take().overflow().move("main")
+    capture = record(scenario, "pt")
+    assert losses(summary(capture, engine=engine)) == {"overflow": 50}
+    assert [line for line in branches(capture, engine=engine) if "jmp" in line[1]] == []
 
 
 @pytest.mark.parametrize("kernel", [False, True])
