@@ -12,10 +12,8 @@ done
 
 mkdir -p "$root/build-fuzz" && cd "$root/build-fuzz"
 [ -e ../configure ] || (cd .. && autoreconf -i)
-# clang counts NULL + 0 as a pointer's overflow, which is no reason to stop.
 [ -e Makefile ] || ../configure -q --disable-shared CC="${CC:-clang}" CFLAGS="-O1 -g \
-    -fno-omit-frame-pointer -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
-    -fsanitize-recover=pointer-overflow"
+    -fno-omit-frame-pointer -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
 make -s -j"$(nproc)" tests/fuzz/fuzzer
 (cd ../tests && PATH=/usr/bin:$PATH "${PYTHON:-python3}" -B -m fuzz.seeds ../build-fuzz/corpus)
 [ ${#targets[@]} -gt 0 ] || mapfile -t targets < <(ls corpus)
