@@ -95,6 +95,12 @@ static bool is_new_path(void)
     return !__atomic_exchange_n(&seen[hash >> (64 - SEEN_BITS)], 1, __ATOMIC_RELAXED);
 }
 
+/* A path starts with AddressSanitizer's backtrace() if it is there, fails() and the allocator. */
+EARLY static size_t first_caller(void)
+{
+    return asan_bytes ? 3 : 2;
+}
+
 /* False if no part of the program asked, as when AddressSanitizer starts a thread. */
 EARLY TD_INLINE bool note_path(void)
 {
@@ -102,7 +108,7 @@ EARLY TD_INLINE bool note_path(void)
     backtrace(path, td_count_of(path));
     bool is_programs = false;
     const char *file;
-    for (size_t i = 3; i < td_count_of(path) && !is_programs; i++)
+    for (size_t i = first_caller(); i < td_count_of(path) && !is_programs; i++)
         is_programs = offset_of(path[i], &file) && !td_has_prefix(file, "lib");
     if (is_programs)
         memcpy(ledger->path, path, sizeof(ledger->path));
@@ -284,7 +290,7 @@ static void report(int fd, const char *fault, const struct outcome *starved, cha
     FILE *text = fmemopen(line, sizeof(line), "w");
     fprintf(text, "%s\t%#x\t", fault, starved->status);
     const char *file;
-    for (size_t i = 2; i < PATH_DEPTH; i++) {
+    for (size_t i = first_caller(); i < PATH_DEPTH; i++) {
         u64 offset = offset_of(ledger->path[i], &file);
         if (file)
             fprintf(text, "%s+%#llx ", file, (unsigned long long)offset);
