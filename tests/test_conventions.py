@@ -161,3 +161,11 @@ def test_an_emulated_instruction_returns_past_itself(record, protocol, engine):
     check(capture, engine=engine)
     assert [kind for _, kind, _, _ in capture.branches if kind.endswith("ret")] == \
         ["iret", "sysret"]
+
+
+@pytest.mark.parametrize("protocol", PACKETS)
+def test_code_may_lie_at_address_0(record, protocol, engine):
+    scenario, thread = begin(protocol, "main: nop; jcc out; jmp main; out: ijmp; end: syscall",
+                             base=0)
+    thread.skip().take().interrupt().resume().take().take("main").take().take("end").syscall()
+    check(record(scenario, protocol), engine=engine)

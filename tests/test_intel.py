@@ -1,9 +1,12 @@
 """What only Intel PT has: its ways of packing, time, transactions, modes and silent packets."""
+import struct
+
 import pytest
 
 from builder import Program, Scenario, pt, stub_kernel
 from builder.simple import LOOP, begin, laps
 from command import TIMED_FIELDS, branches, check, decode, losses, perf_script, shows, summary
+from dumps import Dump
 
 
 @pytest.mark.parametrize("long_tnt", [False, True])
@@ -101,6 +104,32 @@ def test_an_overflow_ends_a_loop_that_makes_no_packets(record, engine):
     capture = record(scenario, "pt")
     assert losses(summary(capture, engine=engine)) == {"overflow": 50}
     assert [line for line in branches(capture, engine=engine) if "jmp" in line[1]] == []
+
+
+def from_raw_code(tmp_path, code, base, packets, engine):
+    """The totals of a trace that starts at the code's last two bytes, in 64-bit mode."""
+    (tmp_path / "code").write_bytes(code)
+    start = b"\x02\x82" * 8 + b"\x02\x23\x99\x01\x51" + struct.pack("<I", base + len(code) - 2)
+    dump = Dump(tmp_path, b"", ["--bin", f"{tmp_path}/code@{base:#x}"], None)
+    return dump.totals(start + packets, "--protocol=pt", f"--engine={engine}")
+
+
+@pytest.mark.parametrize("packets", [b"\x06", b"\x2d\x00\x20", b"\x3d\x00\x20", b"\x21\x00\x20"],
+                         ids=["TNT", "TIP", "FUP", "TIP.PGD"])
+@pytest.mark.parametrize("base, filler", [(0, b"\x90\x90"), (0x1000, b"\xff\xff")],
+                         ids=["at address 0", "through what only libipt decodes"])
+def test_a_loop_of_jumps_leads_to_no_packet(tmp_path, engine, base, filler, packets):
+    totals = from_raw_code(tmp_path, filler + b"\xeb\xfc\xeb\xfa", base, packets, engine)
+    is_unknown = base and engine == "fast"
+    assert losses(totals)["unsupported feature" if is_unknown else "image mismatch"] == 1
+
+
+@pytest.mark.parametrize("kernel", [False, True])
+def test_a_call_through_a_null_pointer_is_no_gap(record, engine, kernel):
+    scenario, thread = begin("pt", "main: nop; icall; udf", kernel)
+    capture = record(thread.take(0).fault().scenario, "pt")
+    check(capture, engine=engine)
+    assert losses(summary(capture, engine=engine)) == {}
 
 
 @pytest.mark.parametrize("kernel", [False, True])

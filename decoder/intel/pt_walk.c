@@ -7,6 +7,23 @@
  */
 #include "decoder/intel/pt.h"
 
+#define NO_STOP UINT64_MAX /* not 0, where firmware has code and a null pointer leads */
+
+/* Brent's method: finds a loop in a sequence of addresses, within a few laps. */
+struct laps {
+    u64 mark, steps;
+};
+
+static bool comes_round(struct laps *laps, u64 address)
+{
+    if (laps->steps && address == laps->mark)
+        return true;
+    if (!(laps->steps & (laps->steps - 1)))
+        laps->mark = address;
+    laps->steps++;
+    return false;
+}
+
 static u64 here(const struct td_pt *pt)
 {
     return pt->flow.run.end;
@@ -50,27 +67,23 @@ static bool holds(const struct td_block *block, u64 address)
     return address >= block->before.end && address < block->code.end + !td_block_is_whole(block);
 }
 
-/* Whether jumps lead from `address` round a loop without passing `stop` (Brent's method). */
+/* Whether jumps lead from `address` round a loop without passing `stop`. */
 static bool spins(struct td_pt *pt, struct td_flow *flow, u64 address, u64 stop)
 {
     const struct td_view *view = td_flow_view(flow, address);
-    u64 mark = address;
-    for (u64 steps = 1;; steps++) {
+    for (struct laps laps = {0}; !comes_round(&laps, address);) {
         struct td_run run = {.start = address, .end = address, .mode = pt->mode};
         const struct td_block *block = td_table_block(flow->table, view, &run);
         address = block->code.insn.target;
         if (!td_block_jumps(block) || block->next[1] || holds(block, stop) || address == stop)
             return false;
-        if (address == mark)
-            return true;
-        if (!(steps & (steps - 1)))
-            mark = address;
     }
+    return true;
 }
 
 void td_pt_note_spin(struct td_pt *pt, struct td_flow *flow)
 {
-    if (pt->flow.phase == TD_FLOW_RUNNING && spins(pt, flow, here(pt), 0))
+    if (pt->flow.phase == TD_FLOW_RUNNING && spins(pt, flow, here(pt), NO_STOP))
         td_flow_spin(flow, here(pt));
 }
 
@@ -79,8 +92,8 @@ static bool fetch(struct td_pt *pt, struct td_flow *flow, u64 stop, struct td_st
 {
     td_flow_enter(flow, here(pt), pt->mode);
     const struct td_block *block = td_flow_block(flow, here(pt), pt->mode);
-    u64 until = stop && holds(block, stop) ? stop : UINT64_MAX;
-    *code = until == stop ? td_scan(block->view, here(pt), until, pt->mode) : block->code;
+    bool stops = holds(block, stop);
+    *code = stops ? td_scan(block->view, here(pt), stop, pt->mode) : block->code;
     bool followed = pt->following == TD_PT_FOLLOWER_FOLLOWS;
     if (code->insn.type > TD_INSN_PLAIN && !(followed && code->insn.type == TD_INSN_UNKNOWN)) {
         td_flow_blocked(flow, here(pt), code, pt->mode);
@@ -91,7 +104,7 @@ static bool fetch(struct td_pt *pt, struct td_flow *flow, u64 stop, struct td_st
         mismatch(pt, flow, "libipt cannot follow the code", here(pt));
         return false;
     }
-    if (until == stop && code->end != stop) {
+    if (stops && code->end != stop) {
         mismatch(pt, flow, "the trace stops inside an instruction", code->last);
         return false;
     }
@@ -108,16 +121,19 @@ static void take(struct td_pt *pt, struct td_flow *flow, const struct td_stretch
 
 /*
  * Follows jumps, and gives the code that ends in a decision, at `stop`, or, if the trace `ends`,
- * in a jump to `stop`. None of that code has been given to the flow. False after a gap.
+ * in a jump to `stop`, which is then 0 if unknown. None of that code has been given to the flow.
+ * False after a gap.
  */
 static bool walk(struct td_pt *pt, struct td_flow *flow, u64 stop, bool ends,
                  struct td_stretch *code)
 {
-    for (bool first = true; fetch(pt, flow, stop, code); first = false) {
+    for (struct laps laps = {0}; fetch(pt, flow, ends && !stop ? NO_STOP : stop, code);) {
         const struct td_insn *insn = &code->insn;
         if (insn->type != TD_INSN_DIRECT || insn->conditional || (ends && insn->target == stop))
             return true;
-        if (first && insn->target != stop && spins(pt, flow, insn->target, stop)) {
+        /* libipt can lead on through code that the table does not know. */
+        if ((!laps.steps && insn->target != stop && spins(pt, flow, insn->target, stop)) ||
+            comes_round(&laps, insn->target)) {
             mismatch(pt, flow, "the trace goes on, but the code loops without end", code->last);
             break;
         }
@@ -130,7 +146,7 @@ static bool walk(struct td_pt *pt, struct td_flow *flow, u64 stop, bool ends,
 void td_pt_use_bit(struct td_pt *pt, struct td_flow *flow)
 {
     struct td_stretch code;
-    if (!walk(pt, flow, 0, false, &code))
+    if (!walk(pt, flow, NO_STOP, false, &code))
         return;
     bool compressed = code.insn.pops && !flow->unit->pt.no_return_compression;
     if (code.insn.type == TD_INSN_INDIRECT && !compressed) {
@@ -168,7 +184,7 @@ static void name_event(struct td_pt *pt, u64 target)
 void td_pt_tip(struct td_pt *pt, struct td_flow *flow, u64 target)
 {
     struct td_stretch code;
-    if (pt->flow.phase == TD_FLOW_RUNNING && walk(pt, flow, 0, false, &code)) {
+    if (pt->flow.phase == TD_FLOW_RUNNING && walk(pt, flow, NO_STOP, false, &code)) {
         if (code.insn.type == TD_INSN_INDIRECT)
             take(pt, flow, &code);
         else

@@ -81,7 +81,8 @@ class Thread:
     def address(self, label):
         if isinstance(label, int):
             return label
-        return self.space.labels.get(label) or self.scenario.kernel_space.labels[label]
+        space = self.space if label in self.space.labels else self.scenario.kernel_space
+        return space.labels[label]
 
     def instruction_at(self, address):
         return self.space.instructions.get(address) or \
