@@ -21,6 +21,7 @@ struct td_lister {
     struct {
         struct td_etm4_history etm4;
         struct td_pt_history pt;
+        bool bts_is_at_null;
     } history;
     struct td_etm3_reader *etm3; /* for ETMv3 and PTM */
 };

@@ -3,7 +3,7 @@ import pytest
 
 from builder import Program, Scenario, stub_kernel
 from builder.simple import begin
-from command import branches, check, readable, summary
+from command import branches, check, losses, readable, summary, tracedec
 
 
 @pytest.mark.parametrize("side", ["user", "kernel"])
@@ -28,3 +28,13 @@ def test_a_32_bit_program_is_read_in_its_own_mode(record):
         main: jmp a; a: inc; mov; inc; jcc b; udf; b: inc; int; inc; inc; jcc main"""))
     thread.take().take().syscall().resume().take().take()
     check(record(scenario, "bts"))
+
+
+def test_a_call_through_a_null_pointer_and_its_fault_are_no_padding(record):
+    scenario, thread = begin("bts", "main: nop; site: icall; udf")
+    capture = record(thread.take(0).fault().take().scenario, "bts")
+    assert [branch[2:] for branch in branches(capture)] == \
+        [branch[2:] for branch in capture.branches]
+    assert branches(capture)[0][1:] == ("call", thread.address("site"), 0)
+    assert list(losses(summary(capture))) == ["no image"]
+    assert tracedec(capture, "--packets").stdout.count("BRANCH") == len(capture.branches)

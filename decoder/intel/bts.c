@@ -121,7 +121,8 @@ static bool decode(struct td_flow *flow, const struct td_span *span)
         const u8 *record = td_span_at(span, *position);
         u64 from = td_load64(record);
         u64 to = td_load64(record + TD_BTS_WORD);
-        if (!from) { /* padding, which need not be whole records */
+        bool is_at_null = flow->state->phase == TD_FLOW_RUNNING && !flow->state->run.end;
+        if (td_bts_is_padding(record, span->readable - *position, is_at_null)) {
             *position = td_min(*position + TD_BTS_WORD, span->readable);
         } else if (span->readable - *position < TD_BTS_RECORD_SIZE) {
             td_skip_cut_packet(flow, span);

@@ -7,6 +7,7 @@
 enum {
     TD_BTS_WORD = 8,
     TD_BTS_RECORD_SIZE = 3 * TD_BTS_WORD,
+    TD_BTS_MAX_FLAGS = 0xfff,
 };
 
 static inline u64 td_bts_flags(const u8 *record)
@@ -17,7 +18,15 @@ static inline u64 td_bts_flags(const u8 *record)
 /* Whether three words, of which the first is not padding, can be a record. */
 static inline bool td_bts_is_record(const u8 *record)
 {
-    return td_load64(record + TD_BTS_WORD) && td_bts_flags(record) <= 0xfff;
+    bool has_address = td_load64(record + TD_BTS_WORD) || td_load64(record) > TD_BTS_MAX_FLAGS;
+    return has_address && td_bts_flags(record) <= TD_BTS_MAX_FLAGS;
+}
+
+/* A word of zeros is padding, unless the last target was 0 and this is the fault there. */
+static inline bool td_bts_is_padding(const u8 *bytes, size_t size, bool is_at_null)
+{
+    return !td_load64(bytes) &&
+           !(is_at_null && size >= TD_BTS_RECORD_SIZE && td_bts_is_record(bytes));
 }
 
 #endif

@@ -120,9 +120,12 @@ const struct td_grammar td_grammar_pt = {read_pt, td_pt_find_sync, 1};
 static td_error *read_bts(struct td_lister *lister, const u8 *bytes, size_t size,
                           struct td_packet *packet)
 {
-    (void)lister;
-    if (td_list_zeros(bytes, size, TD_BTS_WORD, packet) || size < TD_BTS_RECORD_SIZE)
+    if (size < TD_BTS_RECORD_SIZE ||
+        td_bts_is_padding(bytes, size, lister->history.bts_is_at_null)) {
+        td_list_zeros(bytes, size, TD_BTS_WORD, packet);
         return NULL;
+    }
+    lister->history.bts_is_at_null = !td_load64(bytes + TD_BTS_WORD);
     packet->name = "BRANCH";
     packet->size = TD_BTS_RECORD_SIZE;
     packet->gap = td_bts_is_record(bytes) ? 0 : TRACEDEC_GAP_BAD_PACKET;
