@@ -9,7 +9,7 @@ import struct
 
 from .capture import record
 from .options import ISAS
-from .perfdata import _AUX, _AUXTRACE
+from .perfdata import _AUX, _AUXTRACE, _FINISHED_ROUND, _record
 from .program import PAGE, Program, stub_kernel
 from .scenario import Scenario
 from .systems import lap, park, settle, worker
@@ -51,6 +51,7 @@ def huge_trace(protocol, directory, megabytes):
                 offset, = struct.unpack_from("<Q", trace, at)
                 struct.pack_into("<Q", trace, at, offset + trace_size)
             file.write(trace)
+        file.write(_record(_FINISHED_ROUND, b""))
     return capture, copies * capture.options.repeat
 
 
