@@ -64,26 +64,23 @@ static void sync_at(struct td_pt *pt, u64 position)
     self->overflowed = false;
 }
 
-/* libipt runs on to the overflow, which it never reaches from a loop of jumps (Brent's method). */
+/* libipt runs on to the overflow, which it never reaches from a loop of jumps. */
 static void overflow(struct td_pt *pt)
 {
     struct libipt *self = (struct libipt *)pt;
     struct pt_insn insn;
-    u64 mark = 0;
-    u64 marked_offset = 0;
+    struct td_laps laps = {0};
+    u64 last_offset = 0;
     drain_events(self);
-    for (u64 steps = 1; !self->overflowed && next_insn(self, &insn); steps++) {
+    while (!self->overflowed && next_insn(self, &insn)) {
         u64 offset = 0;
         drain_events(self);
         pt_insn_get_offset(self->decoder, &offset);
-        if (insn.iclass == ptic_cond_jump || insn.iclass == ptic_return || offset != marked_offset)
-            steps = 1;
-        else if (insn.ip == mark)
+        if (insn.iclass == ptic_cond_jump || insn.iclass == ptic_return || offset != last_offset)
+            laps = (struct td_laps){0};
+        if (td_comes_round(&laps, insn.ip))
             break;
-        if (!(steps & (steps - 1))) {
-            mark = insn.ip;
-            marked_offset = offset;
-        }
+        last_offset = offset;
     }
     self->overflowed = false;
 }

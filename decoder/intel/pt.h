@@ -8,6 +8,21 @@
 
 struct td_pt;
 
+/* Brent's method: finds a loop in a sequence of addresses, within a few laps. */
+struct td_laps {
+    u64 mark, steps;
+};
+
+static inline bool td_comes_round(struct td_laps *laps, u64 address)
+{
+    if (laps->steps && address == laps->mark)
+        return true;
+    if (!(laps->steps & (laps->steps - 1)))
+        laps->mark = address;
+    laps->steps++;
+    return false;
+}
+
 /* Reads the code in place of the block table. The reference engine is one of these. */
 struct td_pt_follower {
     /* Decoding starts at the PSB at this position. */

@@ -9,21 +9,6 @@
 
 #define NO_STOP UINT64_MAX /* not 0, where firmware has code and a null pointer leads */
 
-/* Brent's method: finds a loop in a sequence of addresses, within a few laps. */
-struct laps {
-    u64 mark, steps;
-};
-
-static bool comes_round(struct laps *laps, u64 address)
-{
-    if (laps->steps && address == laps->mark)
-        return true;
-    if (!(laps->steps & (laps->steps - 1)))
-        laps->mark = address;
-    laps->steps++;
-    return false;
-}
-
 static u64 here(const struct td_pt *pt)
 {
     return pt->flow.run.end;
@@ -71,7 +56,7 @@ static bool holds(const struct td_block *block, u64 address)
 static bool spins(struct td_pt *pt, struct td_flow *flow, u64 address, u64 stop)
 {
     const struct td_view *view = td_flow_view(flow, address);
-    for (struct laps laps = {0}; !comes_round(&laps, address);) {
+    for (struct td_laps laps = {0}; !td_comes_round(&laps, address);) {
         struct td_run run = {.start = address, .end = address, .mode = pt->mode};
         const struct td_block *block = td_table_block(flow->table, view, &run);
         address = block->code.insn.target;
@@ -127,13 +112,13 @@ static void take(struct td_pt *pt, struct td_flow *flow, const struct td_stretch
 static bool walk(struct td_pt *pt, struct td_flow *flow, u64 stop, bool ends,
                  struct td_stretch *code)
 {
-    for (struct laps laps = {0}; fetch(pt, flow, ends && !stop ? NO_STOP : stop, code);) {
+    for (struct td_laps laps = {0}; fetch(pt, flow, ends && !stop ? NO_STOP : stop, code);) {
         const struct td_insn *insn = &code->insn;
         if (insn->type != TD_INSN_DIRECT || insn->conditional || (ends && insn->target == stop))
             return true;
         /* libipt can lead on through code that the table does not know. */
         if ((!laps.steps && insn->target != stop && spins(pt, flow, insn->target, stop)) ||
-            comes_round(&laps, insn->target)) {
+            td_comes_round(&laps, insn->target)) {
             mismatch(pt, flow, "the trace goes on, but the code loops without end", code->last);
             break;
         }
