@@ -15,12 +15,16 @@ noinst_LTLIBRARIES = libcore.la
 libcore_la_LIBADD = $(ELF_LIBS) $(OPTIONAL_LIBS)
 libcore_la_SOURCES =
 include base/files.am
+include stream/files.am
+include arch/files.am
 include image/files.am
+include machine/files.am
 include sources/files.am
 include decoder/files.am
 include stack/files.am
 include sinks/files.am
 include pipeline/files.am
+include api/files.am
 
 # The optional libraries that this build lacks. The tests read the file. It changes only when
 # configure finds other libraries, and then the code is compiled again.

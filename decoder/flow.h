@@ -9,10 +9,10 @@
 #ifndef TD_FLOW_H
 #define TD_FLOW_H
 
-#include "base/trace.h"
 #include "decoder/shapes.h"
 #include "decoder/table.h"
-#include "image/machine.h"
+#include "machine/machine.h"
+#include "stream/trace.h"
 
 /* What a decoder makes of some trace. The batches' records are consecutive in `records`. */
 struct td_output {

@@ -12,8 +12,8 @@
 #define TD_HOPS_H
 
 #include "base/arena.h"
-#include "base/stream.h"
 #include "decoder/return_stack.h"
+#include "stream/stream.h"
 
 enum {
     TD_HOP_MAX_EDGES = 160,

@@ -2,11 +2,11 @@
 #ifndef TD_LISTER_H
 #define TD_LISTER_H
 
-#include "base/packet.h"
 #include "decoder/arm/etm3_packet.h"
 #include "decoder/arm/etm4_packet.h"
 #include "decoder/engine.h"
 #include "decoder/intel/pt_packet.h"
+#include "stream/packet.h"
 
 /* The most bytes of padding, or of what cannot be read, that are listed as one packet. */
 #define TD_LISTER_ROW 16

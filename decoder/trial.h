@@ -2,7 +2,7 @@
 #ifndef TD_TRIAL_H
 #define TD_TRIAL_H
 
-#include "image/capture.h"
+#include "machine/capture.h"
 
 extern const struct td_trials td_trials;
 

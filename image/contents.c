@@ -8,7 +8,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "base/limits.h"
+#include "stream/limits.h"
 
 enum {
     READ_AT_ONCE = 64 << 10,

@@ -3,8 +3,8 @@
 #include <errno.h>
 
 #include "base/headroom.h"
-#include "base/limits.h"
 #include "image/packed.h"
+#include "stream/limits.h"
 
 enum {
     COMPRESS_ZSTD = 2, /* older elf.h lacks it */

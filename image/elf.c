@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-#include "base/limits.h"
 #include "image/go.h"
 #include "image/packed.h"
+#include "stream/limits.h"
 
 bool td_build_id_equal(const struct td_build_id *a, const struct td_build_id *b)
 {

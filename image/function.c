@@ -111,13 +111,6 @@ struct td_function td_image_function(struct td_image *image, u64 position)
         is_part};
 }
 
-struct td_function td_function_at(const struct td_view *view, u64 address)
-{
-    u64 position;
-    struct td_image *image = td_view_image(view, address, &position);
-    return image ? td_image_function(image, position) : (struct td_function){0};
-}
-
 /* Many tables have a name without its version, and "@@" only marks the default one. */
 static bool is_or_begins_with_stem(struct td_images *images, const char *name, const char *wanted)
 {

@@ -8,7 +8,7 @@
 #ifndef TD_FUNCTION_H
 #define TD_FUNCTION_H
 
-#include "image/space.h"
+#include "image/image.h"
 
 /* Where there is no symbol, all but `image` is zero. */
 struct td_function {
@@ -23,7 +23,6 @@ struct td_function {
 
 /* Any thread may ask. */
 struct td_function td_image_function(struct td_image *image, u64 position);
-struct td_function td_function_at(const struct td_view *view, u64 address);
 
 /* Whether the function has that name: its own, an alias's, or the source's for either. */
 bool td_function_is_named(const struct td_function *function, const char *wanted);

@@ -1,6 +1,6 @@
 #include "image/graph.h"
 
-#include "image/insn/insn.h"
+#include "arch/insn.h"
 
 enum {
     DATA = -1, /* in place of an instruction set */

@@ -2,12 +2,12 @@
 
 #include <errno.h>
 
-#include "base/limits.h"
 #include "base/protected.h"
 #include "image/archive.h"
 #include "image/debuginfod.h"
 #include "image/lines.h"
 #include "image/search.h"
+#include "stream/limits.h"
 
 void td_images_init(struct td_images *images, const struct td_options *options)
 {

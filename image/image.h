@@ -13,9 +13,9 @@
 
 #include "base/buffer.h"
 #include "base/map.h"
-#include "base/options.h"
 #include "image/elf.h"
 #include "image/symbols.h"
+#include "stream/options.h"
 
 enum td_image_kind {
     TD_IMAGE_FILE,
@@ -81,6 +81,16 @@ struct td_image {
     struct td_symbols symbols;
     struct td_symbols
         stored; /* those that the capture holds, by position, for where none is found */
+};
+
+/* Where a part of an image lies in an address space, from some time on. */
+struct td_mapping {
+    u64 time;
+    u64 start;
+    u64 end;
+    u64 position; /* in the image, of `start` */
+    struct td_image *image;
+    u64 was_moved; /* its bytes are from another address, so its branches out of it are not known */
 };
 
 /* What was copied from the running kernel. It also speaks for modules and generated code. */

@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "base/limits.h"
 #include "base/protected.h"
 #include "image/search.h"
+#include "stream/limits.h"
 
 enum {
     MAGIC = 0x4a695444,

@@ -2,7 +2,7 @@
 #ifndef TD_JIT_H
 #define TD_JIT_H
 
-#include "image/space.h"
+#include "image/image.h"
 
 struct td_jit_dump {
     TD_VECTOR(struct td_mapping) code; /* each load and move, in the file's order and clock */

@@ -2,7 +2,7 @@
 #ifndef TD_PLAN_H
 #define TD_PLAN_H
 
-#include "image/capture.h"
+#include "machine/capture.h"
 
 /* A part of a chunk that holds some of a track's bytes. */
 struct td_leg {

@@ -7,7 +7,7 @@
 
 #include "base/arena.h"
 #include "base/map.h"
-#include "base/stream.h"
+#include "stream/stream.h"
 
 /* Zeroed at the start. */
 struct td_returns {

@@ -3,7 +3,7 @@
 #define TD_UNMATCHED_H
 
 #include "base/intern.h"
-#include "image/capture.h"
+#include "machine/capture.h"
 
 /* The names that one option was given. */
 struct td_wanted {

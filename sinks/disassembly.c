@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "image/insn/insn.h"
+#include "arch/insn.h"
 #include "sinks/capstone.h"
 
 #ifdef HAVE_ZYDIS

@@ -2,7 +2,7 @@
 #ifndef TD_DISASSEMBLY_H
 #define TD_DISASSEMBLY_H
 
-#include "sinks/layout.h"
+#include "sinks/common/layout.h"
 
 /* Any number of threads may use one. */
 struct td_disassembler;

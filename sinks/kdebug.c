@@ -2,7 +2,7 @@
  * --kdebug: call stacks as kperf's events, in a kdebug file of version 2. The thread map comes
  * first in the file and is known last, so the events wait in a temporary file.
  */
-#include "base/kdebug.h"
+#include "stream/kdebug.h"
 
 #include <inttypes.h>
 #include <unistd.h>

@@ -2,8 +2,8 @@
 #ifndef TD_REPORT_H
 #define TD_REPORT_H
 
-#include "base/stream.h"
-#include "image/capture.h"
+#include "machine/capture.h"
+#include "stream/stream.h"
 
 struct td_loss {
     u8 reason; /* enum tracedec_gap_reason; 0 for a problem that is no gap */

@@ -2,9 +2,9 @@
 #ifndef TD_SINK_H
 #define TD_SINK_H
 
-#include "base/call_stack.h"
-#include "base/packet.h"
 #include "sinks/report.h"
+#include "stream/call_stack.h"
+#include "stream/packet.h"
 
 /* Every sink's state begins with this, and is zeroed past it. */
 struct td_sink {

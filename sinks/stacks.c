@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "sinks/chains.h"
+#include "sinks/common/chains.h"
 #include "sinks/sink.h"
 
 struct stacks {

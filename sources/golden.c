@@ -1,5 +1,5 @@
 /* A golden trace holds nothing to decode. This only tells it from the captures. */
-#include "base/golden/golden.h"
+#include "stream/golden/golden.h"
 #include "sources/source.h"
 
 /* One byte may be wrong, or line ends converted: a damaged one must not pass for a raw dump. */

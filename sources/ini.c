@@ -4,8 +4,8 @@
 #include <strings.h>
 
 #include "base/file.h"
-#include "base/limits.h"
 #include "base/number.h"
+#include "stream/limits.h"
 
 static char *trim(char *start, char *end)
 {

@@ -1,7 +1,7 @@
 /* Arm IHI 0029, D4.2.2: a full sync word marks the start of a frame, and a half one is padding. */
 #include "sources/port.h"
 
-#include "base/frame.h"
+#include "stream/frame.h"
 
 enum {
     DSTREAM_BLOCK = 512,

@@ -2,7 +2,7 @@
 #ifndef TD_PORT_H
 #define TD_PORT_H
 
-#include "image/capture.h"
+#include "machine/capture.h"
 
 /*
  * Leaves only the frames, in step with the first sync word, and returns their size. Where a sync

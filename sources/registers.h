@@ -2,8 +2,8 @@
 #ifndef TD_REGISTERS_H
 #define TD_REGISTERS_H
 
-#include "base/trace.h"
 #include "sources/ini.h"
+#include "stream/trace.h"
 
 /* Whether decoding depends on the register that the first `size` characters name. */
 bool td_register_matters(const char *name, size_t size);

@@ -5,13 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/limits.h"
 #include "base/protected.h"
-#include "image/placed.h"
+#include "machine/placed.h"
 #include "sources/ini.h"
 #include "sources/port.h"
 #include "sources/registers.h"
 #include "sources/source.h"
+#include "stream/limits.h"
 
 struct device {
     struct td_ini ini;

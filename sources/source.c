@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "image/placed.h"
+#include "machine/placed.h"
 #include "sources/pt_errata.h"
 
 static const struct td_source *const sources[] = {

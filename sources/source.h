@@ -2,7 +2,7 @@
 #ifndef TD_SOURCE_H
 #define TD_SOURCE_H
 
-#include "image/capture.h"
+#include "machine/capture.h"
 
 struct td_source {
     const char *format;

@@ -2,8 +2,8 @@
 #ifndef TD_JOIN_H
 #define TD_JOIN_H
 
-#include "base/call_stack.h"
 #include "stack/stack.h"
+#include "stream/call_stack.h"
 
 /* From the least to the most telling. */
 enum td_join_verdict {

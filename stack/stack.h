@@ -7,8 +7,8 @@
 #ifndef TD_STACK_H
 #define TD_STACK_H
 
-#include "base/call_stack.h"
-#include "image/capture.h"
+#include "machine/capture.h"
+#include "stream/call_stack.h"
 
 /* A stack that outgrows this loses its outer half. */
 #define TD_MAX_DEPTH (1 << 20)

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "pipeline/options/options.h"
+#include "api/options/options.h"
 #include "pipeline/run.h"
 #include "sources/source.h"
 #include "stack/stack.h"

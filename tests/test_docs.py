@@ -66,14 +66,16 @@ def test_the_readme_links_to_every_page():
 
 @each(PAGES)
 def test_the_files_that_a_page_names_exist(page):
-    folders = "base|bench|cli|decoder|examples|image|include|pipeline|sinks|sources|stack|tests"
+    folders = "api|arch|base|bench|cli|decoder|examples|image|include|machine|pipeline|sinks|" \
+        "sources|stack|stream|tests"
     named = re.findall(rf"(?<![\w/])(?:{folders})/[\w/]*(?:\w\.(?:c|h|py)\b|/(?![\w*]))",
                        page.read_text())
     assert [name for name in named if not (ROOT / name).exists()] == []
 
 
 def test_the_pages_that_the_sources_name_exist():
-    folders = "base bench cli decoder image include man pipeline share sinks sources stack tests"
+    folders = "api arch base bench cli decoder image include machine man pipeline share sinks " \
+        "sources stack stream tests"
     files = [path for folder in folders.split() for path in (ROOT / folder).rglob("*")
              if path.suffix in (".c", ".h", ".py", ".gdb", ".1", ".3")]
     named = {name for path in files for name in

@@ -7,15 +7,20 @@ import pytest
 from command import ROOT, TRACEDEC
 from header import HEADER, VERSION_SCRIPT, exported, versions
 
+MODEL = {"base", "stream", "arch", "image", "machine"}
 MAY_INCLUDE = {
     "cli": set(),
     "base": set(),
-    "image": {"base"},
-    "sources": {"base", "image"},
-    "decoder": {"base", "image"},
-    "stack": {"base", "image"},
-    "sinks": {"base", "image", "stack"},
-    "pipeline": {"base", "image", "sources", "decoder", "stack", "sinks"},
+    "stream": {"base"},
+    "arch": {"base", "stream"},
+    "image": {"base", "stream", "arch"},
+    "machine": {"base", "stream", "arch", "image"},
+    "sources": MODEL,
+    "decoder": MODEL,
+    "stack": MODEL,
+    "sinks": MODEL | {"stack"},
+    "pipeline": MODEL | {"sources", "decoder", "stack", "sinks"},
+    "api": MODEL | {"sources", "decoder", "stack", "sinks", "pipeline"},
 }
 
 

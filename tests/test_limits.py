@@ -25,7 +25,7 @@ from test_jit import jit
 from test_names import inlined, split
 
 LIMITS = {name: eval(value.replace("LL", "")) for name, value in re.findall(
-    r"#define TD_(?:MAX_)?(\w+) ([^/\n]+)", (ROOT / "base/limits.h").read_text())}
+    r"#define TD_(?:MAX_)?(\w+) ([^/\n]+)", (ROOT / "stream/limits.h").read_text())}
 slow = pytest.mark.skipif(not os.environ.get("TRACEDEC_SLOW"), reason="set TRACEDEC_SLOW")
 
 PIPE = b"PERFILE2" + struct.pack("<Q", 16)

@@ -16,7 +16,7 @@ from fuzz.seeds import snapshot
 from test_golden_format import ONE_STEP, numbers, packed
 
 LIMITS = {name: eval(value.replace("LL", "")) for name, value in re.findall(
-    r"#define TD_MAX_(\w+) ([^/\n]+)", (ROOT / "base/limits.h").read_text())}
+    r"#define TD_MAX_(\w+) ([^/\n]+)", (ROOT / "stream/limits.h").read_text())}
 
 
 def refusal(path, *options, mebibytes=256):

@@ -2,9 +2,9 @@
 #ifndef TD_ETM3_PACKET_H
 #define TD_ETM3_PACKET_H
 
-#include "base/etm3_registers.h"
-#include "base/trace.h"
 #include "decoder/arm/context.h"
+#include "stream/etm3_registers.h"
+#include "stream/trace.h"
 
 enum td_etm3_type {
     TD_ETM3_BAD,

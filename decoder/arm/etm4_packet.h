@@ -2,8 +2,8 @@
 #ifndef TD_ETM4_PACKET_H
 #define TD_ETM4_PACKET_H
 
-#include "base/trace.h"
 #include "decoder/arm/context.h"
+#include "stream/trace.h"
 
 enum td_etm4_type {
     TD_ETM4_BAD,

@@ -2,7 +2,7 @@
 #ifndef TD_FRAMES_H
 #define TD_FRAMES_H
 
-#include "base/frame.h"
+#include "stream/frame.h"
 
 /* `*id` is the trace ID in force before the frames and after them; 0 belongs to no unit. */
 

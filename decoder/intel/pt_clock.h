@@ -2,8 +2,8 @@
 #ifndef TD_PT_CLOCK_H
 #define TD_PT_CLOCK_H
 
-#include "base/trace.h"
 #include "decoder/intel/pt_packet.h"
+#include "stream/trace.h"
 
 /* Plain data; zeroed at the start. */
 struct td_pt_clock {

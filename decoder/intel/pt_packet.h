@@ -2,7 +2,7 @@
 #ifndef TD_PT_PACKET_H
 #define TD_PT_PACKET_H
 
-#include "base/trace.h"
+#include "stream/trace.h"
 
 enum td_pt_type {
     TD_PT_BAD,

@@ -1,8 +1,8 @@
 /* --coverage: chooses the format, and writes the list of edges. */
 #include <inttypes.h>
 
+#include "sinks/common/pairs.h"
 #include "sinks/coverage/edge_maps.h"
-#include "sinks/pairs.h"
 
 struct coverage {
     struct td_sink sink;

@@ -5,7 +5,7 @@
 #ifndef TD_CALL_TREE_H
 #define TD_CALL_TREE_H
 
-#include "sinks/labels.h"
+#include "sinks/common/labels.h"
 #include "sinks/sink.h"
 
 /* A node is an index. Once memory has run out, the tree has `failed` set and gives the root. */

@@ -2,7 +2,7 @@
 #ifndef TD_GOLDEN_MATCH_H
 #define TD_GOLDEN_MATCH_H
 
-#include "base/golden/golden.h"
+#include "stream/golden/golden.h"
 
 enum {
     TD_EXPECTED, /* the golden trace */

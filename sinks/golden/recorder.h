@@ -2,8 +2,8 @@
 #ifndef TD_GOLDEN_RECORDER_H
 #define TD_GOLDEN_RECORDER_H
 
-#include "base/golden/golden.h"
 #include "stack/stack.h"
+#include "stream/golden/golden.h"
 
 /* The names and lines of addresses. */
 struct td_namer {

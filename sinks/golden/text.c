@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "sinks/layout.h"
+#include "sinks/common/layout.h"
 
 enum {
     MAX_INDENT = 40,

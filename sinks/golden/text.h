@@ -2,8 +2,8 @@
 #ifndef TD_GOLDEN_TEXT_H
 #define TD_GOLDEN_TEXT_H
 
-#include "base/golden/golden.h"
 #include "sinks/sink.h"
+#include "stream/golden/golden.h"
 
 /* As --match spells it. */
 const char *td_match_name(enum td_match match);

@@ -1,9 +1,9 @@
 /* What --compare says. */
 #include <inttypes.h>
 
+#include "sinks/common/layout.h"
 #include "sinks/golden/match.h"
 #include "sinks/golden/text.h"
-#include "sinks/layout.h"
 
 enum {
     STEPS_BEFORE = 8,

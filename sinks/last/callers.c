@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "sinks/places.h"
+#include "sinks/common/places.h"
 
 static const struct {
     const char *name;

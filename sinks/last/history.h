@@ -3,8 +3,8 @@
 #ifndef TD_HISTORY_H
 #define TD_HISTORY_H
 
-#include "base/stream.h"
 #include "base/vector.h"
+#include "stream/stream.h"
 
 /* Longer loops are not folded. An inner loop counts as its body and one more. */
 #define TD_MAX_LOOP_BODY 64

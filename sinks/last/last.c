@@ -2,9 +2,9 @@
 #include <inttypes.h>
 
 #include "base/number.h"
+#include "sinks/common/places.h"
 #include "sinks/last/callers.h"
 #include "sinks/last/history.h"
-#include "sinks/places.h"
 #include "sinks/sink.h"
 #include "stack/stack.h"
 

@@ -1,5 +1,5 @@
 /* --coverage=lcov: tallies the edges of all inputs for each file of code, and then reads DWARF. */
-#include "image/insn/insn.h"
+#include "arch/insn.h"
 #include "image/search.h"
 #include "sinks/lcov/count.h"
 

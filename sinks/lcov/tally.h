@@ -2,7 +2,7 @@
 #ifndef TD_TALLY_H
 #define TD_TALLY_H
 
-#include "sinks/pairs.h"
+#include "sinks/common/pairs.h"
 
 /* Where a branch goes that is no jump within the file. */
 #define TD_ELSEWHERE UINT64_MAX

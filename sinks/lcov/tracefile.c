@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "sinks/pairs.h"
+#include "sinks/common/pairs.h"
 
 struct function {
     const char *name;

@@ -2,8 +2,8 @@
 #ifndef TD_PROFILE_BINARIES_H
 #define TD_PROFILE_BINARIES_H
 
-#include "image/capture.h"
-#include "sinks/pairs.h"
+#include "machine/capture.h"
+#include "sinks/common/pairs.h"
 
 /* Each is by ELF address. */
 enum td_profile_table {

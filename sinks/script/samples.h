@@ -2,7 +2,7 @@
 #ifndef TD_SAMPLES_H
 #define TD_SAMPLES_H
 
-#include "sinks/chains.h"
+#include "sinks/common/chains.h"
 #include "sinks/disassembly.h"
 #include "stack/stack.h"
 

@@ -1,8 +1,8 @@
 /* --timeline: turns samples, or the stacks of the branch stream, into slices on tracks. */
 #include <unistd.h>
 
+#include "sinks/common/places.h"
 #include "sinks/pace.h"
-#include "sinks/places.h"
 #include "sinks/sink.h"
 #include "sinks/timeline/tracks.h"
 

@@ -5,7 +5,7 @@
 #ifndef TD_TRACKS_H
 #define TD_TRACKS_H
 
-#include "sinks/labels.h"
+#include "sinks/common/labels.h"
 
 struct td_timed_label {
     u64 time;

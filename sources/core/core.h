@@ -2,7 +2,7 @@
 #ifndef TD_CORE_H
 #define TD_CORE_H
 
-#include "image/capture.h"
+#include "machine/capture.h"
 
 /* A program header of either class. */
 struct td_core_segment {

@@ -2,8 +2,8 @@
 #ifndef TD_SOURCES_KDEBUG_H
 #define TD_SOURCES_KDEBUG_H
 
-#include "base/kdebug.h"
 #include "sources/source.h"
+#include "stream/kdebug.h"
 
 /* layout.c */
 

@@ -4,8 +4,8 @@
  * when the thread next leaves the kernel. It is that of every sample of the thread since it
  * entered.
  */
-#include "base/limits.h"
 #include "sources/kdebug/kdebug.h"
+#include "stream/limits.h"
 
 enum {
     PENDS_USER = 1,   /* among the flags of a sample's start */

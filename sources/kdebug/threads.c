@@ -1,6 +1,6 @@
 /* Which process each thread is in, and what that is called. */
-#include "base/limits.h"
 #include "sources/kdebug/kdebug.h"
+#include "stream/limits.h"
 
 enum {
     FROM_MAP = 1, /* stands for the offset of a name in the thread map, which any event outranks */

@@ -6,8 +6,8 @@
 
 #include "base/cursor.h"
 #include "base/file.h"
-#include "base/options.h"
 #include "sources/live/ring.h"
+#include "stream/options.h"
 
 /* pmu.c */
 

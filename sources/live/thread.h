@@ -2,7 +2,7 @@
 #ifndef TD_THREAD_H
 #define TD_THREAD_H
 
-#include "image/capture.h"
+#include "machine/capture.h"
 #include "sources/live/counters.h"
 #include "sources/live/mappings.h"
 

@@ -4,8 +4,8 @@
  */
 #include <inttypes.h>
 
-#include "base/frame.h"
 #include "sources/perf/perf.h"
+#include "stream/frame.h"
 
 enum {
     AUX_TRUNCATED = 1,

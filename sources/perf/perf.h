@@ -6,7 +6,7 @@
 #define TD_PERF_H
 
 #include "base/cursor.h"
-#include "image/capture.h"
+#include "machine/capture.h"
 
 enum td_perf_record_type {
     TD_PERF_MMAP = 1,

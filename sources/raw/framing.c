@@ -1,5 +1,5 @@
 /* Finds how a dump is laid out, by reading it in each way that the options leave open. */
-#include "image/placed.h"
+#include "machine/placed.h"
 #include "sources/port.h"
 #include "sources/raw/models.h"
 #include "sources/raw/raw.h"

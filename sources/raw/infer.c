@@ -2,7 +2,7 @@
  * A bare buffer does not say how its trace unit was set up. Each setting that matters is tried in
  * turn on a sample, and another replaces the preset only if the trace then fits better.
  */
-#include "image/placed.h"
+#include "machine/placed.h"
 #include "sources/raw/search.h"
 
 static i64 merit(const struct td_fit *fit)

@@ -2,9 +2,9 @@
  * Tells ETMv3 from PTM and from ITM, and finds how the unit was set up. The packets decide, so that
  * wrong code or none gives the same answer. The code only chooses among those that fit them alike.
  */
-#include "base/etm3_registers.h"
 #include "sources/raw/models.h"
 #include "sources/raw/search.h"
+#include "stream/etm3_registers.h"
 
 enum {
     SETTINGS = 8, /* cycle accuracy, times the four sizes of the context ID */

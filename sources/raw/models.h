@@ -2,7 +2,7 @@
 #ifndef TD_MODELS_H
 #define TD_MODELS_H
 
-#include "base/trace.h"
+#include "stream/trace.h"
 
 /* Fills in the protocol and what identifies the processor. False if there is no such model. */
 bool td_model_apply(const char *name, struct td_unit *unit);

@@ -2,8 +2,8 @@
 #ifndef TD_RAW_H
 #define TD_RAW_H
 
-#include "base/frame.h"
-#include "image/capture.h"
+#include "machine/capture.h"
+#include "stream/frame.h"
 
 #define TD_RAW_WINDOW (1 << 16) /* how much of a dump is judged at a time */
 #define TD_RAW_SAMPLE (1 << 15) /* how much of each source is decoded on trial */

@@ -6,8 +6,8 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-#include "base/limits.h"
 #include "sources/raw/raw.h"
+#include "stream/limits.h"
 
 enum {
     MAX_ROW = 256,

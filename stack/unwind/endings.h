@@ -2,7 +2,7 @@
 #ifndef TD_ENDINGS_H
 #define TD_ENDINGS_H
 
-#include "image/capture.h"
+#include "machine/capture.h"
 
 enum td_ending {
     TD_ENDING_NO_CODE,

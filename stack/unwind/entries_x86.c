@@ -2,7 +2,7 @@
  * Finds where functions begin in x86 code that has neither symbols nor call-frame information, as
  * in a stripped musl: at each address that some instruction calls, or takes.
  */
-#include "image/insn/x86_layout.h"
+#include "arch/x86/x86_layout.h"
 #include "stack/unwind/rule.h"
 
 enum {

@@ -2,8 +2,8 @@
 #ifndef TD_MASK_H
 #define TD_MASK_H
 
-#include "image/sampled.h"
-#include "image/space.h"
+#include "machine/sampled.h"
+#include "machine/space.h"
 
 struct td_stripper {
     struct td_pac_mask mask;

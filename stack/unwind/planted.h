@@ -2,8 +2,8 @@
 #ifndef TD_PLANTED_H
 #define TD_PLANTED_H
 
-#include "image/sampled.h"
-#include "image/space.h"
+#include "machine/sampled.h"
+#include "machine/space.h"
 
 enum td_planted {
     TD_PLANTED_NOT,

@@ -2,7 +2,7 @@
  * A table for exceptions describes a function's frame when it is whole. This reads the Thumb code
  * that makes and unmakes a frame, for a thread that stopped in there (Arm ARM, chapter F3).
  */
-#include "image/insn/insn.h"
+#include "arch/insn.h"
 #include "stack/unwind/rule.h"
 
 enum {

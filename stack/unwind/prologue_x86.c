@@ -1,6 +1,6 @@
 /* Reads a rule from an x86 function's code, by following it from the entry to the spot. */
-#include "image/insn/insn.h"
-#include "image/insn/x86_layout.h"
+#include "arch/insn.h"
+#include "arch/x86/x86_layout.h"
 #include "stack/unwind/rule.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include <elfutils/libdw.h>
 
-#include "image/sampled.h"
+#include "machine/sampled.h"
 
 /* What the unwinders must know of an ABI. Registers have their DWARF numbers. */
 struct td_convention {

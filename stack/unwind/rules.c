@@ -1,7 +1,7 @@
 /* Chooses the rule for each place in the code, and remembers it. */
+#include "arch/insn.h"
 #include "image/function.h"
 #include "image/go.h"
-#include "image/insn/insn.h"
 #include "stack/unwind/rule.h"
 
 const struct td_convention *td_convention(enum td_abi abi)

@@ -2,7 +2,7 @@
 #ifndef TD_UNWIND_H
 #define TD_UNWIND_H
 
-#include "image/capture.h"
+#include "machine/capture.h"
 
 /* What is kept from one sample of a capture to the next. For one thread at a time. */
 struct td_unwinding;

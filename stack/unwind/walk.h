@@ -2,7 +2,7 @@
 #ifndef TD_WALK_H
 #define TD_WALK_H
 
-#include "image/space.h"
+#include "machine/space.h"
 #include "stack/unwind/rule.h"
 
 /* How an unwinder fared with one frame. */

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/crc.h"
-#include "base/golden/golden.h"
+#include "stream/golden/golden.h"
 #include "tests/fuzz/fuzz.h"
 
 #define OF_STACKS                                                                                  \

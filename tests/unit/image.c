@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "image/space.h"
 #include "image/symbols.h"
+#include "machine/space.h"
 #include "tests/unit/unit.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* The quick paths for plain instructions agree with the full ones. */
-#include "image/insn/insn.h"
+#include "arch/insn.h"
 #include "tests/unit/unit.h"
 
 /* Every opcode and ModRM byte, with each kind of prefix, and a SIB byte with and without a base. */

@@ -1,0 +1,413 @@
+#include "api/options/options.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "api/options/given.h"
+#include "api/options/lists.h"
+#include "base/number.h"
+#include "pipeline/pool.h"
+#include "sinks/sink.h"
+
+struct option {
+    struct tracedec_option public;
+    /* `value` lives as long as the options, and `member` is the one at `offset`. */
+    td_error *(*set)(const struct option *option, void *member, const char *value);
+    size_t offset;
+};
+
+static td_error *bad_value(const struct option *option, const char *value, const char *wanted)
+{
+    return td_fail(TRACEDEC_ERROR_USAGE, "--%s %s: %s", option->public.name, value, wanted);
+}
+
+static td_error *set_flag(const struct option *option, void *member, const char *value)
+{
+    (void)option, (void)value;
+    *(bool *)member = true;
+    return NULL;
+}
+
+static td_error *clear_flag(const struct option *option, void *member, const char *value)
+{
+    (void)option, (void)value;
+    *(bool *)member = false;
+    return NULL;
+}
+
+static td_error *ignore(const struct option *option, void *member, const char *value)
+{
+    (void)option, (void)member, (void)value;
+    return NULL;
+}
+
+static td_error *add_string(const struct option *option, void *member, const char *value)
+{
+    (void)option;
+    return td_push((td_strings *)member, value) ? NULL : td_no_memory();
+}
+
+static td_error *set_string(const struct option *option, void *member, const char *value)
+{
+    (void)option;
+    *(const char **)member = value;
+    return NULL;
+}
+
+static td_error *add_source_map(const struct option *option, void *member, const char *value)
+{
+    if (*value == '=' || !strchr(value, '='))
+        return bad_value(option, value, "give OLD=NEW, two folders");
+    return add_string(option, member, value);
+}
+
+static td_error *set_path(const struct option *option, void *member, const char *value)
+{
+    struct stat status;
+    bool wants_folder = strcmp(option->public.value, "DIR") == 0;
+    if (stat(value, &status) != 0)
+        return bad_value(option, value, strerror(errno));
+    if (wants_folder != S_ISDIR(status.st_mode))
+        return bad_value(option, value, wants_folder ? "is not a folder" : "is a folder");
+    *(const char **)member = value;
+    return NULL;
+}
+
+static td_error *set_pac_mask(const struct option *option, void *member, const char *value)
+{
+    struct td_options *options = member;
+    u64 bits;
+    if (!td_parse_number(value, strlen(value), &bits) || (u32)bits)
+        return bad_value(option, value,
+                         "give the bits to strip, none of the lowest 32, as in 0x007fff8000000000");
+    options->has_pac_mask = true;
+    options->pac_mask = bits;
+    return NULL;
+}
+
+static td_error *set_jobs(const struct option *option, void *member, const char *value)
+{
+    char *end;
+    unsigned long jobs = strtoul(value, &end, 10);
+    if (*end || *value < '0' || *value > '9' || jobs < 1 || jobs > TD_MAX_WORKERS)
+        return bad_value(option, value, "give a number of threads from 1 to 256");
+    *(unsigned *)member = (unsigned)jobs;
+    return NULL;
+}
+
+static td_error *set_count(const struct option *option, void *member, const char *value)
+{
+    u64 count;
+    if (!td_parse_number(value, strlen(value), &count) || !count || count > UINT32_MAX)
+        return bad_value(option, value, "give a whole number, at least 1");
+    *(unsigned *)member = (unsigned)count;
+    return NULL;
+}
+
+static td_error *set_address(const struct option *option, void *member, const char *value)
+{
+    u64 address;
+    if (!td_parse_number(value, strlen(value), &address) || !address)
+        return bad_value(option, value, "give an address above 0, as in 0x7f0000000000");
+    *(u64 *)member = address;
+    return NULL;
+}
+
+static td_error *set_shard(const struct option *option, void *member, const char *value)
+{
+    const char *slash = strchr(value, '/');
+    u64 shard;
+    u64 shards;
+    if (!slash || !td_parse_number(value, (size_t)(slash - value), &shard) ||
+        !td_parse_number(slash + 1, strlen(slash + 1), &shards) || !shard || shard > shards ||
+        shards > 1000000)
+        return bad_value(option, value,
+                         "give K/N, where K counts from 1 to N, and N is a million at most");
+    struct td_options *options = member;
+    options->shard = (u32)shard;
+    options->shards = (u32)shards;
+    return NULL;
+}
+
+/* Sets an enum whose values from 1 on are those that the option lists, as in "fast|reference". */
+static td_error *set_choice(const struct option *option, void *member, const char *value)
+{
+    unsigned number = 1;
+    for (const char *at = option->public.value; *at; number++) {
+        size_t size = strcspn(at, "|");
+        if (strlen(value) == size && strncmp(at, value, size) == 0) {
+            *(unsigned *)member = number;
+            return NULL;
+        }
+        at += size + (at[size] == '|');
+    }
+    return td_fail(TRACEDEC_ERROR_USAGE, "--%s %s: give one of %s", option->public.name, value,
+                   option->public.value);
+}
+
+static td_error *add_also(const struct option *option, void *member, const char *value)
+{
+    for (const char *at = value;; at++) {
+        size_t size = strcspn(at, ",");
+        unsigned bit = 0;
+        const char *name;
+        while ((name = td_also_name(bit)) && (strlen(name) != size || !td_has_prefix(at, name)))
+            bit++;
+        if (!name)
+            return bad_value(option, value, "give some of addresses,pids,time,interrupts");
+        *(unsigned *)member |= 1U << bit;
+        at += size;
+        if (!*at)
+            return NULL;
+    }
+}
+
+static td_error *set_duration(const struct option *option, void *member, const char *value)
+{
+    static const char *const units[] = {"ns", "us", "ms", "s"};
+    char *end;
+    u64 count = strtoull(value, &end, 10);
+    u64 scale = 1;
+    for (size_t i = 0; i < td_count_of(units) && *value >= '0' && *value <= '9'; i++, scale *= 1000)
+        if ((!*end || strcmp(end, units[i]) == 0) && count < UINT64_MAX / scale) {
+            *(u64 *)member = count * scale;
+            return NULL;
+        }
+    return bad_value(option, value, "give a whole number of ns, us, ms or s, as in 10us");
+}
+
+static td_error *set_fields(const struct option *option, void *member, const char *value)
+{
+    (void)option;
+    return td_fields_parse(member, value);
+}
+
+static td_error *add_numbers(const struct option *option, void *member, const char *value)
+{
+    return td_parse_numbers(option->public.name, value, member);
+}
+
+static td_error *add_names(const struct option *option, void *member, const char *value)
+{
+    struct td_options *options = (struct td_options *)((char *)member - option->offset);
+    return td_parse_names(option->public.name, value, options, member);
+}
+
+static td_error *add_times(const struct option *option, void *member, const char *value)
+{
+    (void)option;
+    return td_parse_times(value, member);
+}
+
+static td_error *add_given(const struct option *option, void *member, const char *value)
+{
+    struct td_options *options = (struct td_options *)((char *)member - option->offset);
+    return td_parse_given(option->public.name, value, &options->strings, member);
+}
+
+#define MEMBER(name) offsetof(struct td_options, name)
+
+static const char input[] = "Input";
+static const char code[] = "Finding code";
+static const char live[] = "Recording a command";
+static const char raw[] = "Describing a raw dump";
+static const char layout[] = "Layout";
+static const char stacks[] = "Call stacks";
+static const char golden[] = "Golden traces";
+static const char filters[] = "Filters";
+static const char decoding[] = "Decoding";
+
+/* clang-format off */
+static const struct option all[] = {
+    {{"input", "FILE", input, "the capture; perf.data by default, - for standard input", 'i'},
+     add_string, MEMBER(inputs)},
+
+    {{"symfs", "DIR", code, "look for the capture's files under DIR", 0}, set_path, MEMBER(symfs)},
+    {{"vmlinux", "FILE", code, "the kernel that ran, or its kcore", 'k'},
+     set_path, MEMBER(vmlinux)},
+    {{"kallsyms", "FILE", code, "the kernel's symbols", 0}, set_path, MEMBER(kallsyms)},
+    {{"buildid-dir", "DIR", code, "perf's build-ID cache; ~/.debug by default", 0},
+     set_path, MEMBER(buildid_dir)},
+    {{"debuginfod", NULL, code, "download missing files from $DEBUGINFOD_URLS", 0},
+     set_flag, MEMBER(debuginfod)},
+    {{"source-map", "OLD=NEW", code, "sources that were under OLD are now under NEW", 0},
+     add_source_map, MEMBER(source_maps)},
+
+    {{"elf", "FILE[@ADDRESS]", code, "an ELF file at its own addresses, or loaded at ADDRESS", 0},
+     add_given, MEMBER(given)},
+    {{"bin", "FILE[:OFFSET[:SIZE]]@ADDRESS", code, "code with no ELF header, loaded at ADDRESS", 0},
+     add_given, MEMBER(given)},
+    {{"level", "LIST", code, "the images after this are for these exception levels", 0},
+     add_given, MEMBER(given)},
+    {{"security", "LIST", code, "the images after this are for these security states", 0},
+     add_given, MEMBER(given)},
+
+    {{"trace-id", "ID", raw, "decode this source; the options after it are for it alone", 0},
+     add_given, MEMBER(given)},
+    {{"cpu-model", "MODEL", raw, "a core such as cortex-m4, or Intel's FAMILY/MODEL/STEPPING", 0},
+     add_given, MEMBER(given)},
+    {{"reg", "NAME=VALUE", raw, "one ID or configuration register of an Arm trace unit", 0},
+     add_given, MEMBER(given)},
+    {{"protocol", "NAME", raw, "pt, bts, etmv3, ptm, etmv4, ete or mtb", 0},
+     add_given, MEMBER(given)},
+    {{"framing", "NAME", raw, "none, frames, tpiu or dstream", 0}, add_given, MEMBER(given)},
+    {{"slice", "OFFSET[:SIZE]", raw, "the bytes of the dump that are trace", 0},
+     add_given, MEMBER(given)},
+    {{"wrap", "OFFSET", raw, "the write pointer, in bytes, of a ring that has wrapped", 0},
+     add_given, MEMBER(given)},
+    {{"address-filter", "LIST", raw, "what Intel PT was limited to, as in 'filter 0x1000/0x80'", 0},
+     add_given, MEMBER(given)},
+
+    {{"record", "EVENT", live, "intel_pt, intel_bts, cs_etm or cpu-clock, then /TERMS/uk", 'e'},
+     set_string, MEMBER(record)},
+    {{"mmap-pages", "N", live, "the size of each ring, a power of two", 0},
+     set_count, MEMBER(mmap_pages)},
+
+    {{"fields", "LIST", layout, "the fields of a line, or +FIELD and -FIELD", 'F'},
+     set_fields, MEMBER(fields)},
+    {{"ns", NULL, layout, "print times to the nanosecond", 0}, set_flag, MEMBER(ns)},
+    {{"no-demangle", NULL, layout, "print C++ and Rust names as the linker has them", 0},
+     set_flag, MEMBER(no_demangle)},
+    {{"json", NULL, layout, "print one JSON object a line", 0}, set_flag, MEMBER(json)},
+
+    {{"inline", NULL, stacks, "show inlined functions in call stacks", 0},
+     set_flag, MEMBER(inlines)},
+    {{"no-inline", NULL, stacks, "leave inlined functions out (the default)", 0},
+     clear_flag, MEMBER(inlines)},
+    {{"max-stack", "N", stacks, "show only the innermost N frames of a call stack", 0},
+     set_count, MEMBER(max_stack)},
+    {{"max-kernel-stack", "N", stacks, "show only N frames of a sample's kernel part", 0},
+     set_count, MEMBER(max_kernel_stack)},
+    {{"max-user-stack", "N", stacks, "show only N frames of a sample's user part", 0},
+     set_count, MEMBER(max_user_stack)},
+    {{"weight", "instructions|time|samples|period", stacks, "what stacks are weighed by", 0},
+     set_choice, MEMBER(weight)},
+    {{"stacks-from", "trace|samples", stacks, "where stacks come from, if an input has both", 0},
+     set_choice, MEMBER(stacks_from)},
+    {{"stack-period", "N", stacks, "from trace, take a stack every N instructions (10000)", 0},
+     set_count, MEMBER(stack_period)},
+    {{"pac-mask", "BITS", stacks, "the bits of a sampled return address that hold its signature", 0},
+     set_pac_mask, 0},
+
+    {{"match", "branches|calls|coverage", golden, "what must be the same; branches by default", 0},
+     set_choice, MEMBER(match)},
+    {{"match-also", "LIST", golden, "what else must match: addresses, pids, time, interrupts", 0},
+     add_also, MEMBER(match_also)},
+
+    {{"cpu", "LIST", filters, "only these CPUs, as in 0,2-3", 'C'},
+     add_numbers, MEMBER(filters.cpus)},
+    {{"pid", "LIST", filters, "only these processes", 0}, add_numbers, MEMBER(filters.pids)},
+    {{"tid", "LIST", filters, "only these threads", 0}, add_numbers, MEMBER(filters.tids)},
+    {{"comms", "LIST", filters, "only threads with these names", 'c'},
+     add_names, MEMBER(filters.comms)},
+    {{"dsos", "LIST", filters, "only branches from these files", 0},
+     add_names, MEMBER(filters.dsos)},
+    {{"symbols", "LIST", filters, "only branches from these functions", 'S'},
+     add_names, MEMBER(filters.symbols)},
+    {{"within", "FUNCTION", filters, "only while this function is on the stack", 0},
+     add_names, MEMBER(filters.within)},
+    {{"outside", "FUNCTION", filters, "only while this function is not on the stack", 0},
+     add_names, MEMBER(filters.outside)},
+    {{"kernel-only", NULL, filters, "cover only the kernel's code", 0},
+     set_flag, MEMBER(filters.kernel_only)},
+    {{"cut-off", "ADDRESS", filters, "cover only code below this address", 0},
+     set_address, MEMBER(filters.cut_off)},
+    {{"events", "LIST", filters, "only samples of these events", 0},
+     add_names, MEMBER(filters.events)},
+    {{"time", "START,STOP", filters, "only this time, in seconds, or as 10%-20%", 0},
+     add_times, MEMBER(filters)},
+    {{"min-duration", "TIME", filters, "a timeline's shortest call, as in 10us", 0},
+     set_duration, MEMBER(min_duration)},
+
+    {{"jobs", "N", decoding, "use N threads; one for each processor by default", 'j'},
+     set_jobs, MEMBER(jobs)},
+    {{"shard", "K/N", decoding, "decode only the Kth of N parts, from 1/N to N/N", 0},
+     set_shard, 0},
+    {{"engine", "fast|reference", decoding, "force one of the two engines", 0},
+     set_choice, MEMBER(engine)},
+    {{"strict", NULL, decoding, "exit with status 3 if there is any gap", 0},
+     set_flag, MEMBER(strict)},
+    {{"force", NULL, decoding, "does nothing; perf script has it", 'f'}, ignore, 0},
+};
+/* clang-format on */
+
+const struct tracedec_option *tracedec_option_at(size_t index)
+{
+    size_t outputs = 0;
+    while (td_sink_type_at(outputs))
+        outputs++;
+    if (index < outputs)
+        return &td_sink_type_at(index)->option;
+    return index - outputs < td_count_of(all) ? &all[index - outputs].public : NULL;
+}
+
+static td_error *set_output(struct td_options *options, const struct td_sink_type *type,
+                            const char *value)
+{
+    const char *name = type->option.name;
+    if (options->output && strcmp(options->output, name) != 0)
+        return td_fail(TRACEDEC_ERROR_USAGE, "--%s and --%s are both outputs; give one of them",
+                       options->output, name);
+    if (options->output_value && value && strcmp(options->output_value, value) != 0 &&
+        *type->option.value != '[')
+        return td_fail(TRACEDEC_ERROR_USAGE, "--%s is given as both %s and %s; give one of them",
+                       name, options->output_value, value);
+    options->output = name;
+    options->output_value = value;
+    return type->configure ? type->configure(options, value) : NULL;
+}
+
+bool td_output_is(const struct td_options *options, const char *name)
+{
+    return strcmp(options->output ?: "branches", name) == 0;
+}
+
+bool td_options_has(const struct td_options *options, const char *name)
+{
+    td_each (given, &options->names)
+        if (strcmp(*given, name) == 0)
+            return true;
+    return false;
+}
+
+td_error *td_options_set(struct td_options *options, const char *name, const char *value)
+{
+    const struct tracedec_option *public;
+    size_t index = 0;
+    while ((public = tracedec_option_at(index)) && strcmp(public->name, name) != 0)
+        index++;
+    if (!public)
+        return td_fail(TRACEDEC_ERROR_USAGE, "unknown option --%s; see --help", name);
+    if (!public->value != !value && (value || *public->value != '['))
+        return td_fail(TRACEDEC_ERROR_USAGE, "--%s %s", name,
+                       value ? "takes no value" : "needs a value");
+    if (value && !(value = td_arena_copy(&options->strings, value, strlen(value))))
+        return td_no_memory();
+    if (!td_options_has(options, name) && !td_push(&options->names, public->name))
+        return td_no_memory();
+    for (const struct option *option = all; option < all + td_count_of(all); option++)
+        if (public == &option->public)
+            return option->set(option, (char *)options + option->offset, value);
+    return set_output(options, td_sink_type_at(index), value);
+}
+
+void td_options_deinit(struct td_options *options)
+{
+    struct td_filters *lists = &options->filters;
+    void *vectors[] = {lists->cpus.items,    lists->pids.items,        lists->tids.items,
+                       lists->times.items,   lists->time_shares.items, lists->comms.items,
+                       lists->dsos.items,    lists->symbols.items,     lists->within.items,
+                       lists->outside.items, lists->events.items};
+    for (size_t i = 0; i < td_count_of(vectors); i++)
+        free(vectors[i]);
+    free(options->names.items);
+    free(options->inputs.items);
+    free(options->list_files.items);
+    free(options->protected);
+    free(options->sources.items);
+    free(options->source_maps.items);
+    free(options->given.images.items);
+    free(options->given.settings.items);
+    free(options->given.trace_ids.items);
+    td_arena_deinit(&options->strings);
+}

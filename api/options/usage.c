@@ -1,0 +1,131 @@
+#include "api/options/usage.h"
+
+#include "api/options/options.h"
+
+#define OF_LINES "branches", "insn-trace", "call-trace", "call-ret-trace", "itrace", "stacks"
+#define OF_SAMPLES "stacks", "kdebug", "folded", "flamegraph", "timeline"
+
+/* An option that is not listed goes with every output, or that output refuses it by itself. */
+static const struct {
+    const char *option;
+    const char *outputs[10];
+} partners[] = {
+    {"fields", {OF_LINES, "folded", "flamegraph"}},
+    {"ns", {OF_LINES}},
+    {"inline", {"stacks", "itrace", "last"}},
+    {"max-stack", {OF_SAMPLES, "itrace", "last", "compare"}},
+    {"max-kernel-stack", {OF_SAMPLES, "last"}},
+    {"max-user-stack", {OF_SAMPLES, "last"}},
+    {"pac-mask", {OF_SAMPLES, "last"}},
+    {"match", {"golden", "compare"}},
+    {"match-also", {"golden", "compare"}},
+    {"kernel-only", {"coverage"}},
+    {"cut-off", {"coverage"}},
+    {"min-duration", {"timeline"}},
+    {"weight", {"folded", "flamegraph"}},
+    {"stack-period", {"stacks", "kdebug"}},
+    {"stacks-from", {OF_SAMPLES}},
+    {"events", {OF_SAMPLES, "last"}},
+};
+
+static td_error *check_partners(const struct td_options *options, const char *option,
+                                const char *const *outputs)
+{
+    if (!td_options_has(options, option))
+        return NULL;
+    for (const char *const *output = outputs; *output; output++)
+        if (td_output_is(options, *output))
+            return NULL;
+    struct td_buffer list = {0};
+    for (size_t i = 0; outputs[i]; i++)
+        td_printf(&list, "%s--%s", !i ? "" : outputs[i + 1] ? ", " : " or ", outputs[i]);
+    td_error *error = td_buffer_string(&list)
+                          ? td_fail(TRACEDEC_ERROR_USAGE, "--%s goes with %s", option, list.data)
+                          : td_no_memory();
+    td_buffer_deinit(&list);
+    return error;
+}
+
+/* The fields that the output has no place for. */
+static u32 foreign_fields(const struct td_options *options)
+{
+    if (td_output_is(options, "folded") || td_output_is(options, "flamegraph"))
+        return ~(u32)(TD_FIELD_COMM | TD_FIELD_PID | TD_FIELD_TID);
+    if (td_output_is(options, "stacks"))
+        return TD_FIELD_FLAGS | TD_FIELD_ADDR | TD_FIELD_INSN | TD_FIELD_INSNLEN | TD_FIELD_DISASM |
+               TD_FIELD_CALLINDENT | TD_FIELD_SYNTH;
+    if (td_output_is(options, "insn-trace"))
+        return TD_FIELD_CALLINDENT | TD_FIELD_SYNTH;
+    return td_output_is(options, "branches") ? TD_FIELD_SYNTH : 0;
+}
+
+static td_error *check_fields(const struct td_options *options)
+{
+    if ((options->fields.added & (TD_FIELD_BRSTACK | TD_FIELD_BRSTACKSYM)) &&
+        !options->itrace.last_branches)
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "-F: brstack and brstacksym need last branches, as in --itrace=i1000il");
+    u32 foreign = options->fields.added & foreign_fields(options);
+    return foreign ? td_fail(TRACEDEC_ERROR_USAGE, "-F: --%s has no field %s; leave it out",
+                             options->output ?: "branches", td_field_name(foreign & -foreign))
+                   : NULL;
+}
+
+static bool has_names(const struct td_options *options)
+{
+    const struct td_filters *lists = &options->filters;
+    if (td_output_is(options, "coverage") && strcmp(options->output_value, "lcov") == 0)
+        return true;
+    return lists->symbols.count || lists->within.count || lists->outside.count ||
+           !(td_output_is(options, "packets") || td_output_is(options, "kdebug") ||
+             td_output_is(options, "coverage") || td_output_is(options, "profile") ||
+             td_output_is(options, "summary"));
+}
+
+static bool has_idle_scope(const struct td_given *given)
+{
+    struct td_scope last = given->images.count ? td_last(&given->images)->scope : TD_EVERYWHERE;
+    return (given->excluded_levels & last.levels) || (given->excluded_securities & last.securities);
+}
+
+static td_error *check_others(const struct td_options *options)
+{
+    const char *problem = NULL;
+    if (td_output_is(options, "itrace") && !options->itrace.chain &&
+        (options->inlines || options->max_stack))
+        problem = "--inline and --max-stack need call chains, as in --itrace=i1000ig";
+    else if (td_output_is(options, "last") && !options->inlines &&
+             td_options_has(options, "no-inline"))
+        problem = "--no-inline does not go with --last, which always shows inlined functions";
+    else if (td_output_is(options, "packets") && options->engine)
+        problem = "--engine does not go with --packets, which decodes nothing";
+    else if (has_idle_scope(&options->given))
+        problem =
+            "--level and --security are for the --elf and --bin after them, and there is none";
+    else if (options->no_demangle && !has_names(options))
+        problem = "--no-demangle does not go with an output that has no names of functions";
+    return problem ? td_fail(TRACEDEC_ERROR_USAGE, "%s", problem) : NULL;
+}
+
+td_error *td_usage_check(const struct td_options *options)
+{
+    td_error *error = NULL;
+    for (size_t i = 0; i < td_count_of(partners) && !error; i++)
+        error = check_partners(options, partners[i].option, partners[i].outputs);
+    return error ?: check_fields(options) ?: check_others(options);
+}
+
+void td_usage_notice_files(const struct td_options *options)
+{
+    struct td_protected *file = options->protected;
+    td_each (path, &options->inputs)
+        td_protected_notice(file, *path);
+    td_each (path, &options->list_files)
+        td_protected_notice(file, *path);
+    td_each (image, &options->given.images)
+        td_protected_notice(file, image->path);
+    td_protected_notice(file, options->vmlinux);
+    td_protected_notice(file, options->kallsyms);
+    if (td_options_has(options, "compare"))
+        td_protected_notice(file, options->output_value);
+}

@@ -1,0 +1,319 @@
+/* The public sessions: each input in turn goes from its source to the sink. */
+#include "api/session.h"
+
+#include "api/options/options.h"
+#include "api/options/unused.h"
+#include "api/options/usage.h"
+#include "decoder/trial.h"
+#include "image/lines.h"
+#include "pipeline/listing.h"
+#include "pipeline/printer.h"
+#include "pipeline/run.h"
+#include "pipeline/sampled.h"
+#include "pipeline/witness.h"
+#include "sinks/golden/text.h"
+#include "sources/live/live.h"
+#include "sources/source.h"
+
+const char *tracedec_version(void)
+{
+    return PACKAGE_VERSION;
+}
+
+struct tracedec_session *tracedec_session_create(void)
+{
+    return calloc(1, sizeof(struct tracedec_session));
+}
+
+void tracedec_session_destroy(struct tracedec_session *session)
+{
+    if (!session)
+        return;
+    td_options_deinit(&session->options);
+    td_report_deinit(&session->report);
+    td_file_close(session->recording);
+    free(session);
+}
+
+td_error *tracedec_session_record_command(struct tracedec_session *session, char *const *argv,
+                                          int *status)
+{
+    *status = 0;
+    if (!argv[0] || session->options.inputs.count)
+        return td_fail(TRACEDEC_ERROR_USAGE, "give a command to record or an input, but not both");
+    struct td_file *file = NULL;
+    td_error *error =
+        td_usage_check(&session->options) ?: td_live_record(&session->options, argv, &file, status);
+    td_file_close(error ? file : session->recording);
+    if (!error)
+        session->recording = file;
+    return error;
+}
+
+td_error *tracedec_session_set(struct tracedec_session *session, const char *name,
+                               const char *value)
+{
+    return td_options_set(&session->options, name, value);
+}
+
+td_error *tracedec_session_add_source(struct tracedec_session *session,
+                                      const struct tracedec_source *source, void *arg)
+{
+    struct td_options *options = &session->options;
+    struct td_custom_source custom = {.arg = arg};
+    struct tracedec_source *table = &custom.table;
+    memcpy(table, source, td_min(source->size, sizeof(*table)));
+    if (!table->format || !table->recognizes || !table->read)
+        return td_fail(TRACEDEC_ERROR_USAGE, "a source needs its size, a name and both functions");
+    table->format = td_arena_copy(&options->strings, table->format, strlen(table->format));
+    return table->format && td_push(&options->sources, custom) ? NULL : td_no_memory();
+}
+
+void tracedec_session_set_progress(struct tracedec_session *session, tracedec_progress_fn *fn,
+                                   void *arg)
+{
+    session->progress = fn;
+    session->progress_arg = arg;
+}
+
+td_error *tracedec_session_protect(struct tracedec_session *session, const char *path)
+{
+    struct td_options *options = &session->options;
+    free(options->protected);
+    td_error *error = td_protected_create(path, &options->protected);
+    td_usage_notice_files(options);
+    return error ?: td_protected_check(options->protected);
+}
+
+static td_error *feed(struct td_capture *capture, const struct td_run_setup *setup)
+{
+    const struct td_sink_type *type = setup->sink->type;
+    const struct td_options *options = capture->options;
+    if (options->shards && (capture->uses_samples || type->put_packet))
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "--shard cuts decoded trace, not samples or packets; try --time or --cpu");
+    if (options->shards && options->inputs.count > 1 && !type->put_total)
+        return td_fail(TRACEDEC_ERROR_USAGE,
+                       "--shard takes one input, but for --coverage and --profile");
+    if (capture->uses_samples)
+        return td_run_samples(capture, setup);
+    if (type->put_stack && !type->consume)
+        return td_run_rebuilt(capture, setup);
+    return (type->put_packet ? td_list_packets : td_decode_capture)(capture, setup);
+}
+
+void tracedec_session_set_unwinder(struct tracedec_session *session, tracedec_unwind_fn *fn,
+                                   void *arg)
+{
+    session->options.unwinder = fn;
+    session->options.unwinder_arg = arg;
+}
+
+static td_error *open_input(struct td_capture *capture, const char *path,
+                            const struct td_run_setup *setup)
+{
+    const struct td_sink *sink = setup->sink;
+    td_capture_init(capture, sink->options);
+    capture->machine.images.kept_lines = setup->kept_lines;
+    capture->trials = &td_trials;
+    td_error *error = td_source_read(capture, path);
+    capture->uses_samples = td_uses_samples(capture, sink->type);
+    td_protected_notice(sink->options->protected, path);
+    return error ?: td_protected_check(sink->options->protected) ?: td_note_unused_options(capture);
+}
+
+/* Inputs that are open together. */
+struct inputs {
+    struct td_capture *captures;
+    size_t count;
+    size_t traces_done;
+};
+
+/* Whether an input has no trace, and only lends its samples to those that have. */
+static bool is_witness(const struct inputs *inputs, const struct td_capture *capture)
+{
+    if (capture->chunks.count || !capture->samples)
+        return false;
+    for (size_t i = 0; i < inputs->count; i++)
+        if (inputs->captures[i].chunks.count)
+            return true;
+    return false;
+}
+
+static td_error *join_samples(struct inputs *inputs, const struct td_run_setup *setup)
+{
+    struct td_capture *traced = setup->sink->capture;
+    td_error *error = NULL;
+    for (size_t i = 0; i < inputs->count && !error; i++) {
+        struct td_capture *other = &inputs->captures[i];
+        if (other == traced ? other->samples : is_witness(inputs, other))
+            error = td_run_witness(other, other != traced && inputs->traces_done, setup);
+    }
+    inputs->traces_done++;
+    return error;
+}
+
+static td_error *run_input(struct inputs *inputs, struct td_capture *capture,
+                           const struct td_run_setup *setup)
+{
+    struct td_sink *sink = setup->sink;
+    if (capture->golden) {
+        setup->report->any_decoded = true;
+        return td_golden_print(sink, capture->golden, setup->text);
+    }
+    sink->capture = capture;
+    td_error *error = sink->type->begin_input ? sink->type->begin_input(sink) : NULL;
+    if (!error)
+        error = feed(capture, setup);
+    if (!error && sink->type->join_stack && capture->chunks.count)
+        error = join_samples(inputs, setup);
+    if (!error && sink->type->end_input)
+        error = sink->type->end_input(sink, setup->text);
+    setup->uses->inputs_left--;
+    if (!error && setup->report->decoded && !sink->type->put_packet)
+        error = td_note_unused_files(capture, setup->uses);
+    error = td_cause_or(td_images_failure(&capture->machine.images), error);
+    if (!error && !td_report_end_input(setup->report, capture))
+        error = td_no_memory();
+    sink->capture = NULL;
+    return error;
+}
+
+static td_error *run_together(const char *const *paths, size_t count,
+                              const struct td_run_setup *setup)
+{
+    struct inputs inputs = {calloc(count, sizeof(struct td_capture))};
+    if (!inputs.captures)
+        return td_no_memory();
+    td_error *error = NULL;
+    for (; inputs.count < count && !error; inputs.count++)
+        error = open_input(&inputs.captures[inputs.count], paths[inputs.count], setup);
+    for (size_t i = 0; i < count && !error; i++)
+        if (!is_witness(&inputs, &inputs.captures[i]))
+            error = run_input(&inputs, &inputs.captures[i], setup);
+    for (size_t i = 0; i < count && !error; i++)
+        if (is_witness(&inputs, &inputs.captures[i]) &&
+            !td_report_witness(setup->report, &inputs.captures[i]))
+            error = td_no_memory();
+    for (size_t i = 0; i < inputs.count; i++) {
+        error = td_cause_or(td_images_failure(&inputs.captures[i].machine.images), error);
+        td_capture_deinit(&inputs.captures[i]);
+    }
+    free(inputs.captures);
+    return error;
+}
+
+/* One at a time, unless the sink joins them. */
+static td_error *run_inputs(const td_strings *paths, const struct td_run_setup *setup)
+{
+    if (!paths->count)
+        return run_together(&(const char *){"perf.data"}, 1, setup);
+    size_t step = setup->sink->type->join_stack ? paths->count : 1;
+    struct td_kept_lines kept = {0};
+    struct td_run_setup sharing = *setup;
+    sharing.kept_lines = &kept;
+    td_error *error = NULL;
+    for (size_t i = 0; i < paths->count && !error; i += step)
+        error = run_together(paths->items + i, step, &sharing);
+    td_kept_lines_deinit(&kept);
+    return error;
+}
+
+static td_error *run_recording(struct td_file *file, const struct td_run_setup *setup)
+{
+    struct td_capture capture;
+    td_capture_init(&capture, setup->sink->options);
+    capture.name = file->name;
+    capture.is_live = true;
+    td_error *error = td_source_read_as(&capture, file, &td_source_perf);
+    capture.uses_samples = td_uses_samples(&capture, setup->sink->type);
+    if (!error)
+        error = run_input(&(struct inputs){&capture, 1}, &capture, setup);
+    td_capture_deinit(&capture);
+    return error;
+}
+
+static td_error *drain(const struct td_sink *sink, struct td_buffer *out)
+{
+    return out->size >= TD_WRITE_SIZE || out->failed ? td_write_text(sink->fd, out) : NULL;
+}
+
+/* Takes over the sink, which is NULL if there was no memory for it. */
+static td_error *run(struct tracedec_session *session, struct td_sink *sink, int fd)
+{
+    struct td_report *report = &session->report;
+    struct td_buffer text = {0};
+    struct td_run_setup setup = {sink, fd, &text, report, session->progress, session->progress_arg};
+    td_report_deinit(report);
+    session->outcome = TRACEDEC_OUTCOME_NOTHING;
+    if (!sink)
+        return td_no_memory();
+    sink->fd = fd;
+    sink->drain = drain;
+
+    const struct td_options *options = &session->options;
+    struct td_file_uses uses = {calloc(options->given.images.count + 1, sizeof(bool)),
+                                td_max(options->inputs.count, 1)};
+    setup.uses = &uses;
+    td_usage_notice_files(options);
+    td_error *error = uses.were_needed ? td_protected_check(options->protected) : td_no_memory();
+    if (!error && !session->recording && (options->record || options->mmap_pages))
+        error = td_fail(TRACEDEC_ERROR_USAGE, "--%s goes with a command to record, after --",
+                        options->record ? "record" : "mmap-pages");
+    if (!error && sink->type->init)
+        error = sink->type->init(sink);
+    if (!error)
+        error = session->recording ? run_recording(session->recording, &setup)
+                                   : run_inputs(&options->inputs, &setup);
+    if (!error && sink->type->finish)
+        error = sink->type->finish(sink, report, &text);
+    /* Where gaps fail the run, the first line must be the reason. */
+    if (!error && (sink->remark.size || sink->remark.failed) &&
+        !td_report_remark(report, &sink->remark, !options->strict))
+        error = td_no_memory();
+    error = error ?: td_protected_check(options->protected);
+    if (!error)
+        error = td_write_text(fd, &text);
+    else if (tracedec_error_code(error) == TRACEDEC_ERROR_INPUT &&
+             (report->decoded || report->any_decoded))
+        tracedec_error_destroy(td_write_text(fd, &text)); /* what was decoded before it */
+    if (!error && (report->any_decoded || sink->type->always_has_result))
+        session->outcome =
+            options->strict && report->gaps ? TRACEDEC_OUTCOME_OPEN : TRACEDEC_OUTCOME_RESULT;
+    if (!error && sink->outcome)
+        session->outcome = sink->outcome;
+    free(uses.were_needed);
+    td_buffer_deinit(&text);
+    td_sink_destroy(sink);
+    return error;
+}
+
+td_error *tracedec_session_write(struct tracedec_session *session, int fd)
+{
+    const char *output = session->options.output;
+    size_t index = 0;
+    while (output && strcmp(td_sink_type_at(index)->option.name, output) != 0)
+        index++;
+    const struct td_options *options = &session->options;
+    td_error *error = td_usage_check(options);
+    if (error)
+        return error;
+    const struct td_sink_type *type = td_sink_type_at(index);
+    return run(session, td_sink_create(type->choose ? type->choose(options) : type, options), fd);
+}
+
+td_error *tracedec_session_read(struct tracedec_session *session, tracedec_batch_fn *fn, void *arg)
+{
+    return run(session, td_sink_create_callback(&session->options, fn, arg), -1);
+}
+
+enum tracedec_outcome tracedec_session_outcome(const struct tracedec_session *session)
+{
+    return session->outcome;
+}
+
+const char *tracedec_session_problem(const struct tracedec_session *session, size_t index)
+{
+    const struct td_report *report = &session->report;
+    return index < report->first_of_input ? report->losses.items[index]->message : NULL;
+}

@@ -1,0 +1,102 @@
+/* All that a source found in one input: the traced machine, and where the trace lies. */
+#ifndef TD_CAPTURE_H
+#define TD_CAPTURE_H
+
+#include "machine/machine.h"
+#include "machine/sampled.h"
+#include "stream/stream.h"
+#include "stream/trace.h"
+
+/* A problem with the input as a whole. With a reason, it counts as a gap. */
+struct td_note {
+    u8 reason; /* enum tracedec_gap_reason, or 0 */
+    u64 bytes; /* of trace that it cost, where known */
+    char *text;
+    bool is_remark; /* it is no problem, and comes after those */
+};
+
+/* A mapping on a machine with no operating system to say what is where. */
+struct td_placed {
+    struct td_mapping mapping;
+    struct td_scope scope;
+};
+
+/* How well some trace fits a guess at the unit that wrote it. */
+struct td_fit {
+    u64 instructions;
+    u64 proofs; /* indirect branches that had a target; or I-syncs that fit the trace before */
+    u64 leaf_returns; /* returns to just after the call before them */
+    u64 bad_packets;
+    u64 mismatches; /* gaps where the trace and the code disagree */
+    u64 strays;     /* gaps in code that no image has */
+
+    /* What the packets say of their unit. */
+    u64 isyncs;        /* of ETMv3 and PTM, that good packets follow */
+    u32 widest_commit; /* the most elements that one packet commits, and how many do */
+    u32 widest_commits;
+    u32 info; /* the INFO field of Trace Info */
+    bool has_context_ids;
+    bool has_commits;
+    bool is_64_bit;
+};
+
+struct td_capture;
+
+/* What the pipeline lends to a source whose input does not describe itself. */
+struct td_trials {
+    /* Decodes some bytes in the unit's views. */
+    td_error *(*decode)(const struct td_capture *capture, const struct td_unit *unit,
+                        const u8 *bytes, size_t size, struct td_fit *fit);
+    /* Reads only CoreSight's packets, from the first sync point on. */
+    struct td_fit (*packets)(const struct td_unit *unit, const u8 *bytes, size_t size);
+    /* Counts the bad ones in bytes that need not have a sync point. */
+    size_t (*flaws)(const struct td_unit *unit, const u8 *bytes, size_t size);
+};
+
+struct td_capture {
+    const struct td_trials *trials;
+    const struct td_options *options;
+    const char *name;
+    const char *format; /* "perf.data", for instance */
+    struct td_machine machine;
+    TD_VECTOR(struct td_file *) files;
+    TD_VECTOR(struct td_unit) units;
+    TD_VECTOR(struct td_chunk) chunks;
+    TD_VECTOR(struct td_note) notes;
+    /* By reason, where the source knows a better cure than the usual: a string constant. */
+    const char *cures[TD_GAP_REASONS];
+    const struct td_file *golden; /* if the input is a golden trace, and no capture */
+    bool is_live;                 /* tracedec itself recorded it */
+    bool is_bare;                 /* it has no sideband: only `placed` says where the code is */
+    TD_VECTOR(struct td_placed) placed;
+    struct td_map spaces; /* made of `placed`, by their mappings */
+    u64 events;           /* of a kdebug file */
+    u64 samples;
+    struct td_sampler sampler;
+    bool is_final;     /* its samples are of where the threads stopped for good, as a core's are */
+    bool uses_samples; /* the output is made of those, and not of the trace */
+    bool lost_frames;  /* a stack that was rebuilt from it went past a limit of depth */
+    bool has_ticks;    /* its trace may have timestamps */
+    struct td_range times; /* of its first and last record, where they have one */
+
+    /* What perf script would show by default. */
+    bool has_cpu;
+    bool has_time;
+    char modifiers[8];    /* of the event, as in "branches:uH" */
+    unsigned event_width; /* the length of the longest event name */
+};
+
+void td_capture_init(struct td_capture *capture, const struct td_options *options);
+void td_capture_deinit(struct td_capture *capture);
+
+/* Opens a file that stays open as long as the capture. All but the first must be regular files. */
+td_error *td_capture_open_file(struct td_capture *capture, const char *path, struct td_file **file);
+/* The same for bytes that are in memory, which came from malloc() and now belong to the capture. */
+td_error *td_capture_wrap_file(struct td_capture *capture, void *memory, size_t size,
+                               struct td_file **file);
+td_error *td_capture_note(struct td_capture *capture, u8 reason, u64 bytes, const char *format, ...)
+    TD_PRINTF(4, 5);
+/* Adds a note that `is_remark`. */
+td_error *td_capture_remark(struct td_capture *capture, const char *format, ...) TD_PRINTF(2, 3);
+
+#endif

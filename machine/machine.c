@@ -1,0 +1,376 @@
+#include "machine/machine.h"
+
+/* A thread ID's history. It gains an entry when the thread is renamed or the ID is reused. */
+struct identity {
+    u64 time;
+    i32 pid;
+    const char *comm;
+};
+
+typedef TD_VECTOR(struct identity) thread;
+
+/* A process ID's history. It gains an entry at each fork and exec. */
+struct program {
+    u64 time;
+    struct td_space *space;
+    bool by_exec;
+};
+
+typedef TD_VECTOR(struct program) process;
+
+void td_machine_init(struct td_machine *machine, const struct td_options *options)
+{
+    *machine = (struct td_machine){.kernel_start = (u64)1 << 63};
+    td_images_init(&machine->images, options);
+}
+
+static void free_thread(void *history)
+{
+    free(((thread *)history)->items);
+}
+
+static void free_process(void *history)
+{
+    free(((process *)history)->items);
+}
+
+void td_machine_deinit(struct td_machine *machine)
+{
+    td_map_deinit(&machine->threads, free_thread);
+    td_map_deinit(&machine->processes, free_process);
+    td_each (space, &machine->spaces)
+        td_space_deinit(*space);
+    free(machine->spaces.items);
+    td_each (cpu, &machine->cpus) {
+        free(cpu->switches.items);
+        free(cpu->stops.items);
+    }
+    free(machine->cpus.items);
+    td_map_deinit(&machine->blurred, free);
+    td_space_deinit(&machine->kernel);
+    td_space_deinit(&machine->given);
+    td_images_deinit(&machine->images);
+    td_arena_deinit(&machine->arena);
+}
+
+static bool refuse(struct td_machine *machine, const char *what, u64 limit)
+{
+    machine->images.excess =
+        (struct td_excess){what, limit, "record fewer processes, or for a shorter time"};
+    return false;
+}
+
+static bool count_mapping(struct td_machine *machine)
+{
+    return ++machine->mappings <= TD_MAX_MAPPINGS ||
+           refuse(machine, "mappings, patches, forks and execs", TD_MAX_MAPPINGS);
+}
+
+static void *history_of(struct td_machine *machine, struct td_map *map, i32 id, size_t size)
+{
+    void *history = td_map_get(map, (u32)id);
+    if (history)
+        return history;
+    history = td_arena_alloc(&machine->arena, size);
+    return history && td_map_add(map, (u32)id, history) ? history : NULL;
+}
+
+static bool identify(struct td_machine *machine, i32 tid, struct identity identity)
+{
+    thread *history = history_of(machine, &machine->threads, tid, sizeof(*history));
+    if (!history)
+        return false;
+    if (machine->threads.count > TD_MAX_THREADS)
+        return refuse(machine, "threads", TD_MAX_THREADS);
+    struct identity *last = history->count ? td_last(history) : NULL;
+    if (last && !last->comm && last->pid == identity.pid) {
+        last->comm = identity.comm; /* its first known name is the best guess for earlier times */
+        return true;
+    }
+    return td_push(history, identity);
+}
+
+bool td_machine_thread(struct td_machine *machine, u64 time, i32 pid, i32 tid)
+{
+    return tid < 0 || pid < 0 || td_machine_knows(machine, tid) ||
+           identify(machine, tid, (struct identity){time, pid, NULL});
+}
+
+bool td_machine_comm(struct td_machine *machine, u64 time, i32 pid, i32 tid, const char *comm)
+{
+    const char *copy = td_arena_copy(&machine->arena, comm, strnlen(comm, 255));
+    return copy && identify(machine, tid, (struct identity){time, pid, copy});
+}
+
+static struct td_space *begin_program(struct td_machine *machine, u64 time, i32 pid, bool by_exec)
+{
+    process *history = history_of(machine, &machine->processes, pid, sizeof(*history));
+    struct td_space *space = td_arena_alloc(&machine->arena, sizeof(*space));
+    if (!history || !space || !count_mapping(machine) || !td_push(&machine->spaces, space) ||
+        !td_push(history, (struct program){time, space, by_exec}))
+        return NULL;
+    return space;
+}
+
+static struct td_space *current_space(struct td_machine *machine, u64 time, i32 pid)
+{
+    const process *history = td_map_get(&machine->processes, (u32)pid);
+    if (history && history->count)
+        return td_last(history)->space;
+    return begin_program(machine, time, pid, false);
+}
+
+bool td_machine_exec(struct td_machine *machine, u64 time, i32 pid)
+{
+    return begin_program(machine, time, pid, true);
+}
+
+bool td_machine_fork(struct td_machine *machine, u64 time, i32 pid, i32 tid, i32 parent_pid,
+                     i32 parent_tid)
+{
+    const thread *parent = td_map_get(&machine->threads, (u32)parent_tid);
+    const char *comm = parent && parent->count ? td_last(parent)->comm : NULL;
+    if (!identify(machine, tid, (struct identity){time, pid, comm}))
+        return false;
+    if (pid != tid || pid == parent_pid)
+        return true;
+    struct td_space *inherited = parent_pid < 0 ? NULL : current_space(machine, time, parent_pid);
+    struct td_space *space = begin_program(machine, time, pid, false);
+    if (!space || (parent_pid >= 0 && !inherited))
+        return false;
+    space->parent = inherited;
+    space->fork_time = time;
+    /* Keep a long line of forks that map nothing from becoming a long walk. */
+    if (inherited && !inherited->code.mappings.count) {
+        space->parent = inherited->parent;
+        space->fork_time = inherited->fork_time;
+    }
+    space->ancestors = space->parent ? space->parent->ancestors + 1 : 0;
+    return space->ancestors <= TD_MAX_FORK_DEPTH ||
+           refuse(machine, "forks in a line that each map code", TD_MAX_FORK_DEPTH);
+}
+
+bool td_machine_map(struct td_machine *machine, i32 pid, const struct td_mapping *mapping)
+{
+    if (!count_mapping(machine))
+        return false;
+    if (pid < 0) {
+        if (mapping->start)
+            machine->kernel_start = td_min(machine->kernel_start, mapping->start);
+        return td_space_map(&machine->kernel, mapping);
+    }
+    struct td_space *space = current_space(machine, mapping->time, pid);
+    return space && td_space_map(space, mapping);
+}
+
+bool td_machine_patch(struct td_machine *machine, u64 time, u64 address, const u8 *old_bytes,
+                      size_t old_size, const u8 *new_bytes, size_t new_size)
+{
+    if (!new_size)
+        return true; /* code that was freed cannot run */
+    struct td_buffer both = {0};
+    td_put_bytes(&both, new_bytes, new_size);
+    td_put_bytes(&both, old_bytes, td_min(old_size, new_size));
+    struct td_image *image =
+        both.failed ? NULL : td_images_add_bytes(&machine->images, "[patch]", both.data, both.size);
+    td_buffer_deinit(&both);
+    struct td_mapping patch = {time, address, td_add_clamped(address, new_size), 0, image};
+    return image && count_mapping(machine) && td_space_patch(&machine->kernel, &patch);
+}
+
+static struct td_cpu *add_cpu(struct td_machine *machine, i32 cpu)
+{
+    while (machine->cpus.count <= (size_t)cpu)
+        if (!td_push(&machine->cpus, (struct td_cpu){0}))
+            return NULL;
+    return &machine->cpus.items[cpu];
+}
+
+bool td_machine_switch(struct td_machine *machine, u64 time, i32 cpu, i32 tid, bool leaves)
+{
+    if (cpu < 0 || cpu >= TD_MAX_CPUS)
+        return true;
+    struct td_cpu *known = add_cpu(machine, cpu);
+    return known && td_push(&known->switches,
+                            (struct td_switch){time, tid, (u32)known->switches.count, leaves});
+}
+
+bool td_machine_stop(struct td_machine *machine, u64 time, i32 cpu)
+{
+    if (cpu < 0 || cpu >= TD_MAX_CPUS)
+        return true;
+    struct td_cpu *known = add_cpu(machine, cpu);
+    return known && td_push(&known->stops, time);
+}
+
+static int by_time(const void *left, const void *right)
+{
+    const struct td_switch *a = left;
+    const struct td_switch *b = right;
+    return a->time != b->time ? td_compare(a->time, b->time) : td_compare(a->order, b->order);
+}
+
+static void link_execs(const struct td_machine *machine, const process *history)
+{
+    for (size_t i = 1; i < history->count; i++) {
+        if (!history->items[i].by_exec)
+            continue;
+        history->items[i - 1].space->nearby[1] = history->items[i].space;
+        if (machine->coarse_time)
+            history->items[i].space->nearby[0] = history->items[i - 1].space;
+    }
+}
+
+bool td_machine_seal(struct td_machine *machine)
+{
+    td_each (cpu, &machine->cpus) {
+        td_sort(&cpu->switches, by_time);
+        td_sort(&cpu->stops, td_by_first_word);
+    }
+    for (size_t i = 0; i < machine->processes.capacity; i++)
+        if (machine->processes.slots[i].value)
+            link_execs(machine, machine->processes.slots[i].value);
+    const struct td_space *given = machine->given.code.mappings.count ? &machine->given : NULL;
+    td_each (space, &machine->spaces) { /* parents come first */
+        (*space)->given = given;
+        if (!td_space_seal(*space))
+            return false;
+    }
+    machine->kernel.given = given;
+    return td_space_seal(&machine->kernel) && td_space_seal(&machine->given);
+}
+
+struct td_thread td_machine_thread_at(const struct td_machine *machine, i32 tid, u64 time,
+                                      struct td_period *period)
+{
+    struct td_thread answer = {.pid = -1, .kernel = td_space_view(&machine->kernel, time, period)};
+    const thread *names = td_map_get(&machine->threads, (u32)tid);
+    if (names && names->count) {
+        size_t index = td_in_force(names->items, names->count, sizeof(*names->items), time, period);
+        answer.pid = names->items[index].pid;
+        answer.comm = names->items[index].comm;
+    }
+    if (tid == 0 && !answer.comm) {
+        answer.pid = 0;
+        answer.comm = "swapper";
+    }
+    const process *runs = td_map_get(&machine->processes, (u32)(answer.pid < 0 ? tid : answer.pid));
+    if (runs && runs->count) {
+        size_t index = td_in_force(runs->items, runs->count, sizeof(*runs->items), time, period);
+        answer.user = td_space_view(runs->items[index].space, time, period);
+    } else {
+        answer.user = machine->given.views.items;
+    }
+    return answer;
+}
+
+const struct td_view *td_machine_blur(const struct td_machine *machine, const struct td_view *view,
+                                      u64 since, bool spans_exec)
+{
+    if (!view || (view->time <= since && !spans_exec))
+        return view;
+    struct td_period ignored = {0, UINT64_MAX};
+    struct td_view wanted = {view->time, view->space, true, spans_exec,
+                             td_space_view(view->space, since, &ignored)->time};
+    u64 key = td_mix((uintptr_t)view + spans_exec, wanted.since);
+    struct td_machine *cache = (struct td_machine *)machine;
+    pthread_mutex_lock(&cache->images.lock);
+    struct td_view *found;
+    for (size_t probe = 0; (found = td_map_next(&cache->blurred, key, &probe));)
+        if (found->space == view->space && found->time == view->time &&
+            found->since == wanted.since && found->spans_exec == spans_exec)
+            break;
+    if (!found && (found = malloc(sizeof(*found)))) {
+        *found = wanted;
+        if (!td_map_add(&cache->blurred, key, found)) {
+            free(found);
+            found = NULL;
+        }
+    }
+    pthread_mutex_unlock(&cache->images.lock);
+    if (!found)
+        cache->images.out_of_memory = true;
+    return found;
+}
+
+bool td_machine_replaces_program(const struct td_machine *machine, i32 tid, struct td_period period)
+{
+    struct td_period ignored = period;
+    i32 pid = td_machine_thread_at(machine, tid, period.until, &ignored).pid;
+    const process *runs = td_map_get(&machine->processes, (u32)pid);
+    size_t rank = runs ? td_rank(runs, period.until) : 0;
+    const struct program *latest = rank ? &runs->items[rank - 1] : NULL;
+    return latest && latest->by_exec && latest->time > period.from &&
+           td_space_reuses_addresses(latest->space);
+}
+
+const struct td_view *td_machine_before_exec(const struct td_machine *machine, i32 pid, u64 time)
+{
+    const process *runs = td_map_get(&machine->processes, (u32)pid);
+    if (!runs || !runs->count)
+        return NULL;
+    struct td_period period = {0, UINT64_MAX};
+    size_t index = td_in_force(runs->items, runs->count, sizeof(*runs->items), time, &period);
+    return index && runs->items[index].by_exec
+               ? td_space_view(runs->items[index - 1].space, runs->items[index].time, &period)
+               : NULL;
+}
+
+i32 td_machine_running(const struct td_machine *machine, i32 cpu, u64 time, bool starting,
+                       struct td_period *period)
+{
+    if (cpu < 0 || (size_t)cpu >= machine->cpus.count || !machine->cpus.items[cpu].switches.count)
+        return -1;
+    const td_switches *all = &machine->cpus.items[cpu].switches;
+    size_t index = td_in_force(all->items, all->count, sizeof(*all->items), time, period);
+    if (!all->items[index].leaves)
+        return all->items[index].tid;
+    return starting ? all->items[td_min(index + 1, all->count - 1)].tid : -1;
+}
+
+i32 td_machine_successor(const struct td_machine *machine, i32 cpu, u64 time, i32 tid)
+{
+    const u64 max_lag = 100000; /* of the trace's clock behind the record, in nanoseconds */
+    const size_t max_records = 4;
+    if (cpu < 0 || (size_t)cpu >= machine->cpus.count)
+        return tid;
+    const td_switches *all = &machine->cpus.items[cpu].switches;
+    size_t first = td_max(td_rank(all, time), 1) - 1;
+    for (size_t i = first; i < td_min(all->count, first + max_records); i++)
+        if (all->items[i].tid != tid && all->items[i].time <= td_add_clamped(time, max_lag))
+            return all->items[i].tid;
+    return tid;
+}
+
+enum td_rivals td_machine_rivals(const struct td_machine *machine, i32 cpu, struct td_period period,
+                                 i32 tid)
+{
+    const size_t max_records = 256;
+    if (cpu < 0 || (size_t)cpu >= machine->cpus.count)
+        return TD_NO_RIVALS;
+    const struct td_cpu *known = &machine->cpus.items[cpu];
+    size_t stop = td_rank(&known->stops, period.from);
+    u64 until =
+        td_min(period.until, stop < known->stops.count ? known->stops.items[stop] : UINT64_MAX);
+    struct td_period ignored = period;
+    i32 pid = td_machine_thread_at(machine, tid, period.from, &ignored).pid;
+    enum td_rivals rivals = TD_NO_RIVALS;
+    size_t first = td_rank(&known->switches, period.from);
+    for (size_t i = first; i < known->switches.count && known->switches.items[i].time < until;
+         i++) {
+        const struct td_switch *next = &known->switches.items[i];
+        if (i - first == max_records)
+            return rivals ? TD_OTHER_PROCESSES : TD_NO_RIVALS;
+        if (next->leaves || next->tid == tid || !next->tid) /* the idle task has no user code */
+            continue;
+        if (td_machine_thread_at(machine, next->tid, next->time, &ignored).pid != pid)
+            return TD_OTHER_PROCESSES;
+        rivals = TD_OTHER_THREADS;
+    }
+    return rivals;
+}
+
+bool td_machine_knows(const struct td_machine *machine, i32 tid)
+{
+    return td_map_get(&machine->threads, (u32)tid);
+}

@@ -1,0 +1,56 @@
+/* The fields of a line of perf script, as text or as the members of a JSON object. */
+#ifndef TD_LAYOUT_H
+#define TD_LAYOUT_H
+
+#include "image/lines.h"
+#include "machine/capture.h"
+#include "stream/stream.h"
+
+struct td_layout {
+    u32 fields; /* enum td_field */
+    bool ns;
+    bool json;
+    bool has_chain;   /* a call chain stands in place of the `ip` field */
+    bool names_calls; /* in it, a return address is named for its call, which perf does not do */
+    char event[264];
+    unsigned event_width;
+};
+
+/* The fields that perf shows for the capture, and `extra`, as changed by -F. */
+struct td_layout td_layout(const struct td_capture *capture, const char *event, u32 extra);
+
+/*
+ * In JSON each member is followed by a comma: td_layout_start() opens the object, and
+ * td_layout_end() closes it in place of the last comma.
+ */
+
+/* From the thread's name to the event's. */
+void td_layout_start(const struct td_layout *layout, const struct td_context *context, u64 period,
+                     struct td_buffer *out);
+void td_layout_flags(const struct td_layout *layout, const struct td_edge *edge,
+                     struct td_buffer *out);
+/* An address with its symbol and file: the `ip` field, or with `is_target` the `addr` field. */
+void td_layout_place(const struct td_layout *layout, const struct td_view *view, u64 address,
+                     bool is_target, struct td_buffer *out);
+/* The same for a place that is known, with nothing before it and whatever the fields are. */
+void td_layout_named(const struct td_layout *layout, const struct td_place *place, u64 address,
+                     bool is_target, struct td_buffer *out);
+/* The `srcline` field, which in text is a line of its own and so comes last. */
+void td_layout_srcline(const struct td_layout *layout, const struct td_view *view, u64 address,
+                       struct td_buffer *out);
+void td_layout_source(const struct td_layout *layout, const struct td_source_frame *frame,
+                      struct td_buffer *out);
+void td_layout_end(const struct td_layout *layout, struct td_buffer *out);
+/* Ends a JSON object or array within a line, in place of the last comma. */
+void td_layout_close(struct td_buffer *out, const char *bracket);
+
+/* The whole line for a gap or a spin: perf's error line. */
+void td_layout_gap(const struct td_layout *layout, const struct td_batch *batch,
+                   struct td_buffer *out);
+
+/* Parts of text. td_fill_to() adds spaces until there are `width` bytes from `start` on. */
+void td_fill_to(struct td_buffer *out, size_t start, size_t width);
+void td_put_symbol(struct td_buffer *out, const struct td_place *place, bool with_offset);
+void td_put_dso(struct td_buffer *out, const struct td_image *image, size_t width);
+
+#endif
