@@ -106,7 +106,7 @@ installcheck-local:
 	cd $(srcdir) && TRACEDEC="$(DESTDIR)$(bindir)/tracedec" PYTHONDONTWRITEBYTECODE=1 \
 		CC="$(CC) $(CFLAGS) $(LDFLAGS)" DESTDIR="$(DESTDIR)" LIBDIR="$(DESTDIR)$(libdir)" \
 		DATADIR="$(DESTDIR)$(datadir)" MANDIR="$(DESTDIR)$(mandir)" \
-		$(PYTHON) -m pytest -q -rfEs tests/installed.py
+		$(PYTHON) -m pytest -q -rfEs tests/project/installed.py
 
 # BENCH_FLAGS=--help lists the benchmarks and their options.
 bench: all $(BENCH_PROGS)
@@ -114,7 +114,7 @@ bench: all $(BENCH_PROGS)
 
 # Makes the ABI as it is now the one that later builds must be compatible with.
 update-abi: libtracedec.la
-	$(run_python) $(srcdir)/tests/abi.py
+	$(run_python) $(srcdir)/tests/helpers/abi.py
 
 # For .ci/tidy.
 print-cppflags:

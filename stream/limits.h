@@ -1,6 +1,6 @@
 /*
  * How far an input may make anything grow. docs/limits.md says what happens past each limit.
- * tests/test_limits.py and tests/test_refusals.py hold that page and the code to these values.
+ * test_limits.py and test_refusals.py in tests/stream/ hold that page and the code to these values.
  */
 #ifndef TD_LIMITS_H
 #define TD_LIMITS_H

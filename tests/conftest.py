@@ -1,15 +1,18 @@
 import itertools
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 import builder
 
+sys.path.insert(0, str(Path(__file__).resolve().parent / "helpers"))
 pytest.register_assert_rewrite("command", "goldens")
 
 from command import tracedec  # noqa: E402
+from corpus import BIG, NEED_PROGRAMS, SMALL  # noqa: E402
 
 
 @pytest.fixture
@@ -59,3 +62,14 @@ def programs():
     if not os.environ.get("TRACEDEC_PROGRAMS"):
         pytest.skip("the corpus's small programs are missing; set TRACEDEC_PROGRAMS")
     return Path(os.environ["TRACEDEC_PROGRAMS"]).resolve()
+
+
+@pytest.fixture
+def case(request, corpus):
+    """Gives the arguments that decode a case. perf takes the same."""
+    def arguments(name):
+        folder = corpus / ("made" if name in SMALL + BIG else "captures") / name
+        symfs = request.getfixturevalue("programs") if name in NEED_PROGRAMS else folder / "symfs"
+        kernel = ["-k", folder / "vmlinux"] if (folder / "vmlinux").exists() else []
+        return ["-i", folder / "perf.data", "--symfs", symfs, *kernel]
+    return arguments

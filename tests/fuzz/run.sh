@@ -15,7 +15,8 @@ mkdir -p "$root/build-fuzz" && cd "$root/build-fuzz"
 [ -e Makefile ] || ../configure -q --disable-shared CC="${CC:-clang}" CFLAGS="-O1 -g \
     -fno-omit-frame-pointer -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
 make -s -j"$(nproc)" tests/fuzz/fuzzer
-(cd ../tests && PATH=/usr/bin:$PATH "${PYTHON:-python3}" -B -m fuzz.seeds ../build-fuzz/corpus)
+(cd ../tests && PATH=/usr/bin:$PATH PYTHONPATH=helpers \
+    "${PYTHON:-python3}" -B -m fuzz.seeds ../build-fuzz/corpus)
 [ ${#targets[@]} -gt 0 ] || mapfile -t targets < <(ls corpus)
 
 export UBSAN_OPTIONS=print_stacktrace=1

@@ -1,4 +1,7 @@
-"""Writes the first inputs of each fuzz target. In tests/: python3 -m fuzz.seeds FOLDER"""
+"""Writes the first inputs of each fuzz target.
+
+In tests/: PYTHONPATH=helpers python3 -m fuzz.seeds FOLDER
+"""
 import itertools
 import lzma
 import random
@@ -10,13 +13,10 @@ import tempfile
 from pathlib import Path
 
 import builder
-import test_code_places
-import test_jit
-import test_kdebug
-import test_kernel
-import test_mtb
-import test_raw
-import test_text_dumps
+import jitdumps
+import kernels
+import scenarios
+import text_dumps
 from builder import ISAS, Program, Scenario, kdebug
 from builder.elf import elf_file
 from builder.frames import frames, interleave
@@ -26,7 +26,8 @@ from builder.systems import busy_machine
 from builder.walks import random_scenario
 from command import ROOT
 from compiled import Linked, symbols
-from dumps import framed
+from dumps import FORMS, ITM, STM, framed
+from places import Mapped, calling, library, write_apk
 
 TESTDATA = ROOT / "testdata"
 MODELS = {"etm4": "cortex-a55", "ete": "neoverse-n2", "etm3": "cortex-a7", "ptm": "cortex-a15",
@@ -159,7 +160,7 @@ class Seeds:
             [data] = capture.streams.values()
             yield (protocol, bytes(data), {f"{i}.elf": elf_file(p) for i, p in enumerate(programs)},
                    [f"elf={i}.elf@{program.base:#x}" for i, program in enumerate(programs)])
-        core = Core(firmware(test_mtb.LISTING)).take().take().interrupt("systick").leave().take()
+        core = Core(firmware(scenarios.FIRMWARE)).take().take().interrupt("systick").leave().take()
         yield "mtb", bytes(core.buffer), {"0.elf": elf_file(core.program)}, ["elf=0.elf"]
 
     def _samples(self, arch, linked, places):
@@ -193,11 +194,11 @@ class Seeds:
         for protocol, capture, programs in self.walks[0], self.walks[6]:
             [data] = capture.streams.values()
             for form, packed in [("source_data", bytes(data)), ("coresight", framed(data)),
-                                 ("dstream_coresight", test_raw.FORMS["dstream"](data))]:
+                                 ("dstream_coresight", FORMS["dstream"](data))]:
                 yield bundle(snapshot(protocol, packed, programs, form), output=next(self.outputs))
 
     def raw(self):
-        forms = itertools.cycle(test_raw.FORMS.values())
+        forms = itertools.cycle(FORMS.values())
         for protocol, data, files, options in self._dumps():
             model = describe(protocol)[1]
             yield bundle({"in": data} | files, *options, model, "wrap=0", f"slice=0:{len(data)}",
@@ -206,17 +207,17 @@ class Seeds:
                 data = next(forms)(data)
             yield bundle({"in": data} | files, *options, *[model] * (protocol == "etm3"))
         _, data, files, options = next(self._dumps())
-        mixed = frames(interleave({0x10: data, 1: test_raw.ITM, 0x20: test_raw.STM},
+        mixed = frames(interleave({0x10: data, 1: ITM, 0x20: STM},
                                   random.Random(1)))
         yield bundle({"in": mixed} | files, *options, "trace-id=0x10", "reg=TRCIDR8=4")
 
     def text(self):
         _, data, files, options = next(self._dumps())
         data = framed(data)[:96]
-        texts = [printer(data).encode() for printer in test_text_dumps.PRINTERS.values()]
+        texts = [printer(data).encode() for printer in text_dumps.PRINTERS.values()]
         texts += [texts[0].decode().encode("utf-16"), texts[-1].replace(b"\n", b"\r\n")]
         for line in "{offset:08x}: {words}  {text}", "{offset:07x} {words}":
-            texts.append(test_text_dumps.listing(data, line, 2).encode() + b"*\n0000100\n")
+            texts.append(text_dumps.listing(data, line, 2).encode() + b"*\n0000100\n")
         for text in texts:
             yield bundle({"in": text} | files, *options)
 
@@ -235,7 +236,7 @@ class Seeds:
                 *kdebug.sample(kdebug.stack([1, 2, 0], awaiting=[3, 4])), kdebug.Event(kdebug.LOST)]
         outputs = itertools.cycle(["stacks", "kdebug", "packets", "folded"])
         for version, bits in itertools.product((1, 2, 3), (32, 64)):
-            data = kdebug.file(test_kdebug.busy(bits) + more, version=version, bits=bits)
+            data = kdebug.file(scenarios.busy(bits) + more, version=version, bits=bits)
             yield bundle({"in": data}, output=next(outputs))
 
     def core(self):
@@ -249,19 +250,18 @@ class Seeds:
                               "built": linked.file.read_bytes()}, "elf=built", output="last=3")
 
     def jit(self):
-        names = f"{test_jit.ARENA:x} 10 stale\n0x{test_jit.ARENA:x} 0x8 JS:*f a.js:1\r\nnonsense\n"
+        names = f"{jitdumps.ARENA:x} 10 stale\n0x{jitdumps.ARENA:x} 0x8 JS:*f a.js:1\r\nnonsense\n"
         for protocol, ticks in itertools.product(("etm4", "pt"), (True, False)):
-            capture, dump = test_jit.jit(self._record, protocol, ticks, monotonic=not ticks)
+            capture, dump = jitdumps.jit(self._record, protocol, ticks, monotonic=not ticks)
             yield of_capture(capture.directory, next(self.outputs))
             dump.unlink()
             yield of_capture(capture.directory, **{"tmp/perf-100.map": names})
 
     def _unusual_files(self):
         """An archive, split and packed DWARF, and code that is unwound without CFI."""
-        paint = test_code_places.library("pt")
-        offset = test_code_places.write_apk(self.scratch / "apk", paint) + paint.mapping[2]
-        capture = test_code_places.calling(
-            self._record, "pt", test_code_places.Mapped(paint, "/base.apk", offset))
+        paint = library("pt")
+        offset = write_apk(self.scratch / "apk", paint) + paint.mapping[2]
+        capture = calling(self._record, "pt", Mapped(paint, "/base.apk", offset))
         yield of_capture(capture.directory, **{"base.apk": (self.scratch / "apk").read_bytes()})
         no_cfi = "-fno-asynchronous-unwind-tables"
         for compiler, arch, isa, flags in [
@@ -298,11 +298,11 @@ class Seeds:
         for _, capture, _ in self.walks[2], self.walks[8]:
             yield of_capture(capture.directory, "insn-trace")
         for protocol in "etm4", "pt":
-            capture, core, extra = test_kernel.traced(self._record, protocol, "module", 0x200000)
+            capture, core, extra = kernels.traced(self._record, protocol, "module", 0x200000)
             yield of_capture(capture.directory)
-            test_kernel.write_kcore(
-                test_kernel.as_directory(capture), [core, extra],
-                test_kernel.kallsyms(core) + test_kernel.kallsyms(extra, "\t[my_driver]"),
+            kernels.write_kcore(
+                kernels.as_directory(capture), [core, extra],
+                kernels.kallsyms(core) + kernels.kallsyms(extra, "\t[my_driver]"),
                 f"my_driver 4096 0 - Live {extra.base:#x}\n")
             yield bundle({f"in/{name}": body for name, body in files_in(capture.perf_data).items()}
                          | files_in(capture.symfs))

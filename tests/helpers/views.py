@@ -1,0 +1,34 @@
+"""Reads folded stacks and timelines."""
+import json
+from collections import defaultdict
+from decimal import Decimal
+
+
+def parse(text):
+    lines = [line.rsplit(" ", 1) for line in text.splitlines()]
+    stacks = [stack for stack, _ in lines]
+    assert stacks == sorted(set(stacks), key=str.encode)
+    return {stack: int(weight) for stack, weight in lines}
+
+
+def events_of(text):
+    return json.loads(text, parse_float=lambda number: int(Decimal(number) * 1000))["traceEvents"]
+
+
+def tracks(events):
+    """For each tid: its slices as (stack, start, end) in order of start, and its instants."""
+    found, opened, times = defaultdict(lambda: ([], [])), defaultdict(list), defaultdict(int)
+    for event in (event for event in events if event["ph"] != "M"):
+        (slices, instants), stack = found[event["tid"]], opened[event["tid"]]
+        assert event["ts"] >= times[event["tid"]]
+        times[event["tid"]] = event["ts"]
+        if event["ph"] == "B":
+            callers = slices[stack[-1]][0] + ";" if stack else ""
+            stack.append(len(slices))
+            slices.append((callers + event["name"], event["ts"]))
+        elif event["ph"] == "E":
+            slices[stack.pop()] += (event["ts"],)
+        else:
+            instants.append((event["name"], event["ts"]))
+    assert not any(opened.values())
+    return found
