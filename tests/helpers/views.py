@@ -1,4 +1,4 @@
-"""Reads folded stacks and timelines."""
+"""Reads folded stacks, timelines and the reports of --last."""
 import json
 from collections import defaultdict
 from decimal import Decimal
@@ -32,3 +32,15 @@ def tracks(events):
             instants.append((event["name"], event["ts"]))
     assert not any(opened.values())
     return found
+
+
+def unfolded(moments):
+    """The branches of a report, for one whose loops hold no loops."""
+    branches = []
+    for moment in moments:
+        if "loop" in moment:
+            branches += branches[-moment["loop"]:] * (moment["times"] - 1)
+        else:
+            branches.append((" ".join(moment["flags"].split()), int(moment["from"]["ip"], 16),
+                             int(moment["to"]["ip"], 16)))
+    return branches

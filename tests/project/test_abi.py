@@ -7,9 +7,10 @@ from xml.etree import ElementTree
 import pytest
 
 import abi
-from command import run
+from command import TRACEDEC, run
 from compiled import tool
 from header import HEADER, VERSION_SCRIPT, exported
+from processes import busy_processes
 
 STRICT = ["-pedantic-errors", "-Wall", "-Wextra", "-Wshadow", "-Wundef", "-Wconversion", "-Werror"]
 
@@ -29,6 +30,19 @@ def test_the_header_compiles_alone_with_c_linkage(tmp_path, compiler, language, 
 def test_the_header_has_configures_version():
     major, minor = re.findall(r"#define TRACEDEC_VERSION_M(?:AJ|IN)OR (\d+)", HEADER.read_text())
     assert run("--version").stdout.startswith(f"tracedec {major}.{minor}.")
+
+
+@pytest.mark.parametrize("protocol", ["pt", "etm4"])
+def test_a_program_built_with_the_header_of_0_1_0_runs(record, protocol):
+    scenario, processes = busy_processes(protocol, count=2, cpus=1)
+    capture = record(scenario, protocol, per_cpu=True)
+    program = TRACEDEC.parent / "tests/old_sink"
+    assert program.exists(), "make check builds it"
+    calls = {process.thread.task.tid: (f"{before[-1]} -> {after[-1]}" for kind, before, after
+                                       in process.transfers if kind == "call")
+             for process in processes}
+    assert tool(program, capture.perf_data, capture.symfs).splitlines() == \
+        [next(calls[true.tid]) for true in capture.records if true.kind == "call"] != []
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from builder import Program, Scenario
 from builder.program import kernel
 from builder.simple import ALL, ARM, PACKETS, begin
 from command import run, tracedec
+from views import unfolded
 
 CRASH = """
     main:     nop; call dispatch; udf
@@ -23,18 +24,6 @@ def report(capture, count=50):
 
 def symbols(frames):
     return [frame["sym"] for frame in frames]
-
-
-def unfolded(moments):
-    """The branches of a report, for one whose loops hold no loops."""
-    branches = []
-    for moment in moments:
-        if "loop" in moment:
-            branches += branches[-moment["loop"]:] * (moment["times"] - 1)
-        else:
-            branches.append((" ".join(moment["flags"].split()), int(moment["from"]["ip"], 16),
-                             int(moment["to"]["ip"], 16)))
-    return branches
 
 
 @pytest.mark.parametrize("protocol", ALL)
