@@ -14,12 +14,18 @@ enum {
  */
 TD_INLINE void td_copy_pieces(char *to, const char *from, size_t size, size_t least)
 {
+#ifdef __SANITIZE_THREAD__
+    /* The extra bytes are never used, but may be those of an edge that another thread is making. */
+    (void)least;
+    memcpy(to, from, size);
+#else
     typedef char piece __attribute__((vector_size(TD_PIECE), aligned(1), may_alias));
 #pragma GCC unroll 8
     for (size_t at = 0; at < least; at += TD_PIECE)
         *(piece *)(to + at) = *(const piece *)(from + at);
     for (size_t at = least; td_unlikely(at < size); at += TD_PIECE)
         *(piece *)(to + at) = *(const piece *)(from + at);
+#endif
 }
 
 struct td_call_lines {
