@@ -46,16 +46,7 @@ struct td_engine {
     size_t sync_reach; /* how far past a sync point the trace may first say where it is */
 };
 
-extern const struct td_engine td_engine_etm3;
-extern const struct td_engine td_engine_etm4;
-extern const struct td_engine td_engine_etm4_speculative;
-extern const struct td_engine td_engine_opencsd_etm3;
-extern const struct td_engine td_engine_opencsd_etm4;
-extern const struct td_engine td_engine_pt;
-extern const struct td_engine td_engine_libipt;
-extern const struct td_engine td_engine_bts;
-extern const struct td_engine td_engine_mtb;
-
+/* decoder/protocols.c has the table that this reads. */
 td_error *td_engine_choose(const struct td_unit *unit, enum td_engine_choice choice,
                            const struct td_engine **engine);
 

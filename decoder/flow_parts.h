@@ -6,7 +6,7 @@
 
 static inline bool td_flow_is_coresight(const struct td_flow *flow)
 {
-    return flow->unit->protocol >= TD_PROTOCOL_ETMV3;
+    return td_traits(flow->unit->protocol)->is_coresight;
 }
 
 static inline i32 td_who_tid(const struct td_who *who)

@@ -78,7 +78,7 @@ void td_flow_settle(struct td_flow *flow, u64 address)
 {
     struct td_flow_state *state = flow->state;
     struct td_who *who = &state->next_who;
-    if (flow->unit->protocol < TD_PROTOCOL_ETMV4)
+    if (!td_traits(flow->unit->protocol)->has_levels)
         who->level = address >= flow->machine->kernel_start;
     bool starting = state->phase == TD_FLOW_OFF || (state->who.level && !who->level);
     if (state->awaits_exec && starting)

@@ -1,21 +1,6 @@
 #include "decoder/lister.h"
 
-static const struct td_grammar *grammar_of(const struct td_unit *unit)
-{
-    switch (unit->protocol) {
-    case TD_PROTOCOL_PT:
-        return &td_grammar_pt;
-    case TD_PROTOCOL_BTS:
-        return &td_grammar_bts;
-    case TD_PROTOCOL_ETMV3:
-    case TD_PROTOCOL_PTM:
-        return &td_grammar_etm3;
-    case TD_PROTOCOL_MTB:
-        return &td_grammar_mtb;
-    default:
-        return &td_grammar_etm4;
-    }
-}
+#include "decoder/protocols.h"
 
 static bool list_padding(const u8 *bytes, size_t size, u8 padding, unsigned unit_size,
                          struct td_packet *packet)
@@ -64,12 +49,13 @@ static void list_synced(struct td_lister *lister, const struct td_grammar *gramm
 
 void td_lister_next(struct td_lister *lister, const struct td_span *span, struct td_packet *packet)
 {
-    const struct td_grammar *grammar = grammar_of(lister->unit);
+    const struct td_decoders *decoders = td_decoders(lister->unit->protocol);
+    const struct td_grammar *grammar = decoders->grammar;
     size_t size = span->readable - lister->position;
     packet->bytes = td_span_at(span, lister->position);
     packet->size = packet->count = packet->gap = 0;
     if (!lister->in_step && lister->position >= lister->unsynced_until) {
-        size_t sync = grammar->find_sync ? grammar->find_sync(packet->bytes, size) : 0;
+        size_t sync = decoders->find_sync ? decoders->find_sync(packet->bytes, size) : 0;
         lister->unsynced_until = td_min(lister->position + sync, span->end);
         lister->in_step = !sync;
     }

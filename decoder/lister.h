@@ -32,16 +32,9 @@ struct td_grammar {
      * not all there. For a bad one it sets only `gap`.
      */
     void (*read)(struct td_lister *lister, const u8 *bytes, size_t size, struct td_packet *packet);
-    size_t (*find_sync)(const u8 *bytes, size_t size); /* NULL if any word may begin a packet */
-    u8 unit_size;                                      /* how far to move past a bad packet */
-    u8 padding;                                        /* other than 0 */
+    u8 unit_size; /* how far to move past a bad packet */
+    u8 padding;   /* other than 0 */
 };
-
-extern const struct td_grammar td_grammar_pt;
-extern const struct td_grammar td_grammar_bts;
-extern const struct td_grammar td_grammar_etm4;
-extern const struct td_grammar td_grammar_etm3;
-extern const struct td_grammar td_grammar_mtb;
 
 /* Describes the packet at the position, which is before the span's end, and moves past it. */
 void td_lister_next(struct td_lister *lister, const struct td_span *span, struct td_packet *packet);

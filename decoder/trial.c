@@ -1,6 +1,6 @@
 #include "decoder/trial.h"
 
-#include "decoder/engine.h"
+#include "decoder/protocols.h"
 
 enum {
     OUTPUT_LIMIT = 4096,
@@ -87,4 +87,19 @@ static td_error *decode(const struct td_capture *capture, const struct td_unit *
     return ok ? NULL : td_no_memory();
 }
 
-const struct td_trials td_trials = {decode, td_trial_packets, td_trial_flaws};
+static struct td_fit read_packets(const struct td_unit *unit, const u8 *bytes, size_t size)
+{
+    const struct td_trial_reader *reader = td_decoders(unit->protocol)->trial;
+    struct td_fit fit = {0};
+    if (reader)
+        reader->read(unit, bytes, size, &fit);
+    return fit;
+}
+
+static size_t count_flaws(const struct td_unit *unit, const u8 *bytes, size_t size)
+{
+    const struct td_trial_reader *reader = td_decoders(unit->protocol)->trial;
+    return reader ? reader->count_flaws(unit, bytes, size) : 0;
+}
+
+const struct td_trials td_trials = {decode, read_packets, count_flaws};

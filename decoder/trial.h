@@ -6,8 +6,4 @@
 
 extern const struct td_trials td_trials;
 
-/* trial_packets.c: two of its members. */
-struct td_fit td_trial_packets(const struct td_unit *unit, const u8 *bytes, size_t size);
-size_t td_trial_flaws(const struct td_unit *unit, const u8 *bytes, size_t size);
-
 #endif

@@ -27,12 +27,6 @@ enum td_image_kind {
     TD_IMAGE_BYTES,       /* bytes that the capture itself holds */
 };
 
-enum td_architecture {
-    TD_ARCH_UNKNOWN,
-    TD_ARCH_X86,
-    TD_ARCH_ARM,
-};
-
 /* Consecutive positions of an image, and their bytes. */
 struct td_extent {
     u64 position;
@@ -114,7 +108,7 @@ struct td_excess {
 
 struct td_images {
     const struct td_options *options;
-    enum td_architecture architecture;
+    enum td_family family;
     const char *input; /* the path of the perf.data, or NULL for any other kind */
     bool is_from_here; /* this machine recorded it, under the kernel that runs now */
     struct timespec written;

@@ -145,11 +145,11 @@ struct td_elf *td_image_open_file(struct td_image *image, const char *path)
     return elf;
 }
 
-static bool runs_on(enum td_architecture architecture, unsigned machine)
+static bool runs_on(enum td_family family, unsigned machine)
 {
-    if (architecture == TD_ARCH_X86)
+    if (family == TD_FAMILY_X86)
         return machine == EM_X86_64 || machine == EM_386;
-    if (architecture == TD_ARCH_ARM)
+    if (family == TD_FAMILY_ARM)
         return machine == EM_AARCH64 || machine == EM_ARM;
     return true;
 }
@@ -184,7 +184,7 @@ static bool acceptable(struct td_image *image, const char *path, const struct td
                elf->build_id.size ? "has build ID " : "has no build ID");
         td_put_build_id(&image->tried, &elf->build_id);
         image->wrong_build = true;
-    } else if (elf->is_elf && !runs_on(image->set->architecture, elf->machine)) {
+    } else if (elf->is_elf && !runs_on(image->set->family, elf->machine)) {
         td_put(td_image_refuse(image, path), "built for another architecture");
     } else if (elf->is_elf && (elf->type == ET_REL) != (image->kind == TD_IMAGE_MODULE)) {
         td_put(td_image_refuse(image, path), elf->type == ET_REL ? "not linked" : "not a module");

@@ -95,7 +95,7 @@ td_error *td_place_given(struct td_capture *capture)
 
 static bool applies(const struct td_scope *scope, const struct td_unit *unit, unsigned state)
 {
-    bool has_levels = unit->protocol >= TD_PROTOCOL_ETMV4;
+    bool has_levels = td_traits(unit->protocol)->has_levels;
     return (scope->core < 0 || scope->core == unit->core) &&
            (scope->trace_id < 0 || !unit->trace_id || scope->trace_id == unit->trace_id) &&
            (!has_levels || scope->levels >> state / 4 & 1) && scope->securities >> state % 4 & 1;

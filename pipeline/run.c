@@ -344,7 +344,9 @@ td_error *td_decoding_run(struct td_decoding *decoding)
     struct td_capture *capture = decoding->capture;
     struct run run = {setup, capture, decoding};
     td_each (unit, &capture->units)
-        run.returns.lacks_levels |= capture->is_bare && unit->protocol < TD_PROTOCOL_ETMV4;
+        run.returns.lacks_levels |= capture->is_bare &&
+                                    td_traits(unit->protocol)->traces_instructions &&
+                                    !td_traits(unit->protocol)->has_levels;
     td_error *error = td_plan_init(&run.plan, capture,
                                    capture->options->shards ? PIECES_IN_A_LEG * choose_piece_size(1)
                                                             : UINT64_MAX);

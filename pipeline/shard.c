@@ -77,7 +77,7 @@ static bool needs_history(const struct td_capture *capture, const struct td_sink
         return true;
     /* Only a thread's open exceptions tell sysret from iret on Arm. */
     bool is_user_only = strchr(capture->modifiers, 'u') && !strchr(capture->modifiers, 'k');
-    bool has_returns = capture->units.items->protocol > TD_PROTOCOL_BTS && !is_user_only;
+    bool has_returns = td_traits(capture->units.items->protocol)->is_coresight && !is_user_only;
     return !sink->put_total && (has_returns || capture->machine.switch_address);
 }
 

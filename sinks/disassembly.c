@@ -75,10 +75,10 @@ td_error *td_disassembler_open(struct td_disassembler **disassembler,
     struct td_disassembler *self = *disassembler;
     init_x86(self);
     td_each (unit, &capture->units) {
-        if (unit->protocol > TD_PROTOCOL_BTS && !self->capstone)
+        if (td_traits(unit->protocol)->family == TD_FAMILY_ARM && !self->capstone)
             return td_capstone_load(&self->capstone);
 #ifndef HAVE_ZYDIS
-        if (unit->protocol <= TD_PROTOCOL_BTS)
+        if (td_traits(unit->protocol)->family == TD_FAMILY_X86)
             return td_fail(TRACEDEC_ERROR_USAGE,
                            "x86 disassembly needs Zydis, and this tracedec was built without it");
 #endif

@@ -104,7 +104,7 @@ static void put_input(struct td_buffer *out, const struct td_capture *capture, b
     }
     for (unsigned left = protocols; left; left &= left - 1)
         td_printf(out, json ? "%s\"%s\"" : "%s%s", left == protocols ? "" : ", ",
-                  td_protocol_name((enum td_protocol)__builtin_ctz(left)));
+                  td_traits((enum td_protocol)__builtin_ctz(left))->name);
     td_put(out, json ? "]" : "");
     if (capture->events)
         td_printf(out, json ? ",\"events\":%" PRIu64 : ", %" PRIu64 " events", capture->events);

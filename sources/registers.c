@@ -80,9 +80,10 @@ td_error *td_registers_read(const struct td_ini *ini, struct td_unit *unit)
         else
             td_register_set(unit, entry->key, size, (u32)value);
     }
-    if (configured || unit->protocol == TD_PROTOCOL_OTHER)
+    if (configured || !td_traits(unit->protocol)->traces_instructions)
         return NULL;
     return td_fail(TRACEDEC_ERROR_INPUT,
                    "%s: has no %s under [regs], and its trace cannot be read without", ini->path,
-                   unit->protocol >= TD_PROTOCOL_ETMV4 ? "TRCIDR2" : "ETMCR");
+                   td_traits(unit->protocol)->dialect_of == TD_PROTOCOL_ETMV4 ? "TRCIDR2"
+                                                                              : "ETMCR");
 }

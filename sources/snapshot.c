@@ -400,7 +400,7 @@ static td_error *read_capture(struct td_capture *capture, struct td_file *file)
         strcasecmp(td_base_name(self.real_folder), "snapshot.ini") == 0)
         *strrchr(self.real_folder, '/') = '\0';
     capture->is_bare = capture->has_cpu = true;
-    capture->machine.images.architecture = TD_ARCH_ARM;
+    capture->machine.images.family = TD_FAMILY_ARM;
 
     td_error *error = read_ini(&self, &self.top, top);
     if (!error)

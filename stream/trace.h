@@ -3,18 +3,7 @@
 #define TD_TRACE_H
 
 #include "base/file.h"
-
-/* Code compares these: Intel's come first, and exception levels begin with ETMv4. */
-enum td_protocol {
-    TD_PROTOCOL_PT,
-    TD_PROTOCOL_BTS,
-    TD_PROTOCOL_ETMV3,
-    TD_PROTOCOL_PTM,
-    TD_PROTOCOL_MTB,
-    TD_PROTOCOL_ETMV4,
-    TD_PROTOCOL_ETE,
-    TD_PROTOCOL_OTHER, /* STM, ITM and the like, which trace no instructions */
-};
+#include "stream/protocol.h"
 
 enum td_profile {
     TD_PROFILE_A,
@@ -127,7 +116,5 @@ struct td_chunk {
     u32 flags;
     u64 since; /* on that line, when its writing began at the earliest; 0 if unknown */
 };
-
-const char *td_protocol_name(enum td_protocol protocol);
 
 #endif

@@ -80,8 +80,8 @@ static td_error *add_setting(struct td_given *given, struct td_setting setting)
 
 static td_error *set_protocol(const char *value, struct td_given *given)
 {
-    for (u32 protocol = 0; protocol < TD_PROTOCOL_OTHER; protocol++)
-        if (strcasecmp(value, td_protocol_name(protocol)) == 0)
+    for (u32 protocol = 0; protocol < TD_PROTOCOLS; protocol++)
+        if (protocol != TD_PROTOCOL_OTHER && strcasecmp(value, td_traits(protocol)->name) == 0)
             return add_setting(given, (struct td_setting){TD_SETS_PROTOCOL, .value = protocol});
     return refuse("protocol", value, "give pt, bts, etmv3, ptm, etmv4, ete or mtb");
 }

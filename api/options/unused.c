@@ -42,8 +42,7 @@ td_error *td_note_unused_options(struct td_capture *capture)
                                 NAMES("cpu-model", "reg", "protocol", "framing", "slice", "wrap"),
                                 "raw dumps");
     if (!capture->is_bare &&
-        (!capture->units.count || capture->units.items[0].protocol == TD_PROTOCOL_PT ||
-         capture->units.items[0].protocol == TD_PROTOCOL_BTS))
+        (!capture->units.count || !td_traits(capture->units.items[0].protocol)->is_coresight))
         error = error ?: note_any(capture, NAMES("trace-id"), "CoreSight");
     if (td_output_is(options, "summary") && !capture->chunks.count)
         error = error

@@ -20,7 +20,8 @@ void td_arm_set_context(struct td_flow *flow, const struct td_arm_context *conte
     who->level = context->level;
     who->security = context->security;
     who->guest = in_vmid && context->level == 1 && !flow->unit->views;
-    if (flow->unit->protocol < TD_PROTOCOL_ETMV4 && !td_machine_knows(flow->machine, (i32)id) &&
+    if (td_traits(flow->unit->protocol)->dialect_of == TD_PROTOCOL_ETMV3 &&
+        !td_machine_knows(flow->machine, (i32)id) &&
         td_machine_knows(flow->machine, (i32)(id >> 8)))
         id >>= 8; /* a 32-bit kernel keeps the ASID in the low byte */
 
@@ -72,7 +73,7 @@ u16 td_arm_cause(const struct td_unit *unit, unsigned type)
         [12] = TD_CAUSE_DATA_FAULT, [14] = TD_CAUSE_IRQ,
         [15] = TD_CAUSE_FIQ,
     };
-    bool is_etmv4 = unit->protocol >= TD_PROTOCOL_ETMV4;
+    bool is_etmv4 = td_traits(unit->protocol)->dialect_of == TD_PROTOCOL_ETMV4;
     if (unit->arm.profile == TD_PROFILE_M)
         return m_profile_cause(is_etmv4, type);
     u8 cause = type < 16 ? (is_etmv4 ? etmv4 : etmv3)[type] : 0;

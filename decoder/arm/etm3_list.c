@@ -81,4 +81,4 @@ static void read_etm3(struct td_lister *lister, const u8 *bytes, size_t size,
         td_packet_hex(packet, "value", parsed.value);
 }
 
-const struct td_grammar td_grammar_etm3 = {read_etm3, td_etm3_find_sync, 1};
+const struct td_grammar td_grammar_etm3 = {read_etm3, 1};

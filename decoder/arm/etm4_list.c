@@ -130,4 +130,4 @@ static void read_etm4(struct td_lister *lister, const u8 *bytes, size_t size,
         add_context(lister->unit, &parsed.context, packet);
 }
 
-const struct td_grammar td_grammar_etm4 = {read_etm4, td_etm4_find_sync, 1, TD_ETM4_PADDING};
+const struct td_grammar td_grammar_etm4 = {read_etm4, 1, TD_ETM4_PADDING};

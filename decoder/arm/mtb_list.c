@@ -21,4 +21,4 @@ static void read_mtb(struct td_lister *lister, const u8 *bytes, size_t size,
     td_packet_flag(packet, "start", destination & 1);
 }
 
-const struct td_grammar td_grammar_mtb = {read_mtb, NULL, RECORD_SIZE};
+const struct td_grammar td_grammar_mtb = {read_mtb, RECORD_SIZE};

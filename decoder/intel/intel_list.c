@@ -115,7 +115,7 @@ static void read_pt(struct td_lister *lister, const u8 *bytes, size_t size,
     td_packet_flag(packet, "has_fup", parsed.type >= TD_PT_PTW && parsed.has_ip);
 }
 
-const struct td_grammar td_grammar_pt = {read_pt, td_pt_find_sync, 1};
+const struct td_grammar td_grammar_pt = {read_pt, 1};
 
 static void read_bts(struct td_lister *lister, const u8 *bytes, size_t size,
                      struct td_packet *packet)
@@ -137,4 +137,4 @@ static void read_bts(struct td_lister *lister, const u8 *bytes, size_t size,
     td_packet_flag(packet, "predicted", td_bts_flags(bytes) & 0x10);
 }
 
-const struct td_grammar td_grammar_bts = {read_bts, NULL, TD_BTS_WORD};
+const struct td_grammar td_grammar_bts = {read_bts, TD_BTS_WORD};

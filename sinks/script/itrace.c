@@ -295,14 +295,15 @@ static td_error *note_events(struct td_capture *capture)
     };
     const struct td_unit *other = NULL;
     td_each (unit, &capture->units)
-        if (unit->protocol != TD_PROTOCOL_PT && unit->protocol != TD_PROTOCOL_OTHER)
+        if (td_traits(unit->protocol)->traces_instructions &&
+            !td_traits(unit->protocol)->has_events)
             other = unit;
     td_error *error = NULL;
     for (size_t i = 0; other && !itrace->implied && i < td_count_of(letters) && !error; i++)
         if (itrace->letters & letters[i].letter)
             error =
                 td_capture_note(capture, 0, 0, "--itrace=%s come only from Intel PT, not from %s",
-                                letters[i].what, td_protocol_name(other->protocol));
+                                letters[i].what, td_traits(other->protocol)->name);
     return error;
 }
 

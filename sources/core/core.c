@@ -231,7 +231,7 @@ static td_error *read_core(struct td_capture *capture, struct td_file *file)
         return error;
 
     bool is_arm = core->abi == TD_ABI_ARM64 || core->abi == TD_ABI_ARM32;
-    capture->machine.images.architecture = is_arm ? TD_ARCH_ARM : TD_ARCH_X86;
+    capture->machine.images.family = is_arm ? TD_FAMILY_ARM : TD_FAMILY_X86;
     capture->samples = core->threads.count;
     if (core->pid < 0)
         core->pid = core->threads.items->tid & INT32_MAX;

@@ -26,7 +26,7 @@ struct ordered_chunk {
 struct cutter {
     struct td_perf *perf;
     enum td_protocol protocol;
-    bool is_arm;
+    bool is_coresight;
     TD_VECTOR(struct ordered_chunk) chunks;
     struct td_map units;     /* by CPU */
     struct td_map announced; /* trace IDs, by thread */
@@ -76,13 +76,13 @@ static int chunks_by_writing(const void *left, const void *right)
 /* A sink that takes frames is a ring which keeps the newest trace; TRBE and Intel's stop. */
 static bool lost_before(const struct cutter *cutter, const struct td_perf_aux *aux)
 {
-    return cutter->is_arm && aux->size &&
+    return cutter->is_coresight && aux->size &&
            (aux->flags & (AUX_TRUNCATED | AUX_UNFORMATTED)) == AUX_TRUNCATED;
 }
 
 static bool lost_after(const struct cutter *cutter, const struct td_perf_aux *aux)
 {
-    if (cutter->is_arm && (aux->flags & (AUX_PARTIAL | AUX_COLLISION)))
+    if (cutter->is_coresight && (aux->flags & (AUX_PARTIAL | AUX_COLLISION)))
         return true;
     return (aux->flags & AUX_TRUNCATED) && !lost_before(cutter, aux);
 }
@@ -127,7 +127,7 @@ static bool add_chunk(struct cutter *cutter, const struct td_perf_block *block, 
     i32 tid = origin->tid >= 0 ? origin->tid : block->origin.tid;
     if (block->origin.cpu < 0)
         flags |= TD_CHUNK_OF_THREAD;
-    if (cutter->is_arm) {
+    if (cutter->is_coresight) {
         if (aux ? aux->start == start : cutter->aux_count > 0) /* the unit starts afresh */
             flags &= ~(u32)TD_CHUNK_CONTINUES;
         if (aux && aux->start == start && lost_before(cutter, aux))
@@ -152,9 +152,9 @@ static bool add_chunk(struct cutter *cutter, const struct td_perf_block *block, 
         entry.chunk.stamp = td_max(entry.chunk.stamp, before->stamp);
         entry.order = td_max(entry.order, latest->order);
         /* PT with a clock needs no cut where nothing was lost. */
-        if (!cutter->is_arm && !cutter->perf->capture->machine.coarse_time && before->cpu >= 0 &&
-            (entry.chunk.flags & TD_CHUNK_CONTINUES) && before->file == block->file &&
-            before->offset + before->size == entry.chunk.offset) {
+        if (!cutter->is_coresight && !cutter->perf->capture->machine.coarse_time &&
+            before->cpu >= 0 && (entry.chunk.flags & TD_CHUNK_CONTINUES) &&
+            before->file == block->file && before->offset + before->size == entry.chunk.offset) {
             before->size += entry.chunk.size;
             return true;
         }
@@ -186,7 +186,7 @@ static bool cut_block(struct cutter *cutter, struct td_perf_block *block, u64 st
 {
     u64 end = block->start + block->size;
     /* Intel's drivers give only a ring's head, which names other trace on each turn. */
-    u64 ring_size = cutter->is_arm ? 0 : cutter->perf->ring_size;
+    u64 ring_size = cutter->is_coresight ? 0 : cutter->perf->ring_size;
     bool turned = ring_size && (block->start || block->size >= ring_size);
     size_t index = block->is_sample || turned ? cutter->aux_count : first_aux_from(cutter, start);
     cutter->allowed_steps += STEPS_PER_RECORD + block->size;
@@ -236,7 +236,7 @@ static void drop_padding(const struct cutter *cutter, struct td_perf_block *bloc
     size_t rank = td_rank_of(cutter->aux, cutter->aux_count, sizeof(*cutter->aux), end - 1);
     if (next && end - next->start <= MAX_PADDING)
         real_end = next->start;
-    else if (rank && (cutter->is_arm || !cutter->perf->snapshot))
+    else if (rank && (cutter->is_coresight || !cutter->perf->snapshot))
         real_end = cutter->aux[rank - 1].start + cutter->aux[rank - 1].size;
     u64 padding = end - real_end;
     if (!block->is_sample && padding <= block->size &&
@@ -286,7 +286,7 @@ static td_error *cut_buffer(struct cutter *cutter, struct td_perf_block *blocks,
     /* But for snapshots, CoreSight trace ends with its AUX record. Any other may go on. */
     const struct td_perf_aux *aux = cutter->last_aux;
     if ((cutter->perf->cut || cutter->perf->may_be_cut) &&
-        !(cutter->is_arm && !cutter->perf->snapshot && aux && aux->found == aux->size))
+        !(cutter->is_coresight && !cutter->perf->snapshot && aux && aux->found == aux->size))
         mark_cut(cutter);
     return NULL;
 }
@@ -397,7 +397,7 @@ td_error *td_perf_make_chunks(struct td_perf *perf)
     if (!capture->units.count)
         return NULL;
     struct cutter cutter = {.perf = perf, .protocol = capture->units.items[0].protocol};
-    cutter.is_arm = cutter.protocol != TD_PROTOCOL_PT && cutter.protocol != TD_PROTOCOL_BTS;
+    cutter.is_coresight = td_traits(cutter.protocol)->is_coresight;
     cutter.allowed_steps = (u64)STEPS_PER_RECORD * perf->aux.count;
     td_error *error = index_units(&cutter) ? NULL : td_no_memory();
     if (!error && perf->blocks.count)

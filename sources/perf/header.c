@@ -130,12 +130,12 @@ static void read_cpuid(struct td_perf *perf, const char *text)
 
 static void read_architecture(struct td_perf *perf, const char *name)
 {
-    enum td_architecture *architecture = &perf->capture->machine.images.architecture;
+    enum td_family *family = &perf->capture->machine.images.family;
     perf->is_arm64 = strcmp(name, "aarch64") == 0 || strcmp(name, "arm64") == 0;
     if (strncmp(name, "arm", 3) == 0 || strncmp(name, "aarch64", 7) == 0)
-        *architecture = TD_ARCH_ARM;
+        *family = TD_FAMILY_ARM;
     else if (strstr(name, "86"))
-        *architecture = TD_ARCH_X86;
+        *family = TD_FAMILY_X86;
 }
 
 static bool name_event(struct td_perf *perf, struct td_perf_event *event, const char *name)

@@ -37,11 +37,11 @@ bool td_perf_count_sample(struct td_perf *perf, const struct td_perf_sample *sam
 
 static enum td_abi abi_of(const struct td_perf *perf, const struct td_perf_sample *sample)
 {
-    enum td_architecture architecture = perf->capture->machine.images.architecture;
+    enum td_family family = perf->capture->machine.images.family;
     bool narrow = sample->register_abi == PERF_SAMPLE_REGS_ABI_32;
-    if (architecture == TD_ARCH_X86)
+    if (family == TD_FAMILY_X86)
         return narrow ? TD_ABI_X86_32 : TD_ABI_X86_64;
-    if (architecture == TD_ARCH_ARM)
+    if (family == TD_FAMILY_ARM)
         return narrow || !perf->is_arm64 ? TD_ABI_ARM32 : TD_ABI_ARM64;
     return TD_ABI_UNKNOWN;
 }

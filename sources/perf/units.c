@@ -107,7 +107,7 @@ static td_error *read_intel(struct td_perf *perf, struct td_cursor info, bool is
     set_layout(perf, event, unit.clock.valid);
     if (is_pt)
         perf->capture->has_cpu = words[PER_CPU];
-    perf->capture->machine.images.architecture = TD_ARCH_X86;
+    perf->capture->machine.images.family = TD_FAMILY_X86;
     perf->capture->machine.coarse_time = !unit.clock.valid;
     perf->sees_switches =
         unit.clock.valid && words[PER_CPU] && !(event->flags & TD_PERF_EXCLUDE_KERNEL);
@@ -203,7 +203,7 @@ static td_error *read_coresight(struct td_perf *perf, struct td_cursor info)
     assign_trace_ids(perf);
     capture->has_ticks = has_clock;
     set_layout(perf, event, has_clock);
-    capture->machine.images.architecture = TD_ARCH_ARM;
+    capture->machine.images.family = TD_FAMILY_ARM;
     return NULL;
 }
 

@@ -91,9 +91,7 @@ static enum td_protocol find_plain_protocol(const struct td_capture *capture, co
     const struct td_setting *model = td_raw_setting(capture, TD_SETS_MODEL, 0);
     struct td_unit unit = {.protocol = TD_PROTOCOL_OTHER};
     if (protocol)
-        return protocol->value <= TD_PROTOCOL_BTS || protocol->value == TD_PROTOCOL_MTB
-                   ? protocol->value
-                   : TD_PROTOCOL_OTHER;
+        return td_traits(protocol->value)->is_framed ? TD_PROTOCOL_OTHER : protocol->value;
     if (model)
         td_model_apply(model->name, &unit);
     if (capture->options->given.framing > TD_FRAMING_NONE)

@@ -87,5 +87,5 @@ td_error *td_raw_need_model(const struct td_capture *capture, const struct td_un
     return td_fail(TRACEDEC_ERROR_USAGE,
                    "%s: holds %s trace, but neither it nor the code says of which kind of core; "
                    "give --cpu-model, as in cortex-m4 or cortex-a7",
-                   capture->name, td_protocol_name(unit->protocol));
+                   capture->name, td_traits(unit->protocol)->name);
 }

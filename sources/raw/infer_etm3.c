@@ -104,7 +104,7 @@ static void put_findings(const struct td_raw_search *search, const struct td_uni
 {
     const struct td_unit *best = &search->best;
     if (best->protocol != given->protocol)
-        td_printf(text, ", %s", td_protocol_name(best->protocol));
+        td_printf(text, ", %s", td_traits(best->protocol)->name);
     if (names_profile && best->protocol == TD_PROTOCOL_ETMV3)
         td_printf(text, ", %s profile", best->arm.profile == TD_PROFILE_M ? "M" : "A or R");
     u32 etmcr = best->arm.etmcr;

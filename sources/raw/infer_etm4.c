@@ -181,7 +181,7 @@ td_error *td_raw_infer_etm4(struct td_capture *capture, const struct td_raw_stre
     if (!findings || search.error)
         return search.error;
     if (is_open)
-        td_printf(findings, ", %s", td_protocol_name(unit->protocol));
+        td_printf(findings, ", %s", td_traits(unit->protocol)->name);
     put_findings(&search, &preset.arm, findings);
     if (!clues.has_profile && !is_64_bit && unit->protocol != TD_PROTOCOL_ETE)
         return td_raw_need_model(capture, unit);

@@ -110,7 +110,7 @@ static td_error *find_layout(struct dump *dump)
     if (dump->layout.protocol != TD_PROTOCOL_OTHER &&
         capture->options->given.framing > TD_FRAMING_NONE)
         return td_fail(TRACEDEC_ERROR_USAGE, "%s: %s trace has no frames; leave out --framing",
-                       capture->name, td_protocol_name(dump->layout.protocol));
+                       capture->name, td_traits(dump->layout.protocol)->name);
     if (!dump->layout.framing)
         dump->layout.framing = capture->options->given.framing;
     if (!dump->layout.framing && td_raw_setting(capture, TD_SETS_PROTOCOL, 0))

@@ -53,8 +53,7 @@ static bool find_profile(const struct td_capture *capture, struct td_unit *unit)
 
 static bool is_etm(enum td_protocol protocol, bool etm4)
 {
-    return etm4 ? protocol == TD_PROTOCOL_ETMV4 || protocol == TD_PROTOCOL_ETE
-                : protocol == TD_PROTOCOL_ETMV3 || protocol == TD_PROTOCOL_PTM;
+    return td_traits(protocol)->dialect_of == (etm4 ? TD_PROTOCOL_ETMV4 : TD_PROTOCOL_ETMV3);
 }
 
 /* Whether the options call this very stream instruction trace, whatever it looks like. */
@@ -88,7 +87,7 @@ td_error *td_raw_identify(struct td_capture *capture, const struct td_raw_stream
                            "%s: trace ID 0x%x holds %s, but --%s says %s; correct that, or give "
                            "each source its own after --trace-id",
                            capture->name, unit->trace_id, etm4 ? "etmv4 or ete" : "etmv3 or ptm",
-                           given ? "protocol" : "cpu-model", td_protocol_name(unit->protocol));
+                           given ? "protocol" : "cpu-model", td_traits(unit->protocol)->name);
         unit->protocol = TD_PROTOCOL_OTHER;
         clues.has_model = false;
     }
@@ -219,9 +218,9 @@ static td_error *check_machine(const struct td_capture *capture, bool is_intel)
 td_error *td_raw_add_units(struct td_capture *capture, const struct td_raw_layout *layout,
                            const struct td_raw_streams *streams)
 {
-    bool is_intel = layout->protocol <= TD_PROTOCOL_BTS;
-    capture->machine.images.architecture = is_intel ? TD_ARCH_X86 : TD_ARCH_ARM;
-    td_error *error = check_machine(capture, is_intel);
+    enum td_family family = td_traits(layout->protocol)->family;
+    capture->machine.images.family = family;
+    td_error *error = check_machine(capture, family == TD_FAMILY_X86);
     if (error)
         return error;
     if (layout->protocol == TD_PROTOCOL_OTHER)
@@ -230,12 +229,12 @@ td_error *td_raw_add_units(struct td_capture *capture, const struct td_raw_layou
     struct td_unit unit = {.protocol = layout->protocol};
     if (model)
         td_model_apply(model->name, &unit);
-    if (is_intel != (unit.protocol <= TD_PROTOCOL_BTS))
+    if (td_traits(unit.protocol)->family != family)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "%s: holds %s trace, which --cpu-model %s cannot write", capture->name,
-                       td_protocol_name(layout->protocol), model ? model->name : "");
+                       td_traits(layout->protocol)->name, model ? model->name : "");
     unit.protocol = layout->protocol;
-    unit.arm.profile = is_intel ? TD_PROFILE_A : TD_PROFILE_M;
+    unit.arm.profile = layout->protocol == TD_PROTOCOL_MTB ? TD_PROFILE_M : TD_PROFILE_A;
     unit.pt.images_are_guests = true;
     return td_push(&capture->units, unit) ? NULL : td_no_memory();
 }

@@ -1,0 +1,78 @@
+#include "decoder/protocols.h"
+
+extern const struct td_engine td_engine_pt, td_engine_libipt, td_engine_bts, td_engine_mtb;
+extern const struct td_engine td_engine_etm3, td_engine_opencsd_etm3;
+extern const struct td_engine td_engine_etm4, td_engine_etm4_speculative, td_engine_opencsd_etm4;
+extern const struct td_grammar td_grammar_pt, td_grammar_bts, td_grammar_mtb;
+extern const struct td_grammar td_grammar_etm3, td_grammar_etm4;
+extern const struct td_trial_reader td_trial_etm3, td_trial_etm4;
+
+#ifdef HAVE_LIBIPT
+#define LIBIPT(engine) engine
+#else
+#define LIBIPT(engine) NULL
+#endif
+
+#ifdef HAVE_OPENCSD
+#define OPENCSD(engine) engine
+#else
+#define OPENCSD(engine) NULL
+#endif
+
+/*
+ * To add a protocol:
+ *
+ * 1. Add it to enum td_protocol, and give it its traits in stream/protocol.c. Where other code must
+ *    treat it differently, add a trait. Only a protocol's own files should test for it by name.
+ * 2. Write its engine (decoder/engine.h) and its grammar for --packets (decoder/lister.h) in the
+ *    vendor's folder, and add a row here. A protocol that has only events needs no more than these.
+ * 3. Give it a sync finder if it has sync points, and a reference engine if a library decodes it.
+ * 4. Make the sources create its units: sources/perf/units.c, sources/registers.c for snapshots,
+ *    and sources/raw/. If a raw dump leaves settings to infer, give it a trial reader too.
+ * 5. Name it where --protocol is described: api/options/, the manual and the shell completion.
+ *
+ * arch/arch.c has the steps for a new architecture.
+ */
+static const struct td_decoders table[TD_PROTOCOLS] = {
+    [TD_PROTOCOL_PT] = {.fast = &td_engine_pt,
+                        .reference = LIBIPT(&td_engine_libipt),
+                        .reference_library = "libipt",
+                        .find_sync = td_pt_find_sync,
+                        .grammar = &td_grammar_pt},
+    [TD_PROTOCOL_BTS] = {.fast = &td_engine_bts, .grammar = &td_grammar_bts},
+    [TD_PROTOCOL_MTB] = {.fast = &td_engine_mtb, .grammar = &td_grammar_mtb},
+    [TD_PROTOCOL_ETMV3] = {.fast = &td_engine_etm3,
+                           .reference = OPENCSD(&td_engine_opencsd_etm3),
+                           .reference_library = "OpenCSD",
+                           .find_sync = td_etm3_find_sync,
+                           .grammar = &td_grammar_etm3,
+                           .trial = &td_trial_etm3},
+    [TD_PROTOCOL_ETMV4] = {.fast = &td_engine_etm4,
+                           .speculative = &td_engine_etm4_speculative,
+                           .reference = OPENCSD(&td_engine_opencsd_etm4),
+                           .reference_library = "OpenCSD",
+                           .find_sync = td_etm4_find_sync,
+                           .grammar = &td_grammar_etm4,
+                           .trial = &td_trial_etm4},
+};
+
+/* A dialect has no row of its own: its engines tell it from the protocol that it builds on. */
+const struct td_decoders *td_decoders(enum td_protocol protocol)
+{
+    return &table[td_traits(protocol)->dialect_of];
+}
+
+td_error *td_engine_choose(const struct td_unit *unit, enum td_engine_choice choice,
+                           const struct td_engine **engine)
+{
+    const struct td_decoders *decoders = td_decoders(unit->protocol);
+    if (choice != TD_ENGINE_REFERENCE || !decoders->reference_library) {
+        *engine = decoders->speculative && unit->arm.idr8 ? decoders->speculative : decoders->fast;
+        return NULL;
+    }
+    if ((*engine = decoders->reference))
+        return NULL;
+    return td_fail(TRACEDEC_ERROR_USAGE,
+                   "decoding %s trace this way needs %s, and this tracedec was built without it",
+                   td_traits(unit->protocol)->name, decoders->reference_library);
+}

@@ -1,0 +1,30 @@
+/* The code that reads each protocol. stream/protocol.h has the protocols' traits. */
+#ifndef TD_PROTOCOLS_H
+#define TD_PROTOCOLS_H
+
+#include "decoder/lister.h"
+#include "machine/capture.h"
+
+/* Trials that need no code: what packets alone say of the unit that wrote them. */
+struct td_trial_reader {
+    /* Adds to `fit` what the packets show, from the first sync point on. */
+    void (*read)(const struct td_unit *unit, const u8 *bytes, size_t size, struct td_fit *fit);
+    /* Counts the bad packets in bytes that need not have a sync point. */
+    size_t (*count_flaws)(const struct td_unit *unit, const u8 *bytes, size_t size);
+};
+
+struct td_decoders {
+    const struct td_engine *fast;
+    const struct td_engine *speculative; /* in its place for a unit that speculates, or NULL */
+    const struct td_engine *reference;   /* NULL if there is none, or if this build lacks it */
+    const char *reference_library;       /* NULL if `fast` is the reference too */
+    /* The offset of the first sync point, or `size`. NULL if any word may begin a packet. */
+    size_t (*find_sync)(const u8 *bytes, size_t size);
+    const struct td_grammar *grammar;
+    const struct td_trial_reader *trial; /* NULL if packets leave nothing to infer */
+};
+
+/* All members are NULL for TD_PROTOCOL_OTHER. */
+const struct td_decoders *td_decoders(enum td_protocol protocol);
+
+#endif
