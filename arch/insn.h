@@ -43,52 +43,34 @@ struct td_insn {
 
 #define TD_MAX_INSN_SIZE 16
 
-/* Each reads the instruction at the start of `size` bytes, which are at `address`. */
-struct td_insn td_a64_insn(const u8 *bytes, size_t size, u64 address, unsigned mode);
-struct td_insn td_a32_insn(const u8 *bytes, size_t size, u64 address, unsigned mode);
-struct td_insn td_t32_insn(const u8 *bytes, size_t size, u64 address, unsigned mode);
-struct td_insn td_x86_insn(const u8 *bytes, size_t size, u64 address, unsigned mode);
-
-/* The same in the instruction set that the mode names. */
-struct td_insn td_insn_in(const u8 *bytes, size_t size, u64 address, unsigned mode);
-
-struct td_insn td_insn_at(const struct td_view *view, u64 address, unsigned mode);
-
-/* Consecutive instructions, up to one that is not plain. */
-struct td_stretch {
-    struct td_insn insn; /* the one that ended it */
-    u64 last;            /* the address of the last that counts */
-    u64 end;             /* the address after that */
-    u32 count;           /* with `insn`, if the trace can be followed through it */
-    bool writes_cr3;     /* one of them does */
+/* A place in a run of code. Set the first three members, and zero the rest. */
+struct td_instruction {
+    const struct td_view *view;
+    u64 address;
+    u8 isa;      /* enum td_isa */
+    u8 it_state; /* T32's ITSTATE, as far as the run shows it */
+    u8 size;     /* 0 if it cannot be read */
+    u8 bytes[TD_MAX_INSN_SIZE];
 };
 
-/* Reads from `address`, and stops early, as TD_INSN_PLAIN, at the first address from `until` on. */
-struct td_stretch td_scan(const struct td_view *view, u64 address, u64 until, unsigned mode);
+/* Consecutive instructions that are TD_INSN_PLAIN. */
+struct td_plain_run {
+    size_t size;
+    u32 count;
+    u32 last_size;
+};
 
-/* The first `count` instructions from `address` on, or as many of them as are plain. */
-struct td_stretch td_scan_plain(const struct td_view *view, u64 address, u32 count, unsigned mode);
-
-/* The same for instructions of four bytes that are known to be plain. */
-static inline struct td_stretch td_words_at(u64 address, u32 count)
-{
-    u64 end = address + (u64)4 * count;
-    return (struct td_stretch){{.type = TD_INSN_PLAIN}, count ? end - 4 : 0, end, count};
-}
-
-/* Whether a T32 instruction could be inside an IT block that began before `address`. */
-bool td_t32_may_follow_it(const struct td_view *view, u64 address);
 /*
- * The size of a common instruction that is TD_INSN_PLAIN, at a glance, or else 0. They may read
- * TD_MAX_INSN_SIZE bytes.
+ * The loop of each set's `pass_plain`. `plain_size` gives the size of a common plain instruction at
+ * a glance, or else 0.
  */
-size_t td_x86_plain_size(const u8 *bytes); /* in 64-bit mode */
-
-static inline size_t td_a64_plain_size(const u8 *bytes)
+TD_INLINE struct td_plain_run td_pass_plain(const u8 *bytes, size_t limit,
+                                            size_t (*plain_size)(const u8 *))
 {
-    /* Not udf, nor in the group of branches, exceptions and system instructions. */
-    u32 word = td_load32(bytes);
-    return word >> 16 && (word & 0x1c000000) != 0x14000000 ? 4 : 0;
+    struct td_plain_run run = {0};
+    for (size_t size; (size = plain_size(bytes + run.size)) && run.size + size <= limit;)
+        run = (struct td_plain_run){run.size + size, run.count + 1, (u32)size};
+    return run;
 }
 
 #endif

@@ -107,4 +107,11 @@ static inline const char *td_take_string(struct td_cursor *cursor)
     return bytes ? (const char *)bytes : "";
 }
 
+/* Takes these very bytes if they come next. Otherwise it is false, and the cursor is as it was. */
+static inline bool td_take_if(struct td_cursor *cursor, const char *bytes, size_t size)
+{
+    return td_cursor_left(cursor) >= size && memcmp(cursor->at, bytes, size) == 0 &&
+           td_take(cursor, size);
+}
+
 #endif

@@ -78,7 +78,7 @@ static struct td_block *add_block(struct td_table *table, const struct td_view *
     block->view = view;
     block->place = td_hops_new_place(&table->hops);
     block->before = *before;
-    if ((before->mode & TD_MODE_ISA) < TD_ISA_X86_64) /* That is faster than a look-up. */
+    if (td_instruction_set(before->mode)->alignment > 1) /* That is faster than a look-up. */
         block->code = td_scan(view, before->end, UINT64_MAX, before->mode);
     else if (!td_block_is_off(block))
         table->failed |= !read_code(table, block);
@@ -214,7 +214,7 @@ struct td_block *td_table_link(struct td_table *table, struct td_block *block, b
 
     struct td_block *next = block_at_target(
         table, block, code->insn.target, (mode & ~(unsigned)TD_MODE_ISA) | code->insn.target_isa);
-    bool is_x86 = (mode & TD_MODE_ISA) >= TD_ISA_X86_64;
+    bool is_x86 = td_instruction_set(mode)->family == TD_FAMILY_X86;
     if (!next || (is_x86 && td_block_jumps(block) && !jumps_end(table, next)))
         return NULL;
     block->edge = edge_to(table, block, code->insn.target, 0);

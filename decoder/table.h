@@ -12,12 +12,12 @@
 
 #include <stdatomic.h>
 
-#include "arch/insn.h"
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/map.h"
 #include "decoder/hops.h"
 #include "machine/machine.h"
+#include "machine/scan.h"
 
 /* The instructions that have completed since the last taken branch. */
 struct td_run {

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "arch/arch.h"
 #include "base/headroom.h"
 #include "image/packed.h"
 #include "stream/limits.h"
@@ -130,16 +131,11 @@ struct td_cursor td_debug_section(const struct td_elf *elf, const char *name)
 }
 
 /* The size of the value that a relocation sets to an address plus its addend, or 0. */
-static size_t absolute_size(unsigned machine, u64 type)
+static size_t absolute_size(const struct td_arch *arch, u64 type)
 {
-    switch (machine) {
-    case EM_X86_64:
-        return type == R_X86_64_64 ? 8 : type == R_X86_64_32 ? 4 : 0;
-    case EM_AARCH64:
-        return type == R_AARCH64_ABS64 ? 8 : type == R_AARCH64_ABS32 ? 4 : 0;
-    default:
-        return type == (machine == EM_ARM ? R_ARM_ABS32 : R_386_32) ? 4 : 0;
-    }
+    if (!arch || !type)
+        return 0;
+    return type == arch->absolute_64 ? 8 : type == arch->absolute_32 ? 4 : 0;
 }
 
 /* A debug file numbers its sections as the module does, unless a tool has dropped some. */
@@ -164,10 +160,11 @@ static void relocate(const struct td_image *module, const struct td_elf *elf,
         !td_debug_section_is_used(&target, TD_DWARF_LINES) ||
         !td_elf_section_at(elf, relocations->header.sh_link, &table) || !td_section_data(&table))
         return;
+    const struct td_arch *arch = td_arch_of_machine(elf->machine);
     size_t room = (size_t)(unpacked_bytes(&target).end - unpacked_bytes(&target).at);
     GElf_Rela entry;
     for (size_t i = 0; td_elf_relocation(relocations, i, &entry); i++) {
-        size_t size = absolute_size(elf->machine, GELF_R_TYPE(entry.r_info));
+        size_t size = absolute_size(arch, GELF_R_TYPE(entry.r_info));
         GElf_Sym symbol;
         if (!size || room < size || entry.r_offset > room - size ||
             !gelf_getsym(table.data, (int)GELF_R_SYM(entry.r_info), &symbol))

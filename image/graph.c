@@ -1,15 +1,13 @@
 #include "image/graph.h"
 
-#include "arch/insn.h"
-
 enum {
     DATA = -1, /* in place of an instruction set */
 };
 
 bool td_graph_init(struct td_graph *graph, struct td_image *image)
 {
-    *graph = (struct td_graph){image};
-    if (image->elf->machine != EM_ARM && image->elf->machine != EM_AARCH64)
+    *graph = (struct td_graph){image, td_arch_of_machine(image->elf->machine)};
+    if (!graph->arch || !graph->arch->has_mapping_symbols)
         return true;
     bool ok = td_elf_mapping_symbols(image->elf, &graph->mapping);
     if (ok && !graph->mapping.all.count && image->debug)
@@ -25,7 +23,7 @@ void td_graph_deinit(struct td_graph *graph)
 
 bool td_graph_is_certain(const struct td_graph *graph)
 {
-    return graph->image->elf->machine != EM_ARM || graph->mapping.all.count;
+    return !graph->arch || !graph->arch->has_thumb || graph->mapping.all.count;
 }
 
 /* What lies at an address. Lowers `end` to where that changes (Arm IHI 0044, "Mapping symbols"). */
@@ -36,21 +34,12 @@ static int isa_at(const struct td_graph *graph, u64 address, u64 *end)
     if (rank < graph->mapping.all.count)
         *end = td_min(*end, marks[rank].start);
     int letter = rank ? marks[rank - 1].name[1] : 0;
-    if (letter == 'd')
+    if (letter == 'd' || !graph->arch)
         return DATA;
-    switch (graph->image->elf->machine) {
-    case EM_X86_64:
-        return TD_ISA_X86_64;
-    case EM_386:
-        return TD_ISA_X86_32;
-    case EM_AARCH64:
-        return TD_ISA_A64;
-    case EM_ARM:
-        return (letter ? letter == 't' : td_image_is_thumb(graph->image, address)) ? TD_ISA_T32
-                                                                                   : TD_ISA_A32;
-    default:
-        return DATA;
-    }
+    if (graph->arch->has_thumb &&
+        (letter ? letter == 't' : td_image_is_thumb(graph->image, address)))
+        return TD_ISA_T32;
+    return (int)graph->arch->isa;
 }
 
 static struct td_step step_of(const struct td_insn *insn, u64 address, bool in_it_block)
@@ -68,24 +57,11 @@ static struct td_step step_of(const struct td_insn *insn, u64 address, bool in_i
     return step;
 }
 
-static u8 condition_of(const u8 *bytes, const struct td_insn *insn, unsigned isa)
-{
-    const u8 *end = bytes + insn->size;
-    if (isa >= TD_ISA_X86_64) /* a near branch's opcode follows 0F, and comes before four bytes */
-        return (insn->size >= 6 && end[-6] == 0x0f ? end[-5] : end[-2]) & 15;
-    if (isa == TD_ISA_A64)
-        return bytes[3] == 0x54 ? bytes[0] & 15 : bytes[3] & 1;
-    if (isa == TD_ISA_A32)
-        return bytes[3] >> 4;
-    if (insn->size == 4)
-        return td_load16(bytes) >> 6 & 15;
-    return bytes[1] >> 4 == 0xb ? bytes[1] >> 3 & 1 : bytes[1] & 15; /* cbz is like beq */
-}
-
 /* Reads code of one instruction set. */
 static bool read_steps(struct td_graph *graph, const struct td_routine *routine, u64 address,
                        u64 end, unsigned isa)
 {
+    const struct td_instruction_set *set = td_instruction_set(isa);
     size_t row = td_rank(&routine->rows, address);
     unsigned in_it_block = 0;
     u8 it_condition = 0;
@@ -97,7 +73,7 @@ static bool read_steps(struct td_graph *graph, const struct td_routine *routine,
             return false;
         if (td_last(&graph->steps)->is_conditional)
             td_last(&graph->steps)->condition =
-                (u8)(isa << 4) | (in_it_block ? it_condition : condition_of(bytes, &insn, isa));
+                (u8)(isa << 4) | (in_it_block ? it_condition : set->condition(bytes, insn.size));
         if (insn.it_count) /* of the block's last instruction, the only one that can branch */
             it_condition = (bytes[0] >> 4 & 14) | (bytes[0] >> (5 - insn.it_count) & 1);
         in_it_block = insn.it_count ? insn.it_count : in_it_block - (in_it_block > 0);

@@ -2,6 +2,7 @@
 #ifndef TD_GRAPH_H
 #define TD_GRAPH_H
 
+#include "arch/arch.h"
 #include "image/routines.h"
 
 struct td_step {
@@ -19,6 +20,7 @@ struct td_step {
 
 struct td_graph {
     struct td_image *image;
+    const struct td_arch *arch;      /* NULL if it is unknown */
     struct td_symbols mapping;       /* Arm's mapping symbols */
     TD_VECTOR(struct td_step) steps; /* sorted */
 };

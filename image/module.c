@@ -1,4 +1,5 @@
 /* A module's file is not linked: the kernel places its sections and fills in its references. */
+#include "arch/arch.h"
 #include "image/kernel.h"
 
 enum {
@@ -9,22 +10,12 @@ enum {
 typedef TD_VECTOR(u64) offsets;
 
 /* Whether a relocation gives the target of a direct branch. No other kind changes the flow. */
-static bool links_branch(unsigned machine, const GElf_Rela *entry, const struct td_cursor *code)
+static bool links_branch(const struct td_arch *arch, const GElf_Rela *entry,
+                         const struct td_cursor *code)
 {
-    u64 type = GELF_R_TYPE(entry->r_info);
-    if (entry->r_offset >= td_cursor_left(code))
-        return false;
-    if (machine == EM_AARCH64)
-        return type >= R_AARCH64_TSTBR14 && type <= R_AARCH64_CALL26;
-    if (machine == EM_ARM)
-        return type == R_ARM_PC24 || type == R_ARM_THM_PC22 ||
-               (type >= R_ARM_PLT32 && type <= R_ARM_THM_JUMP24) || type == R_ARM_THM_JUMP19 ||
-               type == R_ARM_THM_PC11 || type == R_ARM_THM_PC9;
-    if (type != R_X86_64_PC32 && type != R_X86_64_PLT32) /* i386 has the same numbers */
-        return false;
-    /* Before a displacement that addresses data stands a ModRM byte, which is none of these. */
-    u8 before = entry->r_offset ? code->at[entry->r_offset - 1] : 0;
-    return before == 0xe8 || before == 0xe9 || before == 0xf8 || before >> 4 == 8;
+    return arch && entry->r_offset < td_cursor_left(code) &&
+           arch->links_branch(GELF_R_TYPE(entry->r_info),
+                              entry->r_offset ? code->at[entry->r_offset - 1] : 0);
 }
 
 /* `table` is the index of the section's relocations, or 0. */
@@ -32,14 +23,14 @@ static bool add_section(struct td_image *image, const struct td_section *section
                         u64 base)
 {
     struct td_cursor code = td_section_bytes(section);
+    const struct td_arch *arch = td_arch_of_machine(image->elf->machine);
     struct td_section relocations;
     GElf_Rela entry;
     offsets holes = {0};
     bool ok = td_push(&holes, td_cursor_left(&code));
     if (table && td_elf_section_at(image->elf, table, &relocations))
         for (size_t i = 0; ok && td_elf_relocation(&relocations, i, &entry); i++)
-            ok = !links_branch(image->elf->machine, &entry, &code) ||
-                 td_push(&holes, entry.r_offset);
+            ok = !links_branch(arch, &entry, &code) || td_push(&holes, entry.r_offset);
     td_sort(&holes, td_by_first_word);
     u64 at = 0;
     td_each (hole, &holes) {

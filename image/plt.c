@@ -4,6 +4,7 @@
  */
 #include <inttypes.h>
 
+#include "arch/arch.h"
 #include "image/image.h"
 
 struct slot {
@@ -13,6 +14,7 @@ struct slot {
 };
 
 struct plt {
+    const struct td_plt_format *format;
     const struct td_elf *elf;
     const struct td_elf *debug;
     struct td_images *images;
@@ -21,13 +23,6 @@ struct plt {
     bool resolvers_read;
     struct td_symbols resolvers;
 };
-
-static bool is_resolved(unsigned machine, u64 type)
-{
-    if (machine == EM_ARM)
-        return type == R_ARM_IRELATIVE;
-    return type == (machine == EM_AARCH64 ? R_AARCH64_IRELATIVE : R_X86_64_IRELATIVE);
-}
 
 /* 32-bit Arm keeps a relocation's addend in the slot. */
 static u64 word_at(const struct td_elf *elf, u64 address)
@@ -53,7 +48,7 @@ static bool add_slots(struct plt *plt, struct td_section *section)
     for (size_t i = 0; td_elf_relocation(section, i, &entry); i++) {
         struct slot slot = {.address = entry.r_offset};
         GElf_Sym symbol;
-        if (is_resolved(plt->elf->machine, GELF_R_TYPE(entry.r_info)))
+        if (GELF_R_TYPE(entry.r_info) == plt->format->irelative)
             slot.resolver = section->header.sh_type == SHT_RELA
                                 ? (u64)entry.r_addend
                                 : word_at(plt->elf, slot.address) & ~(u64)1;
@@ -66,64 +61,15 @@ static bool add_slots(struct plt *plt, struct td_section *section)
     return true;
 }
 
-static bool skip(struct td_cursor *code, const char *bytes, size_t size)
-{
-    return td_cursor_left(code) >= size && memcmp(code->at, bytes, size) == 0 &&
-           td_take(code, size);
-}
-
-/* Each of these steps over the start of a stub at `address` and returns its slot, or else 0. */
-
-static u64 x86_slot(struct plt *plt, struct td_cursor *code, u64 address)
-{
-    const u8 *start = code->at;
-    bool marked = skip(code, "\xf3\x0f\x1e\xfa", 4); /* endbr64 */
-    GElf_Rela entry;
-    if (marked && skip(code, "\x68", 1)) /* push: the half of a split stub that binds lazily */
-        return td_elf_relocation(&plt->lazy, td_take32(code), &entry) ? entry.r_offset : 0;
-    skip(code, "\xf2", 1); /* bnd */
-    /* jmp *slot(%rip), or for a retpoline mov slot(%rip), %r11 */
-    if (!skip(code, "\xff\x25", 2) &&
-        !(skip(code, "\x4c\x8b\x1d", 3) && td_names_may_differ(plt->images)))
-        return 0;
-    u64 distance = td_sign_extend(td_take32(code), 32);
-    return address + (u64)(code->at - start) + distance;
-}
-
-static u64 a64_slot(struct td_cursor *code, u64 address)
-{
-    if (skip(code, "\x5f\x24\x03\xd5", 4)) /* bti c */
-        address += 4;
-    u32 adrp = td_take32(code);
-    u32 load = td_take32(code);
-    if ((adrp & 0x9f00001f) != 0x90000010 || (load & 0xffc003ff) != 0xf9400211)
-        return 0; /* not adrp x16, page; ldr x17, [x16, offset] */
-    u64 pages = td_sign_extend((adrp >> 3 & 0x1ffffc) | (adrp >> 29 & 3), 21);
-    return (address & ~(u64)0xfff) + (pages << 12) + (u64)(load >> 10 & 0xfff) * 8;
-}
-
-static u64 a32_slot(struct td_cursor *code, u64 address)
-{
-    if (skip(code, "\x78\x47", 2) && td_take(code, 2)) /* bx pc, for Thumb callers */
-        address += 4;
-    u32 slot = (u32)address + 8;
-    u32 word = td_take32(code);
-    if (word >> 12 != 0xe28fc) /* add ip, pc, part */
-        return 0;
-    do {
-        unsigned rotation = (word >> 8 & 15) * 2;
-        slot += (word & 0xff) >> rotation | (word & 0xff) << (-rotation & 31);
-        word = td_take32(code);
-    } while (word >> 12 == 0xe28cc);                          /* add ip, ip, part */
-    return word >> 12 == 0xe5bcf ? slot + (word & 0xfff) : 0; /* ldr pc, [ip, rest]! */
-}
-
 static const struct slot *take_stub(struct plt *plt, struct td_cursor *code, u64 address)
 {
-    unsigned machine = plt->elf->machine;
-    u64 slot = machine == EM_X86_64    ? x86_slot(plt, code, address)
-               : machine == EM_AARCH64 ? a64_slot(code, address)
-                                       : a32_slot(code, address);
+    struct td_stub stub = plt->format->read_stub(code, address);
+    if (stub.is_retpoline && !td_names_may_differ(plt->images))
+        return NULL;
+    u64 slot = stub.slot;
+    GElf_Rela entry;
+    if (stub.is_lazy)
+        slot = td_elf_relocation(&plt->lazy, (size_t)stub.slot, &entry) ? entry.r_offset : 0;
     size_t rank = slot && !code->failed ? td_rank(&plt->slots, slot) : 0;
     return rank && plt->slots.items[rank - 1].address == slot ? &plt->slots.items[rank - 1] : NULL;
 }
@@ -155,11 +101,11 @@ static bool add_stubs(struct plt *plt, const struct td_section *section, struct 
 {
     struct td_cursor all = td_section_bytes(section);
     size_t size = td_cursor_left(&all);
-    size_t step = plt->elf->machine == EM_X86_64 ? 8 : 4;
+    size_t step = plt->format->alignment;
     size_t first = symbols->all.count;
     /* lld's stubs for retpolines all run on through the head of the table. */
-    static const char thunk_end[] = "\x4c\x89\x1c\x24\xc3"; /* mov %r11, (%rsp); ret */
-    if (size && memmem(all.at, td_min(size, 48), thunk_end, strlen(thunk_end)) &&
+    const char *thunk_end = plt->format->thunk_end;
+    if (size && thunk_end && memmem(all.at, td_min(size, 48), thunk_end, strlen(thunk_end)) &&
         td_names_may_differ(plt->images) &&
         !td_symbols_add(symbols, section->header.sh_addr, size, ".plt", TD_BINDING_GLOBAL))
         return false;
@@ -187,12 +133,13 @@ static int by_address(const void *a, const void *b)
 bool td_elf_plt_symbols(const struct td_elf *elf, const struct td_elf *debug,
                         struct td_images *images, struct td_symbols *symbols)
 {
-    if (elf->machine != EM_X86_64 && elf->machine != EM_AARCH64 && elf->machine != EM_ARM)
+    const struct td_arch *arch = td_arch_of_machine(elf->machine);
+    if (!arch || !arch->plt.read_stub)
         return true;
-    struct plt plt = {.elf = elf, .debug = debug, .images = images};
+    struct plt plt = {.format = &arch->plt, .elf = elf, .debug = debug, .images = images};
     struct td_section section;
     /* The relocations outside .rela.plt are many, and few files have stubs that need them. */
-    bool needs_all = elf->machine == EM_ARM || td_elf_find_section(elf, ".plt.got", &section) ||
+    bool needs_all = arch->plt.uses_any_slot || td_elf_find_section(elf, ".plt.got", &section) ||
                      td_elf_find_section(elf, ".iplt", &section);
     bool ok = true;
     for (section = (struct td_section){0}; ok && td_elf_next_section(elf, &section);) {

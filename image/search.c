@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "arch/arch.h"
 #include "base/crc.h"
 #include "base/file.h"
 #include "image/debuginfod.h"
@@ -147,11 +148,8 @@ struct td_elf *td_image_open_file(struct td_image *image, const char *path)
 
 static bool runs_on(enum td_family family, unsigned machine)
 {
-    if (family == TD_FAMILY_X86)
-        return machine == EM_X86_64 || machine == EM_386;
-    if (family == TD_FAMILY_ARM)
-        return machine == EM_AARCH64 || machine == EM_ARM;
-    return true;
+    const struct td_arch *arch = td_arch_of_machine(machine);
+    return family == TD_FAMILY_UNKNOWN || (arch && arch->family == family);
 }
 
 static bool is_vdso(const struct td_image *image)

@@ -2,19 +2,10 @@
 #ifndef TD_SAMPLED_H
 #define TD_SAMPLED_H
 
+#include "arch/arch.h"
 #include "image/image.h"
 #include "stream/call_stack.h"
 #include "stream/packet.h"
-
-enum td_abi {
-    TD_ABI_UNKNOWN,
-    TD_ABI_ARM64,
-    TD_ABI_ARM32,
-    TD_ABI_X86_64,
-    TD_ABI_X86_32,
-};
-
-#define TD_REGISTERS 32
 
 /* The user's registers. */
 struct td_registers {

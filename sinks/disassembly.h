@@ -1,7 +1,8 @@
-/* Instructions as text: x86 by Zydis in AT&T syntax, Arm by Capstone, which is loaded on demand. */
+/* Steps through the instructions of a run, and lays them out as text. */
 #ifndef TD_DISASSEMBLY_H
 #define TD_DISASSEMBLY_H
 
+#include "arch/arch.h"
 #include "sinks/common/layout.h"
 
 /* Any number of threads may use one. */
@@ -14,16 +15,6 @@ struct td_disassembler;
 td_error *td_disassembler_open(struct td_disassembler **disassembler,
                                const struct td_capture *capture);
 void td_disassembler_destroy(struct td_disassembler *disassembler);
-
-/* A place in a run of code. Set the first three members, and zero the rest. */
-struct td_instruction {
-    const struct td_view *view;
-    u64 address;
-    u8 isa;      /* enum td_isa */
-    u8 it_state; /* T32's ITSTATE, as far as the run shows it */
-    u8 size;     /* 0 if it cannot be read */
-    u8 bytes[16];
-};
 
 /* Fills in the size and the bytes. */
 void td_instruction_read(struct td_instruction *insn);

@@ -63,7 +63,7 @@ static bool ends_retpoline(const struct td_stack *stack, const struct td_edge *e
     const struct td_frame *frame = td_stack_top(stack);
     return frame && frame->type == TD_FRAME_CALL && frame->callee == edge->start &&
            (edge->from - frame->site <= THUNK_SIZE || edge->from - edge->start == 4) &&
-           edge->instructions == 2 && edge->isa >= TD_ISA_X86_64 &&
+           edge->instructions == 2 && td_instruction_set(edge->isa)->family == TD_FAMILY_X86 &&
            !td_stacks_function(stack->all, edge->from_view, edge->start).is_entry;
 }
 

@@ -1,5 +1,5 @@
 /* Classifies A64 instructions by their encodings (Arm DDI 0487, C4.1). */
-#include "arch/insn.h"
+#include "arch/arm/arm.h"
 
 static struct td_insn direct(u64 address, u32 offset, unsigned bits, u8 kind)
 {
@@ -27,7 +27,7 @@ static bool has_atom(u32 word, unsigned mode)
     return is_isb || is_tstart || (waits && (mode & TD_MODE_WAITS_HAVE_ATOMS));
 }
 
-struct td_insn td_a64_insn(const u8 *bytes, size_t size, u64 address, unsigned mode)
+static struct td_insn classify(const u8 *bytes, size_t size, u64 address, unsigned mode)
 {
     if (size < 4)
         return (struct td_insn){.type = TD_INSN_UNREADABLE};
@@ -68,3 +68,29 @@ struct td_insn td_a64_insn(const u8 *bytes, size_t size, u64 address, unsigned m
     plain.is_svc = (word & 0xffe0001f) == 0xd4000001;
     return plain;
 }
+
+/* Not udf, nor in the group of branches, exceptions and system instructions. */
+TD_INLINE size_t plain_size(const u8 *bytes)
+{
+    u32 word = td_load32(bytes);
+    return word >> 16 && (word & 0x1c000000) != 0x14000000 ? 4 : 0;
+}
+
+static struct td_plain_run pass_plain(const u8 *bytes, size_t limit)
+{
+    return td_pass_plain(bytes, limit, plain_size);
+}
+
+static u8 condition(const u8 *bytes, size_t size)
+{
+    (void)size;
+    return bytes[3] == 0x54 ? bytes[0] & 15 : bytes[3] & 1;
+}
+
+const struct td_instruction_set td_set_a64 = {
+    .family = TD_FAMILY_ARM,
+    .alignment = 4,
+    .classify = classify,
+    .pass_plain = pass_plain,
+    .condition = condition,
+};

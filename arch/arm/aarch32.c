@@ -1,5 +1,5 @@
 /* Classifies A32 and T32 instructions by their encodings (Arm DDI 0487, F3 and F4; DDI 0553). */
-#include "arch/insn.h"
+#include "arch/arm/arm.h"
 
 enum {
     SP = 13,
@@ -85,7 +85,7 @@ static struct td_insn a32_conditional(u32 word, u64 pc, unsigned mode)
     return (struct td_insn){.type = TD_INSN_PLAIN, .is_svc = (word >> 24 & 15) == 15};
 }
 
-struct td_insn td_a32_insn(const u8 *bytes, size_t size, u64 address, unsigned mode)
+static struct td_insn a32_classify(const u8 *bytes, size_t size, u64 address, unsigned mode)
 {
     if (size < 4)
         return of_type(TD_INSN_UNREADABLE);
@@ -96,6 +96,35 @@ struct td_insn td_a32_insn(const u8 *bytes, size_t size, u64 address, unsigned m
     insn.size = 4;
     return insn;
 }
+
+TD_INLINE size_t a32_plain_size(const u8 *bytes)
+{
+    u32 word = td_load32(bytes);
+    bool is_special = word >> 28 == 15 || (word & 0x0e000000) == 0x0a000000 ||          /* b */
+                      (word & 0xf000) == 0xf000 || (word & 0x0e008000) == 0x08008000 || /* the PC */
+                      (word & 0x0fffffff) == 0x0160006e ||                              /* eret */
+                      (word & 0x0ff000f0) == 0x07f000f0;                                /* udf */
+    return word && !is_special ? 4 : 0;
+}
+
+static struct td_plain_run a32_pass_plain(const u8 *bytes, size_t limit)
+{
+    return td_pass_plain(bytes, limit, a32_plain_size);
+}
+
+static u8 a32_condition(const u8 *bytes, size_t size)
+{
+    (void)size;
+    return bytes[3] >> 4;
+}
+
+const struct td_instruction_set td_set_a32 = {
+    .family = TD_FAMILY_ARM,
+    .alignment = 4,
+    .classify = a32_classify,
+    .pass_plain = a32_pass_plain,
+    .condition = a32_condition,
+};
 
 static struct td_insn t32_narrow(u32 half, u64 pc, unsigned mode)
 {
@@ -174,7 +203,7 @@ static struct td_insn t32_wide(u32 word, u64 pc, unsigned mode)
     return of_type(TD_INSN_PLAIN);
 }
 
-struct td_insn td_t32_insn(const u8 *bytes, size_t size, u64 address, unsigned mode)
+static struct td_insn t32_classify(const u8 *bytes, size_t size, u64 address, unsigned mode)
 {
     bool wide = size >= 2 && td_load16(bytes) >= 0xe800;
     if (size < (wide ? 4U : 2U))
@@ -185,3 +214,42 @@ struct td_insn td_t32_insn(const u8 *bytes, size_t size, u64 address, unsigned m
     insn.size = wide ? 4 : 2;
     return insn;
 }
+
+TD_INLINE size_t t32_plain_size(const u8 *bytes)
+{
+    u32 half = td_load16(bytes);
+    if (half >= 0xe800) /* All wide branches but bxaut have the second half's top bit set. */
+        return bytes[3] < 0x80 && half >> 4 != 0xfb5 ? 4 : 0;
+    bool is_special = half >= 0xd000 || half >> 8 == 0x47 || /* b, udf, svc, bx */
+                      (half & 0xfd87) == 0x4487 ||           /* add or mov to the PC */
+                      (half & 0xf500) == 0xb100 ||           /* cbz */
+                      (half & 0xfd00) == 0xbd00;             /* pop to the PC, it, hints */
+    return half && !is_special ? 2 : 0;
+}
+
+static struct td_plain_run t32_pass_plain(const u8 *bytes, size_t limit)
+{
+    return td_pass_plain(bytes, limit, t32_plain_size);
+}
+
+static size_t t32_measure(const u8 *bytes, size_t size, enum td_isa isa)
+{
+    (void)isa;
+    return size >= 2 && td_load16(bytes) >= 0xe800 ? 4 : 2;
+}
+
+static u8 t32_condition(const u8 *bytes, size_t size)
+{
+    if (size == 4)
+        return td_load16(bytes) >> 6 & 15;
+    return bytes[1] >> 4 == 0xb ? bytes[1] >> 3 & 1 : bytes[1] & 15; /* cbz is like beq */
+}
+
+const struct td_instruction_set td_set_t32 = {
+    .family = TD_FAMILY_ARM,
+    .alignment = 2,
+    .classify = t32_classify,
+    .pass_plain = t32_pass_plain,
+    .measure = t32_measure,
+    .condition = t32_condition,
+};

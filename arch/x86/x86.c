@@ -1,149 +1,86 @@
-/* Classifies x86 instructions. */
-#include "arch/insn.h"
-#include "arch/x86/x86_layout.h"
+/* x86-64 and i386 as ELF files and calling conventions see them. */
+#include "arch/x86/x86.h"
 
-static void branches(struct td_insn *insn, u8 type, u8 kind)
-{
-    insn->type = type;
-    insn->kind = kind;
-    insn->conditional = kind == TRACEDEC_KIND_JCC;
-}
+#include <elf.h>
 
-static void goes_far(struct td_insn *insn, u8 kind)
-{
-    branches(insn, TD_INSN_INDIRECT, kind);
-    insn->is_far = true;
-}
+#include "arch/x86/layout.h"
 
-static void group_ff(struct td_insn *insn, unsigned extension)
+/* A function begins at each address that some instruction calls, or takes. */
+static bool find_entries(const struct td_arch *arch, const u8 *code, size_t size, u64 position,
+                         td_entry_list *entries)
 {
-    if (extension == 7) {
-        insn->type = TD_INSN_UNKNOWN;
-    } else if (extension >= 2 && extension <= 5) {
-        branches(insn, TD_INSN_INDIRECT, extension <= 3 ? TRACEDEC_KIND_CALL : TRACEDEC_KIND_JMP);
-        insn->is_far = extension & 1;
-        insn->pushes = extension == 2;
+    for (size_t at = 0; at < size;) {
+        u8 last[TD_X86_READ_SIZE] = {0};
+        const u8 *bytes = size - at < sizeof(last) ? memcpy(last, code + at, size - at) : code + at;
+        struct td_x86_layout insn = td_x86_layout(bytes, arch->isa);
+        at += td_max(insn.size, 1);
+        bool takes = arch->word == 8 && insn.opcode == 0x8d && (insn.modrm & 0xc7) == 5;
+        if (insn.size < 5 || insn.map != TD_X86_ONE_BYTE || (insn.opcode != 0xe8 && !takes))
+            continue;
+        u64 target = at + td_sign_extend(td_load32(bytes + insn.size - 4), 32);
+        if (target != at && target < size && !td_push(entries, position + target))
+            return false;
     }
+    return true;
 }
 
-static void one_byte_opcode(struct td_insn *insn, const struct td_x86_layout *layout)
+static bool links_branch(u64 type, u8 before)
 {
-    unsigned extension = layout->modrm >> 3 & 7;
-    switch (layout->opcode) {
-    case 0x70 ... 0x7f:
-    case 0xe0 ... 0xe3:
-        branches(insn, TD_INSN_DIRECT, TRACEDEC_KIND_JCC);
-        break;
-    case 0xe8:
-        branches(insn, TD_INSN_DIRECT, TRACEDEC_KIND_CALL);
-        break;
-    case 0xe9:
-    case 0xeb:
-        branches(insn, TD_INSN_DIRECT, TRACEDEC_KIND_JMP);
-        break;
-    case 0xa1: /* jmpabs holds its target, but PT gives it a TIP */
-        if (layout->has_rex2)
-            branches(insn, TD_INSN_INDIRECT, TRACEDEC_KIND_JMP);
-        break;
-    case 0xc2 ... 0xc3:
-        branches(insn, TD_INSN_INDIRECT, TRACEDEC_KIND_RETURN);
-        insn->pops = true;
-        break;
-    case 0xca ... 0xcb:
-        goes_far(insn, TRACEDEC_KIND_RETURN);
-        break;
-    case 0xcc ... 0xcd:
-    case 0xf1:
-        goes_far(insn, TRACEDEC_KIND_INT);
-        break;
-    case 0xcf:
-        goes_far(insn, TRACEDEC_KIND_IRET);
-        break;
-    case 0x9a:
-        goes_far(insn, TRACEDEC_KIND_CALL);
-        break;
-    case 0xea:
-        goes_far(insn, TRACEDEC_KIND_JMP);
-        break;
-    case 0xfe:
-        if (extension > 1)
-            insn->type = TD_INSN_UNKNOWN;
-        break;
-    case 0xff:
-        group_ff(insn, extension);
-        break;
-    default:
-        break;
-    }
+    if (type != R_X86_64_PC32 && type != R_X86_64_PLT32) /* i386 has the same numbers */
+        return false;
+    /* Before a displacement that addresses data stands a ModRM byte, which is none of these. */
+    return before == 0xe8 || before == 0xe9 || before == 0xf8 || before >> 4 == 8;
 }
 
-static void group_0f01(struct td_insn *insn, const struct td_x86_layout *layout)
+static struct td_stub read_stub(struct td_cursor *code, u64 address)
 {
-    bool is_eret = layout->modrm == 0xca && layout->repeat; /* FRED's eretu and erets */
-    bool is_uiret = layout->modrm == 0xec && layout->repeat == 0xf3;
-    if (is_eret || is_uiret)
-        goes_far(insn, TRACEDEC_KIND_IRET);
-    else if (layout->modrm == 0xc2 || layout->modrm == 0xc3)
-        goes_far(insn, TRACEDEC_KIND_VMENTRY);
+    const u8 *start = code->at;
+    bool marked = td_take_if(code, "\xf3\x0f\x1e\xfa", 4); /* endbr64 */
+    if (marked &&
+        td_take_if(code, "\x68", 1)) /* push: the half of a split stub that binds lazily */
+        return (struct td_stub){td_take32(code), .is_lazy = true};
+    td_take_if(code, "\xf2", 1); /* bnd */
+    /* jmp *slot(%rip), or for a retpoline mov slot(%rip), %r11 */
+    bool is_retpoline = td_take_if(code, "\x4c\x8b\x1d", 3);
+    if (!is_retpoline && !td_take_if(code, "\xff\x25", 2))
+        return (struct td_stub){0};
+    u64 distance = td_sign_extend(td_take32(code), 32);
+    return (struct td_stub){address + (u64)(code->at - start) + distance,
+                            .is_retpoline = is_retpoline};
 }
 
-static void two_byte_opcode(struct td_insn *insn, const struct td_x86_layout *layout)
-{
-    switch (layout->opcode) {
-    case 0x80 ... 0x8f:
-        branches(insn, TD_INSN_DIRECT, TRACEDEC_KIND_JCC);
-        break;
-    case 0x01:
-        group_0f01(insn, layout);
-        break;
-    case 0x05:
-    case 0x34:
-        goes_far(insn, TRACEDEC_KIND_SYSCALL);
-        break;
-    case 0x07:
-    case 0x35:
-        goes_far(insn, TRACEDEC_KIND_SYSRET);
-        break;
-    case 0x22:
-        insn->writes_cr3 = (layout->modrm >> 3 & 7) == 3 && !layout->extends_reg;
-        break;
-    case 0x0b:
-    case 0xb9:
-    case 0xff:
-        insn->type = TD_INSN_UNDEFINED;
-        break;
-    default:
-        break;
-    }
-}
+const struct td_arch td_arch_x86_64 = {
+    .abi = TD_ABI_X86_64,
+    .family = TD_FAMILY_X86,
+    .isa = TD_ISA_X86_64,
+    .machine = EM_X86_64,
+    .word = 8,
+    .sp = 7,
+    .fp = 6,
+    .registers = 16,
+    .preserved = 0xf048,
+    .read_rule = td_x86_rule,
+    .find_entries = find_entries,
+    .absolute_32 = R_X86_64_32,
+    .absolute_64 = R_X86_64_64,
+    .links_branch = links_branch,
+    /* lld's thunk for retpolines ends with mov %r11, (%rsp); ret. */
+    .plt = {read_stub, .alignment = 8, .irelative = R_X86_64_IRELATIVE,
+            .thunk_end = "\x4c\x89\x1c\x24\xc3"},
+};
 
-struct td_insn td_x86_insn(const u8 *bytes, size_t size, u64 address, unsigned mode)
-{
-    u8 isa = mode & TD_MODE_ISA;
-    u8 padded[TD_X86_READ_SIZE + 8] = {0};
-    if (size)
-        memcpy(padded, bytes, td_min(size, TD_MAX_INSN_SIZE));
-    struct td_x86_layout layout = td_x86_layout(padded, isa);
-    if (layout.size > size)
-        return (struct td_insn){.type = TD_INSN_UNREADABLE};
-    if (!layout.size)
-        return (struct td_insn){.type = TD_INSN_UNKNOWN};
-    if (layout.needs_32_bits && isa == TD_ISA_X86_64)
-        return (struct td_insn){.type = TD_INSN_UNDEFINED, .size = 1};
-
-    struct td_insn insn = {.type = TD_INSN_PLAIN, .size = layout.size, .target_isa = isa};
-    if (layout.map == TD_X86_ONE_BYTE)
-        one_byte_opcode(&insn, &layout);
-    else if (layout.map == TD_X86_0F)
-        two_byte_opcode(&insn, &layout);
-    if (insn.type == TD_INSN_DIRECT) {
-        u64 distance = td_sign_extend(td_load64(padded + layout.size - layout.immediate),
-                                      8U * layout.immediate);
-        /* PT skips a call that only reads RIP. */
-        insn.pushes = insn.kind == TRACEDEC_KIND_CALL && distance;
-        insn.target = address + insn.size + distance;
-        if (isa != TD_ISA_X86_64)
-            insn.target = (u32)insn.target;
-    }
-    return insn;
-}
+const struct td_arch td_arch_x86_32 = {
+    .abi = TD_ABI_X86_32,
+    .family = TD_FAMILY_X86,
+    .isa = TD_ISA_X86_32,
+    .machine = EM_386,
+    .word = 4,
+    .sp = 4,
+    .fp = 5,
+    .registers = 8,
+    .preserved = 0xe8,
+    .read_rule = td_x86_rule,
+    .find_entries = find_entries,
+    .absolute_32 = R_386_32,
+    .links_branch = links_branch,
+};

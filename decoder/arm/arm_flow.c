@@ -111,7 +111,7 @@ static void enter_empty_range(struct td_flow *flow, u64 address, unsigned mode)
 void td_arm_exception(struct td_flow *flow, u16 cause, u64 address, unsigned mode)
 {
     const struct td_view *view = td_flow_view(flow, address);
-    unsigned size = (mode & TD_MODE_ISA) == TD_ISA_T32 ? 2 : 4;
+    unsigned size = td_instruction_set(mode)->alignment;
     bool is_svc = (cause == TD_CAUSE_CALL || cause == M_SVCALL) &&
                   td_table_follows_svc(flow->table, view, address, mode);
     u8 kind = is_asynchronous(cause) ? TRACEDEC_KIND_HW_INT : TRACEDEC_KIND_INT;

@@ -72,7 +72,7 @@ static void on_element(struct td_opencsd *opencsd, const ocsd_generic_trace_elem
         td_etm3_lose_place(etm);
     } else if (element->elem_type == OCSD_GEN_TRC_ELEM_EXCEPTION && element->excep_ret_addr &&
                etm->wants_target) { /* PTM's return stack gave it */
-        td_etm3_go_to(etm, element->en_addr, opencsd->mode & TD_ISA_T32);
+        td_etm3_go_to(etm, element->en_addr, (opencsd->mode & TD_MODE_ISA) == TD_ISA_T32);
     }
 }
 

@@ -117,7 +117,7 @@ static enum td_pt_scan scan(struct td_pt *pt, u64 stop, struct td_stretch *code)
             return self->status == -pte_bad_insn ? TD_PT_SCAN_IS_OUTDATED : TD_PT_SCAN_DISAGREES;
         if (insn.ip != code->end || isas[insn.mode & 3] != (pt->mode & TD_MODE_ISA))
             return TD_PT_SCAN_DISAGREES;
-        code->insn = td_x86_insn(insn.raw, insn.size, insn.ip, pt->mode);
+        code->insn = td_instruction_set(pt->mode)->classify(insn.raw, insn.size, insn.ip, pt->mode);
         if (code->insn.size != insn.size || !is_of_class(&code->insn, insn.iclass))
             return TD_PT_SCAN_IS_OUTDATED;
         code->count++;

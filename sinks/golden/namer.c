@@ -1,4 +1,5 @@
 /* Addresses in terms that hold from one run to the next: files, offsets, functions and lines. */
+#include "arch/arch.h"
 #include "base/crc.h"
 #include "image/function.h"
 #include "image/lines.h"
@@ -192,7 +193,7 @@ void td_namer_cover(struct td_namer *namer, const struct td_edge *edge)
     if (!seen || (*seen)++)
         return;
     /* Every byte of a run belongs to an instruction that ran. */
-    unsigned stride = edge->isa >= TD_ISA_X86_64 ? 1 : edge->isa == TD_ISA_T32 ? 2 : 4;
+    unsigned stride = td_instruction_set(edge->isa)->alignment;
     for (u64 at = 0; at < size; at += stride)
         cover_address(namer, edge->from_view, edge->start + at);
 }

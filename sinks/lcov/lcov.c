@@ -1,6 +1,6 @@
 /* --coverage=lcov: tallies the edges of all inputs for each file of code, and then reads DWARF. */
-#include "arch/insn.h"
 #include "image/search.h"
+#include "machine/scan.h"
 #include "sinks/lcov/count.h"
 
 /* One build of a program, a library or the kernel, whatever its paths and addresses. */

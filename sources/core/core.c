@@ -96,11 +96,8 @@ static td_error *each_thread(void *state, td_sampled_fn *fn, void *arg)
 
 static enum td_abi abi_of(const struct td_core_headers *headers)
 {
-    if (headers->word == 8 && (headers->machine == EM_AARCH64 || headers->machine == EM_X86_64))
-        return headers->machine == EM_AARCH64 ? TD_ABI_ARM64 : TD_ABI_X86_64;
-    if (headers->word == 4 && (headers->machine == EM_ARM || headers->machine == EM_386))
-        return headers->machine == EM_ARM ? TD_ABI_ARM32 : TD_ABI_X86_32;
-    return TD_ABI_UNKNOWN;
+    const struct td_arch *arch = td_arch_of_machine(headers->machine);
+    return arch && arch->word == headers->word ? arch->abi : TD_ABI_UNKNOWN;
 }
 
 /* Makes the segments disjoint, and lists the bytes that the file has of them. */
@@ -230,8 +227,7 @@ static td_error *read_core(struct td_capture *capture, struct td_file *file)
     if (error)
         return error;
 
-    bool is_arm = core->abi == TD_ABI_ARM64 || core->abi == TD_ABI_ARM32;
-    capture->machine.images.family = is_arm ? TD_FAMILY_ARM : TD_FAMILY_X86;
+    capture->machine.images.family = td_arch(core->abi)->family;
     capture->samples = core->threads.count;
     if (core->pid < 0)
         core->pid = core->threads.items->tid & INT32_MAX;

@@ -49,9 +49,7 @@ static bool read_thread(struct td_core *core, struct td_cursor note)
             registers->values[number] = value;
         }
     }
-    static const u8 stack_pointers[] = {
-        [TD_ABI_ARM64] = 31, [TD_ABI_ARM32] = 13, [TD_ABI_X86_64] = 7, [TD_ABI_X86_32] = 4};
-    thread.stack_pointer = registers->values[stack_pointers[core->abi]];
+    thread.stack_pointer = registers->values[td_arch(core->abi)->sp];
     core->notes_damaged |= note.failed;
     if (!core->threads.count)
         core->signal = signal;

@@ -67,10 +67,15 @@ static unsigned dwarf_number(enum td_abi abi, unsigned bit)
     }
 }
 
+static bool is_narrow(const struct td_sampled *sample)
+{
+    return sample->abi && td_arch(sample->abi)->word == 4;
+}
+
 static void take_registers(struct td_sampled *sample, struct td_cursor words, u64 mask)
 {
     struct td_registers *registers = &sample->registers;
-    bool narrow = sample->abi == TD_ABI_ARM32 || sample->abi == TD_ABI_X86_32;
+    bool narrow = is_narrow(sample);
     for (; mask && td_cursor_left(&words); mask &= mask - 1) {
         u64 value = td_take64(&words) & (narrow ? UINT32_MAX : UINT64_MAX);
         unsigned number = dwarf_number(sample->abi, (unsigned)__builtin_ctzll(mask));
@@ -106,7 +111,7 @@ static bool add_frame(struct td_sampled *sample, u64 context, u64 address, bool 
     bool is_ours = context == PERF_CONTEXT_USER || context == PERF_CONTEXT_KERNEL;
     bool is_thumb = sample->abi == TD_ABI_ARM32 && !is_first && (address & 1) && !(address >> 32);
     struct td_chain *chain = is_user ? &sample->stack.user : &sample->stack.kernel;
-    bool narrow = sample->abi == TD_ABI_ARM32 || sample->abi == TD_ABI_X86_32;
+    bool narrow = is_narrow(sample);
     chain->flags |= TD_CHAIN_VALID | (!narrow || address >> 32 ? TD_CHAIN_64_BIT : 0);
     return td_chain_add(chain, address - is_thumb,
                         (is_first ? TD_LINK_EXACT : 0) | (is_thumb ? TD_LINK_THUMB : 0) |
@@ -183,9 +188,7 @@ static td_error *hand_over(struct td_perf *perf, const struct td_perf_sample *fi
         stack->mask = (struct td_pac_mask){td_load64(fields->rest.at + 8), TD_MASK_SAMPLE};
 
     take_registers(sample, fields->registers, event->user_registers);
-    static const u8 stack_pointers[] = {
-        [TD_ABI_ARM64] = 31, [TD_ABI_ARM32] = 13, [TD_ABI_X86_64] = 7, [TD_ABI_X86_32] = 4};
-    unsigned sp = stack_pointers[sample->abi];
+    unsigned sp = sample->abi ? td_arch(sample->abi)->sp : 0;
     struct td_extent copy = {sample->registers.values[sp], td_cursor_left(&fields->stack),
                              fields->stack.at};
     sample->memory = &copy;

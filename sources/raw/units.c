@@ -1,5 +1,4 @@
 /* Says what wrote each stream of a dump, from the options, the sync points and the ELF files. */
-#include <elf.h>
 #include <inttypes.h>
 
 #include "sources/raw/models.h"
@@ -200,17 +199,17 @@ static td_error *add_coresight(struct td_capture *capture, const struct td_raw_s
     return error ? error : flushing;
 }
 
-static td_error *check_machine(const struct td_capture *capture, bool is_intel)
+static td_error *check_machine(const struct td_capture *capture, enum td_family family)
 {
     td_each (placed, &capture->placed) {
         const struct td_image *image = placed->mapping.image;
-        unsigned machine = image->elf && image->elf->is_elf ? image->elf->machine : EM_NONE;
-        if (is_intel ? machine == EM_ARM || machine == EM_AARCH64
-                     : machine == EM_X86_64 || machine == EM_386)
+        const struct td_arch *arch =
+            image->elf && image->elf->is_elf ? td_arch_of_machine(image->elf->machine) : NULL;
+        if (arch && arch->family != family)
             return td_fail(TRACEDEC_ERROR_USAGE,
                            "%s: holds %s trace, but %s is for %s; give the code that ran",
-                           capture->name, is_intel ? "Intel" : "Arm", image->name,
-                           is_intel ? "Arm" : "x86");
+                           capture->name, td_family_info(family)->vendor, image->name,
+                           td_family_info(arch->family)->name);
     }
     return NULL;
 }
@@ -220,7 +219,7 @@ td_error *td_raw_add_units(struct td_capture *capture, const struct td_raw_layou
 {
     enum td_family family = td_traits(layout->protocol)->family;
     capture->machine.images.family = family;
-    td_error *error = check_machine(capture, family == TD_FAMILY_X86);
+    td_error *error = check_machine(capture, family);
     if (error)
         return error;
     if (layout->protocol == TD_PROTOCOL_OTHER)

@@ -99,7 +99,7 @@ static bool read_cfa(Dwarf_Frame *frame, struct td_slot *cfa)
     return true;
 }
 
-static bool read_rule(Dwarf_Frame *frame, const struct td_convention *abi, struct td_rule *rule)
+static bool read_rule(Dwarf_Frame *frame, const struct td_arch *arch, struct td_rule *rule)
 {
     *rule = (struct td_rule){0};
     int column = dwarf_frame_info(frame, NULL, NULL, &rule->is_signal);
@@ -108,30 +108,30 @@ static bool read_rule(Dwarf_Frame *frame, const struct td_convention *abi, struc
     enum finding finding = read_slot(frame, (unsigned)column, &rule->return_address);
     if (finding == UNDEFINED)
         return rule->is_outermost = true;
-    if (finding == UNCHANGED && column < abi->registers)
+    if (finding == UNCHANGED && column < arch->registers)
         rule->return_address = td_slot_value((unsigned)column, 0);
     else if (finding != FOUND)
         return false;
     if (!read_cfa(frame, &rule->cfa))
         return false;
-    rule->keeps_record = rule->cfa.base == abi->fp;
+    rule->keeps_record = rule->cfa.base == arch->fp;
     /*
      * libdw calls some preserved registers undefined where nothing is said of them, such as rbx.
      * So those count as unchanged.
      */
-    for (unsigned number = 0; number < abi->registers; number++) {
+    for (unsigned number = 0; number < arch->registers; number++) {
         struct td_slot *slot = &rule->saved[rule->count];
-        if (!rule->is_signal && number != abi->sp && !(abi->preserved >> number & 1))
+        if (!rule->is_signal && number != arch->sp && !(arch->preserved >> number & 1))
             continue;
         if (read_slot(frame, number, slot) != FOUND)
             continue;
         rule->count++;
-        if (number != abi->fp || !slot->in_memory)
+        if (number != arch->fp || !slot->in_memory)
             continue;
         /* GCC goes on from the stack pointer on arm64, and x86 needs expressions to realign. */
         const struct td_slot *link = &rule->return_address;
         rule->keeps_record |= slot->expression ? !rule->is_signal
-                                               : abi->abi == TD_ABI_ARM64 && link->in_memory &&
+                                               : arch->abi == TD_ABI_ARM64 && link->in_memory &&
                                                      link->offset == (i64)slot->offset + 8;
     }
     return true;
@@ -172,7 +172,7 @@ static void search_table(void *arg)
                                        : dwarf_getcfi(tables->dwarf[self->table].handle);
     }
     self->found = *cfi && dwarf_cfi_addrframe(*cfi, self->address, &self->frame) == 0 &&
-                  read_rule(self->frame, self->spot->convention, self->rule);
+                  read_rule(self->frame, self->spot->arch, self->rule);
 }
 
 bool td_cfi_rule(struct td_map *tables, const struct td_spot *spot, struct td_rule *rule)
@@ -180,7 +180,7 @@ bool td_cfi_rule(struct td_map *tables, const struct td_spot *spot, struct td_ru
     struct td_image *image = spot->image;
     u64 address;
     if (!td_image_address(image, spot->position - !spot->exact, &address) || !image->elf ||
-        !image->elf->is_elf || image->elf->machine != spot->convention->machine)
+        !image->elf->is_elf || image->elf->machine != spot->arch->machine)
         return false;
     struct tables *own = tables_of(tables, image);
     bool found = false;

@@ -124,7 +124,7 @@ bool td_exidx_rule(const struct td_spot *spot, struct td_rule *rule)
     const u8 finish = 0xb0;
     struct td_image *image = spot->image;
     u64 address;
-    if (spot->convention->abi != TD_ABI_ARM32 ||
+    if (spot->arch->abi != TD_ABI_ARM32 ||
         !td_image_address(image, spot->position - !spot->exact, &address) || !image->elf ||
         image->elf->machine != EM_ARM)
         return false;
@@ -138,7 +138,7 @@ bool td_exidx_rule(const struct td_spot *spot, struct td_rule *rule)
          td_cursor_left(&codes) && *codes.at != finish;)
         if (!step(&self, td_take8(&codes), &codes))
             return false;
-    *rule = td_entry_rule(spot->convention);
+    *rule = td_entry_rule(spot->arch);
     rule->cfa = td_slot_value(self.base, (i32)self.offset);
     rule->is_signal = self.popped >> PC & 1;
     if (self.popped >> LR)

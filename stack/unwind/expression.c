@@ -56,7 +56,7 @@ static bool combine(unsigned atom, u64 *left, u64 right)
 static bool from_register(const struct td_walk *walk, u64 number, u64 offset, u64 *value)
 {
     /* On x86, the number after the last register's is the instruction pointer's. */
-    if (!walk->convention->lr && number == walk->convention->registers)
+    if (!walk->arch->lr && number == walk->arch->registers)
         *value = walk->registers.pc + offset;
     else if (number < TD_REGISTERS && td_register_known(&walk->registers, (unsigned)number))
         *value = walk->registers.values[number] + offset;
@@ -114,6 +114,6 @@ enum td_stride td_evaluate(const struct td_walk *walk, const struct td_slot *slo
     }
     if (!count)
         return TD_STRIDE_UNRECOGNIZED;
-    *value = walk->convention->word == 8 ? values[count - 1] : (u32)values[count - 1];
+    *value = walk->arch->word == 8 ? values[count - 1] : (u32)values[count - 1];
     return TD_STRIDE_MADE;
 }

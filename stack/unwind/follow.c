@@ -18,13 +18,13 @@ static enum td_stride locate(const struct td_walk *walk, const struct td_slot *s
 
 static enum td_stride find_cfa(const struct td_walk *walk, const struct td_rule *rule, u64 *cfa)
 {
-    const struct td_convention *abi = walk->convention;
+    const struct td_arch *arch = walk->arch;
     enum td_stride stride = locate(walk, &rule->cfa, NULL, cfa);
-    if (stride != TD_STRIDE_UNRECOGNIZED || !rule->keeps_record || abi->abi != TD_ABI_ARM64 ||
-        !td_register_known(&walk->registers, abi->fp))
+    if (stride != TD_STRIDE_UNRECOGNIZED || !rule->keeps_record || arch->abi != TD_ABI_ARM64 ||
+        !td_register_known(&walk->registers, arch->fp))
         return stride;
     /* A walk by frame records has lost the stack pointer. The record's place gives it back. */
-    *cfa = walk->registers.values[abi->fp] + 8 - (u64)rule->return_address.offset;
+    *cfa = walk->registers.values[arch->fp] + 8 - (u64)rule->return_address.offset;
     return TD_STRIDE_MADE;
 }
 
@@ -40,7 +40,7 @@ static enum td_stride find_return(const struct td_walk *walk, const struct td_ru
 enum td_stride td_rule_return_address(const struct td_walk *walk, const struct td_rule *rule,
                                       u64 *address)
 {
-    unsigned lr = walk->convention->lr;
+    unsigned lr = walk->arch->lr;
     if (rule->lr_is_live && td_register_known(&walk->registers, lr)) {
         *address = walk->registers.values[lr];
         return TD_STRIDE_MADE;
@@ -53,9 +53,9 @@ enum td_stride td_follow_rule(struct td_walk *walk, const struct td_rule *rule)
 {
     if (rule->is_outermost)
         return TD_STRIDE_OUTERMOST;
-    const struct td_convention *abi = walk->convention;
-    if (rule->keeps_record && td_register_known(&walk->registers, abi->fp) &&
-        !walk->registers.values[abi->fp] && walk->fp_is_linked)
+    const struct td_arch *arch = walk->arch;
+    if (rule->keeps_record && td_register_known(&walk->registers, arch->fp) &&
+        !walk->registers.values[arch->fp] && walk->fp_is_linked)
         return TD_STRIDE_OUTERMOST;
     /* Only those that change are filled in: copying all would be most of a step's cost. */
     struct td_registers caller;
@@ -63,9 +63,9 @@ enum td_stride td_follow_rule(struct td_walk *walk, const struct td_rule *rule)
     enum td_stride stride = find_cfa(walk, rule, &cfa);
     if (stride || (stride = find_return(walk, rule, &cfa, &caller.pc)))
         return stride;
-    u32 kept = walk->registers.known & abi->preserved;
+    u32 kept = walk->registers.known & arch->preserved;
     caller.known = 0;
-    td_register_set(&caller, abi->sp, cfa);
+    td_register_set(&caller, arch->sp, cfa);
     for (const struct td_slot *slot = rule->saved; slot < rule->saved + rule->count; slot++) {
         u64 value;
         stride = locate(walk, slot, &cfa, &value);
@@ -77,7 +77,7 @@ enum td_stride td_follow_rule(struct td_walk *walk, const struct td_rule *rule)
         }
         if (!stride)
             td_register_set(&caller, slot->number, value);
-        else if (slot->number == abi->sp)
+        else if (slot->number == arch->sp)
             return stride;
         else
             kept &= ~(1U << slot->number);

@@ -38,12 +38,12 @@ static enum td_record_layout arm32_layout(const struct td_walk *walk, u64 fp)
 
 enum td_stride td_follow_record(struct td_walk *walk)
 {
-    const struct td_convention *abi = walk->convention;
-    bool is_arm32 = abi->abi == TD_ABI_ARM32;
+    const struct td_arch *arch = walk->arch;
+    bool is_arm32 = arch->abi == TD_ABI_ARM32;
     /* Thumb code points r7 at its locals, at no fixed distance from the return address. */
-    if (!td_register_known(&walk->registers, abi->fp) || (is_arm32 && walk->registers.pc & 1))
+    if (!td_register_known(&walk->registers, arch->fp) || (is_arm32 && walk->registers.pc & 1))
         return TD_STRIDE_UNRECOGNIZED;
-    u64 fp = walk->registers.values[abi->fp];
+    u64 fp = walk->registers.values[arch->fp];
     if (!fp) /* In code that keeps no chain, that is a value like any other. */
         return walk->fp_is_linked ? TD_STRIDE_OUTERMOST : TD_STRIDE_UNRECOGNIZED;
     u64 next;
@@ -61,7 +61,7 @@ enum td_stride td_follow_record(struct td_walk *walk)
     if (!layout)
         return TD_STRIDE_DAMAGED;
     u64 start = fp - (layout == TD_RECORD_GCC ? 4 : layout == TD_RECORD_APCS ? 12 : 0);
-    u64 link = start + (layout == TD_RECORD_APCS ? 8 : abi->word);
+    u64 link = start + (layout == TD_RECORD_APCS ? 8 : arch->word);
     struct td_registers caller = {.has_pc = true};
     if (start < walk->floor)
         return TD_STRIDE_DAMAGED;
@@ -69,10 +69,10 @@ enum td_stride td_follow_record(struct td_walk *walk)
         (stride = td_walk_read(walk, link, &caller.pc)))
         return stride;
 
-    td_register_set(&caller, abi->fp, next);
-    walk->floor = td_max(fp, link) + abi->word;
-    if (!abi->lr) /* On Arm, the record may lie anywhere in its frame. */
-        td_register_set(&caller, abi->sp, walk->floor);
+    td_register_set(&caller, arch->fp, next);
+    walk->floor = td_max(fp, link) + arch->word;
+    if (!arch->lr) /* On Arm, the record may lie anywhere in its frame. */
+        td_register_set(&caller, arch->sp, walk->floor);
     walk->registers = caller;
     walk->exact = false;
     walk->fp_is_linked = true;

@@ -14,7 +14,7 @@ enum td_stride td_ask_registered(struct td_walk *walk, const struct td_options *
         .stack_address = walk->stack.position,
         .stack_size = walk->stack.size,
         .pid = walk->sample->stack.context.pid,
-        .machine = walk->convention->machine,
+        .machine = walk->arch->machine,
         .exact = walk->exact,
     };
     switch (options->unwinder(options->unwinder_arg, &frame)) {
@@ -22,8 +22,8 @@ enum td_stride td_ask_registered(struct td_walk *walk, const struct td_options *
         caller.pc = frame.pc;
         caller.known = (u32)frame.known;
         walk->registers.known = 0;
-        return td_register_known(&caller, walk->convention->sp) ? td_walk_move(walk, &caller, false)
-                                                                : TD_STRIDE_DAMAGED;
+        return td_register_known(&caller, walk->arch->sp) ? td_walk_move(walk, &caller, false)
+                                                          : TD_STRIDE_DAMAGED;
     case TRACEDEC_WALK_COMPLETED:
         return TD_STRIDE_OUTERMOST;
     case TRACEDEC_WALK_ABORTED:

@@ -1,27 +1,14 @@
 /* Chooses the rule for each place in the code, and remembers it. */
-#include "arch/insn.h"
 #include "image/function.h"
 #include "image/go.h"
 #include "stack/unwind/rule.h"
 
-const struct td_convention *td_convention(enum td_abi abi)
-{
-    static const struct td_convention all[] = {
-        {TD_ABI_ARM64, EM_AARCH64, 8, 31, 29, 30, 32, 0x3ff80000},
-        {TD_ABI_ARM32, EM_ARM, 4, 13, 11, 14, 15, 0x0ff0},
-        {TD_ABI_X86_64, EM_X86_64, 8, 7, 6, 0, 16, 0xf048},
-        {TD_ABI_X86_32, EM_386, 4, 4, 5, 0, 8, 0xe8},
-    };
-    for (size_t i = 0; i < td_count_of(all); i++)
-        if (all[i].abi == abi)
-            return &all[i];
-    return NULL;
-}
-
 static bool load_code(const struct td_spot *spot, u64 start, u64 end,
                       struct td_function_code *function)
 {
-    function->at = spot->position - start;
+    *function =
+        (struct td_function_code){spot->arch, .at = spot->position - start, .exact = spot->exact,
+                                  .is_jit = spot->image->kind == TD_IMAGE_JIT};
     function->size =
         td_image_range(spot->image, start,
                        td_max(function->at + TD_MAX_INSN_SIZE, TD_PROLOGUE_REACH), &function->code);
@@ -35,10 +22,21 @@ static bool find_function(const struct td_spot *spot, struct td_function_code *f
     struct td_function found = td_image_function(spot->image, position);
     if (!found.symbol || found.is_part) /* a part is entered with the frame already made */
         return false;
+    u64 start = position - found.offset;
+    bool has_code =
+        load_code(spot, start, start + (found.symbol->end - found.symbol->start), function);
     /* A sample from perf does not say that its PC is in Thumb code. */
     function->is_thumb = spot->thumb || found.symbol->is_thumb;
-    u64 start = position - found.offset;
-    return load_code(spot, start, start + (found.symbol->end - found.symbol->start), function);
+    return has_code;
+}
+
+static bool read_rule(const struct td_spot *spot, const struct td_function_code *function,
+                      struct td_rule *rule)
+{
+    enum td_rule_reading reading = spot->arch->read_rule(function, rule);
+    if (reading == TD_RULE_NO_MEMORY)
+        spot->image->set->out_of_memory = true;
+    return reading == TD_RULE_READ;
 }
 
 /* Nothing calls a file's entry point. That of the dynamic linker has no CFI to say so. */
@@ -65,13 +63,10 @@ static bool code_rule(struct td_rules *rules, struct td_site *site, struct td_ru
     u64 start;
     u64 end;
     if (!td_image_find_symbol(spot->image, spot->position - !spot->exact))
-        return site->is_guess = td_x86_guess_function(&rules->entries, spot, &start, &end) &&
+        return site->is_guess = td_guess_function(&rules->entries, spot, &start, &end) &&
                                 load_code(spot, start, end, &function) &&
-                                td_x86_rule(spot, &function, rule);
-    if (!find_function(spot, &function) || function.is_thumb)
-        return false;
-    return spot->convention->lr ? td_arm_rule(spot, &function, true, rule)
-                                : td_x86_rule(spot, &function, rule);
+                                read_rule(spot, &function, rule);
+    return find_function(spot, &function) && !function.is_thumb && read_rule(spot, &function, rule);
 }
 
 /*
@@ -81,16 +76,15 @@ static bool code_rule(struct td_rules *rules, struct td_site *site, struct td_ru
 static void refine(struct td_rules *rules, const struct td_spot *spot, struct td_rule *rule)
 {
     struct td_function_code function;
-    if (!spot->exact || !spot->convention->lr || rule->is_outermost || rule->is_signal ||
+    if (!spot->exact || !spot->arch->refine_rule || rule->is_outermost || rule->is_signal ||
         !find_function(spot, &function) || function.is_thumb)
         return;
     struct td_spot entry = *spot;
     entry.position -= function.at;
     struct td_rule other;
-    if (td_cfi_rule(&rules->tables, &entry, &other) && other.cfa.base == spot->convention->sp &&
-        !other.cfa.offset && other.return_address.base == spot->convention->lr &&
-        td_arm_rule(spot, &function, false, &other))
-        *rule = other;
+    if (td_cfi_rule(&rules->tables, &entry, &other) && other.cfa.base == spot->arch->sp &&
+        !other.cfa.offset && other.return_address.base == spot->arch->lr)
+        spot->arch->refine_rule(&function, rule);
 }
 
 /*
@@ -99,13 +93,13 @@ static void refine(struct td_rules *rules, const struct td_spot *spot, struct td
  */
 static bool include_plt_push(const struct td_spot *spot, struct td_rule *rule)
 {
-    const struct td_convention *abi = spot->convention;
+    const struct td_arch *arch = spot->arch;
     const struct td_slot *link = &rule->return_address;
-    if (abi->abi != TD_ABI_ARM64 || rule->is_signal || rule->count == TD_REGISTERS ||
+    if (arch->abi != TD_ABI_ARM64 || rule->is_signal || rule->count == TD_REGISTERS ||
         link->expression || !link->in_memory || link->offset != 8)
         return false;
     rule->saved[rule->count] = td_slot_value(TD_CFA, 16);
-    rule->saved[rule->count++].number = abi->sp;
+    rule->saved[rule->count++].number = arch->sp;
     return true;
 }
 
@@ -113,28 +107,28 @@ static bool include_plt_push(const struct td_spot *spot, struct td_rule *rule)
 static bool go_rule(struct td_site *site, struct td_rule *rule)
 {
     const struct td_spot *spot = &site->spot;
-    const struct td_convention *abi = spot->convention;
+    const struct td_arch *arch = spot->arch;
     struct td_image *image = spot->image;
     struct td_go_frame frame;
     u64 address;
     if (!td_image_address(image, spot->position - !spot->exact, &address) || !image->elf ||
-        !image->elf->go_table.file_size || image->elf->machine != abi->machine)
+        !image->elf->go_table.file_size || image->elf->machine != arch->machine)
         return false;
     pthread_mutex_lock(&image->set->lock);
     bool found = td_go_frame(image->elf, address, &frame);
     pthread_mutex_unlock(&image->set->lock);
     if (!found)
         return false;
-    *rule = td_entry_rule(abi);
+    *rule = td_entry_rule(arch);
     rule->cfa.offset += (i32)frame.size;
-    if (abi->lr && frame.size)
-        rule->return_address = td_slot_memory(0, abi->sp, 0);
+    if (arch->lr && frame.size)
+        rule->return_address = td_slot_memory(0, arch->sp, 0);
     rule->keeps_record = spot->exact && frame.size;
     /* The scheduler runs on top of mcall(), for no goroutine. A signal frame lies under sigtramp().
      */
     rule->is_outermost = (frame.is_outermost && !strstr(frame.function, "igtramp")) ||
                          (!spot->exact && strcmp(frame.function, "runtime.mcall") == 0);
-    rule->is_signal = !abi->lr && strcmp(frame.function, "runtime.asyncPreempt") == 0;
+    rule->is_signal = !arch->lr && strcmp(frame.function, "runtime.asyncPreempt") == 0;
     site->switches_stacks = frame.switches_stacks && !rule->is_outermost;
     return true;
 }
@@ -142,15 +136,10 @@ static bool go_rule(struct td_site *site, struct td_rule *rule)
 static bool exidx_rule(const struct td_spot *spot, struct td_rule *rule)
 {
     struct td_function_code function;
-    struct td_rule own;
     if (!td_exidx_rule(spot, rule))
         return false;
-    if (!spot->exact || rule->is_signal || !find_function(spot, &function))
-        return true;
-    if (function.is_thumb)
-        td_thumb_refine(spot, &function, rule);
-    else if (td_arm_rule(spot, &function, false, &own))
-        *rule = own;
+    if (spot->exact && !rule->is_signal && find_function(spot, &function))
+        spot->arch->refine_rule(&function, rule);
     return true;
 }
 
@@ -191,7 +180,7 @@ const struct td_site *td_rules_find(struct td_rules *rules, const struct td_spot
     for (size_t probe = 0; (site = td_map_next(&rules->known, key, &probe));)
         if (site->spot.image == spot->image && site->spot.position == spot->position &&
             site->spot.exact == spot->exact && site->spot.thumb == spot->thumb &&
-            site->spot.convention == spot->convention)
+            site->spot.arch == spot->arch)
             return site;
     if (!(site = td_arena_alloc(&rules->arena, sizeof(*site))))
         return NULL;
@@ -204,6 +193,6 @@ void td_rules_deinit(struct td_rules *rules)
 {
     td_map_deinit(&rules->known, NULL);
     td_cfi_deinit(&rules->tables);
-    td_x86_entries_deinit(&rules->entries);
+    td_entries_deinit(&rules->entries);
     td_arena_deinit(&rules->arena);
 }

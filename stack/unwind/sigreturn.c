@@ -45,34 +45,34 @@ bool td_is_sigreturn(enum td_abi abi, const u8 *code, size_t size)
 }
 
 /* The place of a register among the saved ones. The PC is numbered after the others. */
-static int index_of(const struct td_convention *abi, unsigned number)
+static int index_of(const struct td_arch *arch, unsigned number)
 {
     static const u8 x86_64[] = {13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16};
     static const u8 x86_32[] = {11, 10, 9, 8, 7, 6, 5, 4, 14};
-    return abi->lr ? (int)number : (abi->word == 8 ? x86_64 : x86_32)[number];
+    return arch->lr ? (int)number : (arch->word == 8 ? x86_64 : x86_32)[number];
 }
 
-static void describe(const struct td_convention *abi, int saved, struct td_rule *rule)
+static void describe(const struct td_arch *arch, int saved, struct td_rule *rule)
 {
-    *rule = (struct td_rule){.is_signal = true, .count = abi->registers};
-    rule->cfa = td_slot_value(abi->sp, 0);
-    for (unsigned i = 0; i < abi->registers; i++)
-        rule->saved[i] = td_slot_memory(i, TD_CFA, saved + abi->word * index_of(abi, i));
+    *rule = (struct td_rule){.is_signal = true, .count = arch->registers};
+    rule->cfa = td_slot_value(arch->sp, 0);
+    for (unsigned i = 0; i < arch->registers; i++)
+        rule->saved[i] = td_slot_memory(i, TD_CFA, saved + arch->word * index_of(arch, i));
     rule->return_address =
-        td_slot_memory(0, TD_CFA, saved + abi->word * index_of(abi, abi->registers));
+        td_slot_memory(0, TD_CFA, saved + arch->word * index_of(arch, arch->registers));
 }
 
 bool td_sigreturn_rule(const struct td_spot *spot, struct td_rule *rule)
 {
-    const struct td_convention *abi = spot->convention;
+    const struct td_arch *arch = spot->arch;
     for (size_t i = 0; spot->exact && i < td_count_of(trampolines); i++) {
         const struct trampoline *known = &trampolines[i];
         const u8 starts[] = {0, known->pops, known->last}; /* of its instructions */
-        for (size_t j = 0; known->abi == abi->abi && j < sizeof(starts); j++) {
+        for (size_t j = 0; known->abi == arch->abi && j < sizeof(starts); j++) {
             const u8 *code;
             size_t size = td_image_bytes(spot->image, spot->position - starts[j], &code);
-            if (matches(known, abi->abi, code, size)) {
-                describe(abi, known->saved - (starts[j] && known->pops ? abi->word : 0), rule);
+            if (matches(known, arch->abi, code, size)) {
+                describe(arch, known->saved - (starts[j] && known->pops ? arch->word : 0), rule);
                 return true;
             }
         }

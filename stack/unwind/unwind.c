@@ -57,7 +57,7 @@ static struct td_chain_link link_to(const struct job *job, u64 pc, bool exact)
 static const struct td_site *find_site(struct job *job, const struct td_chain_link *link)
 {
     static const struct td_site unmapped;
-    struct td_spot spot = {td_convention(job->sample->abi), .exact = link->flags & TD_LINK_EXACT,
+    struct td_spot spot = {td_arch(job->sample->abi), .exact = link->flags & TD_LINK_EXACT,
                            .thumb = link->flags & TD_LINK_THUMB};
     if (!job->view || !(spot.image = td_view_image(job->view, td_link_site(link), &spot.position)))
         return &unmapped;
@@ -95,10 +95,10 @@ static enum td_planted mark_planted(struct job *job, struct td_chain_link *link)
 static enum td_stride leave_wild_call(struct job *job, struct td_walk *walk)
 {
     const u64 null_page = 4096;
-    const struct td_convention *abi = walk->convention;
+    const struct td_arch *arch = walk->arch;
     if (!walk->exact || (walk->registers.pc >= null_page && !job->unwinding->capture->is_final))
         return TD_STRIDE_UNRECOGNIZED;
-    struct td_rule entry = td_entry_rule(abi);
+    struct td_rule entry = td_entry_rule(arch);
     u64 address;
     u64 position;
     if (td_rule_return_address(walk, &entry, &address) != TD_STRIDE_MADE ||
@@ -125,7 +125,7 @@ static enum td_stride leave_frame(struct job *job, struct td_walk *walk, const s
         return td_follow_record(walk);
     /* The code shows no record. Only arm64 keeps the register for one, if maybe an outer frame's.
      */
-    job->guessed = walk->convention->abi == TD_ABI_ARM64;
+    job->guessed = walk->arch->abi == TD_ABI_ARM64;
     stride = job->guessed ? td_follow_record(walk) : TD_STRIDE_UNRECOGNIZED;
     return stride == TD_STRIDE_DAMAGED ? TD_STRIDE_UNRECOGNIZED : stride;
 }
@@ -165,9 +165,9 @@ static bool walk_stack(struct job *job)
     struct td_call_stack *stack = &job->sample->stack;
     const struct td_options *options = job->unwinding->capture->options;
     const struct td_registers *registers = &job->sample->registers;
-    const struct td_convention *abi = td_convention(job->sample->abi);
-    stack->user.flags |= TD_CHAIN_VALID | (abi && abi->word == 8 ? TD_CHAIN_64_BIT : 0);
-    if (!abi) {
+    const struct td_arch *arch = td_arch(job->sample->abi);
+    stack->user.flags |= TD_CHAIN_VALID | (arch && arch->word == 8 ? TD_CHAIN_64_BIT : 0);
+    if (!arch) {
         stack->end = TRACEDEC_WALK_UNRECOGNIZED;
         return td_chain_add(&stack->user, registers->pc, TD_LINK_EXACT) &&
                td_endings_add(&job->unwinding->endings, TD_ENDING_NO_ABI, NULL);
@@ -209,14 +209,14 @@ static bool walk_stack(struct job *job)
 static bool find_leaf_return(const struct job *job, const struct td_rule *rule, u64 *address)
 {
     const struct td_chain *chain = &job->sample->stack.user;
-    const struct td_convention *abi = td_convention(job->sample->abi);
+    const struct td_arch *arch = td_arch(job->sample->abi);
     struct td_sampled sample = *job->sample;
-    struct td_extent word = {0, abi->word, (const u8 *)&chain->hint};
+    struct td_extent word = {0, arch->word, (const u8 *)&chain->hint};
     if (chain->flags & TD_CHAIN_HAS_HINT) {
         sample.registers.known = 0;
-        td_register_set(&sample.registers, abi->lr ?: abi->sp, abi->lr ? chain->hint : 0);
+        td_register_set(&sample.registers, arch->lr ?: arch->sp, arch->lr ? chain->hint : 0);
         sample.memory = &word;
-        sample.memory_count = !abi->lr;
+        sample.memory_count = !arch->lr;
     }
     sample.registers.pc = chain->links.items->address;
     struct td_walk walk;
@@ -235,7 +235,7 @@ static bool add_leaf_caller(struct job *job)
 {
     struct td_chain *chain = &job->sample->stack.user;
     struct td_chain_link leaf = chain->links.items[0];
-    if (!td_convention(job->sample->abi) || chain->flags & TD_CHAIN_CONTINUATION ||
+    if (!td_arch(job->sample->abi) || chain->flags & TD_CHAIN_CONTINUATION ||
         leaf.flags & TD_LINK_GUEST ||
         !(job->sample->registers.known || chain->flags & TD_CHAIN_HAS_HINT))
         return true;
@@ -285,7 +285,7 @@ static bool judge_chain(struct job *job)
     bool is_root = false;
     if (!stack->user.links.count) {
         is_root = !stack->user.flags && is_kernel_root(job, last);
-    } else if (td_convention(job->sample->abi) && !(last->flags & TD_LINK_GUEST)) {
+    } else if (td_arch(job->sample->abi) && !(last->flags & TD_LINK_GUEST)) {
         const struct td_site *site = site_of(job, last);
         if (!site)
             return false;

@@ -36,10 +36,10 @@ static void find_stack(struct td_walk *walk, u64 sp)
 void td_walk_init(struct td_walk *walk, const struct td_sampled *sample,
                   const struct td_registers *registers)
 {
-    const struct td_convention *abi = td_convention(sample->abi);
-    *walk = (struct td_walk){abi, sample, *registers, .exact = true};
-    if (td_register_known(registers, abi->sp))
-        find_stack(walk, registers->values[abi->sp]);
+    const struct td_arch *arch = td_arch(sample->abi);
+    *walk = (struct td_walk){arch, sample, *registers, .exact = true};
+    if (td_register_known(registers, arch->sp))
+        find_stack(walk, registers->values[arch->sp]);
 }
 
 static u64 top(const struct td_walk *walk)
@@ -65,7 +65,7 @@ static enum td_stride out_of_bounds(const struct td_walk *walk, u64 address)
 
 enum td_stride td_walk_read(const struct td_walk *walk, u64 address, u64 *value)
 {
-    unsigned word = walk->convention->word;
+    unsigned word = walk->arch->word;
     u64 offset = address - walk->stack.position;
     if (address & (word - 1))
         return TD_STRIDE_DAMAGED;
@@ -81,7 +81,7 @@ enum td_stride td_walk_read(const struct td_walk *walk, u64 address, u64 *value)
 enum td_stride td_walk_move(struct td_walk *walk, const struct td_registers *caller,
                             bool interrupted)
 {
-    u64 sp = caller->values[walk->convention->sp];
+    u64 sp = caller->values[walk->arch->sp];
     bool rises = sp > walk->floor && sp <= top(walk);
     if (interrupted && !rises) { /* the handler had a stack of its own */
         if (++walk->switches > MAX_SWITCHES)

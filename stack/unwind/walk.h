@@ -23,7 +23,7 @@ enum td_record_layout {
 };
 
 struct td_walk {
-    const struct td_convention *convention;
+    const struct td_arch *arch;
     const struct td_sampled *sample;
     struct td_registers registers;
     bool exact;             /* the PC is no return address */

@@ -2,12 +2,12 @@
 #ifndef TD_CAPSTONE_H
 #define TD_CAPSTONE_H
 
-#include "sinks/disassembly.h"
+#include "arch/insn.h"
 
 struct td_capstone;
 
-td_error *td_capstone_load(struct td_capstone **capstone);
-void td_capstone_destroy(struct td_capstone *capstone);
+td_error *td_capstone_load(void **capstone);
+void td_capstone_destroy(void *capstone);
 
 /* Appends an Arm instruction's text, or returns false if it is unknown. Any thread may call it. */
 bool td_capstone_put(struct td_capstone *capstone, const struct td_instruction *insn,

@@ -1,10 +1,11 @@
-#include "sinks/capstone.h"
+#include "arch/arm/capstone.h"
 
 #define WITHOUT_IT "leave the disassembly out with -F -disasm"
 
 #ifdef HAVE_CAPSTONE
 #include <capstone/capstone.h>
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include "base/headroom.h"
 
@@ -82,7 +83,7 @@ static td_error *open_handles(struct td_capstone *self)
     return NULL;
 }
 
-td_error *td_capstone_load(struct td_capstone **capstone)
+td_error *td_capstone_load(void **capstone)
 {
     struct td_capstone *self = malloc(sizeof(*self));
     if (!self)
@@ -96,19 +97,18 @@ td_error *td_capstone_load(struct td_capstone **capstone)
     return error;
 }
 
-void td_capstone_destroy(struct td_capstone *capstone)
+void td_capstone_destroy(void *capstone)
 {
-    if (!capstone)
-        return;
-    if (capstone->result)
-        capstone->release(capstone->result, 1);
+    struct td_capstone *self = capstone;
+    if (self->result)
+        self->release(self->result, 1);
     for (unsigned i = 0; i < DIALECTS; i++)
-        if (capstone->handles[i])
-            capstone->close(&capstone->handles[i]);
-    if (capstone->library)
-        dlclose(capstone->library);
-    pthread_mutex_destroy(&capstone->lock);
-    free(capstone);
+        if (self->handles[i])
+            self->close(&self->handles[i]);
+    if (self->library)
+        dlclose(self->library);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
 }
 
 /* A handle remembers an IT from one call to the next, so each call sets that up and clears it. */
@@ -153,14 +153,14 @@ bool td_capstone_put(struct td_capstone *capstone, const struct td_instruction *
     return known;
 }
 #else
-td_error *td_capstone_load(struct td_capstone **capstone)
+td_error *td_capstone_load(void **capstone)
 {
     *capstone = NULL;
     return td_fail(TRACEDEC_ERROR_USAGE, "disassembling Arm code needs Capstone, and this tracedec "
                                          "was built without it; " WITHOUT_IT);
 }
 
-void td_capstone_destroy(struct td_capstone *capstone)
+void td_capstone_destroy(void *capstone)
 {
     (void)capstone;
 }

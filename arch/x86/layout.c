@@ -1,6 +1,6 @@
-#include "arch/x86/x86_layout.h"
+#include "arch/x86/layout.h"
 
-#include "arch/insn.h"
+#include "arch/x86/x86.h"
 
 /* What follows an opcode. The low bits name the immediate. */
 enum {
@@ -17,7 +17,7 @@ enum {
 
     M = 16,       /* a ModRM byte */
     NOT_64 = 32,  /* undefined in 64-bit mode, unless it is a prefix there */
-    LOOK = 64,    /* not plain, or not with every ModRM byte: see x86.c */
+    LOOK = 64,    /* not plain, or not with every ModRM byte: see classify.c */
     ODD = 128,    /* these bits do not give the length */
     PREFIX = 256, /* a legacy one */
     UNKNOWN = 512,
@@ -271,7 +271,7 @@ struct td_x86_layout td_x86_layout(const u8 *bytes, enum td_isa isa)
     return *found;
 }
 
-size_t td_x86_plain_size(const u8 *bytes)
+TD_INLINE size_t plain_size(const u8 *bytes)
 {
     size_t size = (bytes[0] & 0xf0) == 0x40;
     unsigned operand_size = size && (bytes[0] & 8) ? 8 : 4;
@@ -285,4 +285,9 @@ size_t td_x86_plain_size(const u8 *bytes)
     if (form & M)
         size += modrm_size(bytes + size, 8);
     return size + immediate_size(form, operand_size, 8, true);
+}
+
+struct td_plain_run td_x86_pass_plain(const u8 *bytes, size_t limit)
+{
+    return td_pass_plain(bytes, limit, plain_size);
 }

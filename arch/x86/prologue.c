@@ -1,7 +1,6 @@
 /* Reads a rule from an x86 function's code, by following it from the entry to the spot. */
-#include "arch/insn.h"
-#include "arch/x86/x86_layout.h"
-#include "stack/unwind/rule.h"
+#include "arch/x86/layout.h"
+#include "arch/x86/x86.h"
 
 enum {
     SP = 4, /* as instructions number the registers */
@@ -27,7 +26,6 @@ struct paths {
 };
 
 struct reader {
-    const struct td_spot *spot;
     const struct td_function_code *function;
     size_t end;
     /* A call may never return, and then other code follows it. So branches are followed first. */
@@ -137,10 +135,10 @@ static void put_off(struct reader *self, struct paths *paths, const struct state
 static bool follow(struct reader *self, struct state *state)
 {
     const struct td_function_code *function = self->function;
-    int word = self->spot->convention->word;
-    enum td_isa isa = word == 8 ? TD_ISA_X86_64 : TD_ISA_X86_32;
+    int word = function->arch->word;
+    enum td_isa isa = function->arch->isa;
     while (state->at < self->end && !was_seen(self, state->at)) {
-        if (state->at == function->at && self->spot->exact)
+        if (state->at == function->at && function->exact)
             return true;
         u8 code[TD_X86_READ_SIZE] = {0};
         size_t size = td_min(sizeof(code), function->size - state->at);
@@ -159,7 +157,7 @@ static bool follow(struct reader *self, struct state *state)
             insn.kind == TRACEDEC_KIND_INT)
             continue;
         if (insn.kind == TRACEDEC_KIND_CALL) {
-            if (state->at == function->at && !self->spot->exact)
+            if (state->at == function->at && !function->exact)
                 return true;
             state->has_called = true;
             state->sp = word == 8 ? state->sp : 0; /* a 32-bit function may pop its arguments */
@@ -195,58 +193,51 @@ static bool find_state(struct reader *self, struct state *state)
     return true;
 }
 
-static bool describe(const struct td_convention *abi, const struct state *state,
-                     struct td_rule *rule)
+static bool describe(const struct td_arch *arch, const struct state *state, struct td_rule *rule)
 {
     static const u8 dwarf_numbers[] = {0, 2, 1, 3, 7, 6, 4, 5};
-    *rule = td_entry_rule(abi);
-    rule->cfa = state->fp ? td_slot_value(abi->fp, state->fp) : td_slot_value(abi->sp, state->sp);
-    rule->keeps_record = state->fp == 2 * abi->word;
+    *rule = td_entry_rule(arch);
+    rule->cfa = state->fp ? td_slot_value(arch->fp, state->fp) : td_slot_value(arch->sp, state->sp);
+    rule->keeps_record = state->fp == 2 * arch->word;
     for (unsigned i = 0; i < td_count_of(state->saved); i++) {
-        unsigned number = abi->word == 8 && i < 8 ? dwarf_numbers[i] : i;
-        if (state->saved[i] && abi->preserved >> number & 1)
+        unsigned number = arch->word == 8 && i < 8 ? dwarf_numbers[i] : i;
+        if (state->saved[i] && arch->preserved >> number & 1)
             rule->saved[rule->count++] = td_slot_memory(number, TD_CFA, -state->saved[i]);
     }
-    return rule->cfa.offset >= abi->word;
+    return rule->cfa.offset >= arch->word;
 }
 
 /* A retpoline calls ahead to "mov %reg, (%rsp); ret", which swaps the return for the real target.
  */
-static bool retpoline_rule(const struct td_spot *spot, const struct td_function_code *function,
-                           struct td_rule *rule)
+static bool retpoline_rule(const struct td_function_code *function, struct td_rule *rule)
 {
-    for (size_t back = 0; spot->exact && back <= td_min(function->at, 4); back += 4) {
+    for (size_t back = 0; function->exact && back <= td_min(function->at, 4); back += 4) {
         const u8 *code = function->code + function->at - back;
         if (function->at - back + 5 > function->size ||
             (td_load32(code) & 0xffc7fffb) != 0x24048948 || code[4] != 0xc3)
             continue;
         /* Before the swap, a return address that is not its own leads to the stub that called. */
-        rule->cfa.offset += back || function->code[0] == 0xe8 ? spot->convention->word : 0;
+        rule->cfa.offset += back || function->code[0] == 0xe8 ? function->arch->word : 0;
         return true;
     }
     return false;
 }
 
-bool td_x86_rule(const struct td_spot *spot, const struct td_function_code *function,
-                 struct td_rule *rule)
+enum td_rule_reading td_x86_rule(const struct td_function_code *function, struct td_rule *rule)
 {
-    const struct td_convention *abi = spot->convention;
-    *rule = td_entry_rule(abi);
-    if (retpoline_rule(spot, function, rule) ||
-        (spot->exact && function->code[function->at] == 0xc3))
-        return true;
+    const struct td_arch *arch = function->arch;
+    *rule = td_entry_rule(arch);
+    if (retpoline_rule(function, rule) || (function->exact && function->code[function->at] == 0xc3))
+        return TD_RULE_READ;
     struct reader *self = calloc(1, sizeof(*self));
-    if (!self) {
-        spot->image->set->out_of_memory = true;
-        return false;
-    }
-    self->spot = spot;
+    if (!self)
+        return TD_RULE_NO_MEMORY;
     self->function = function;
     self->end = td_min(function->end, TD_PROLOGUE_REACH);
-    struct state state = {.sp = abi->word};
+    struct state state = {.sp = arch->word};
     bool found = find_state(self, &state);
     free(self);
     /* A JIT's helpers make frames for their callers, and pop their arguments. */
-    bool is_doubtful = spot->image->kind == TD_IMAGE_JIT && state.has_called && !state.fp;
-    return found && !is_doubtful && describe(abi, &state, rule);
+    bool is_doubtful = function->is_jit && state.has_called && !state.fp;
+    return found && !is_doubtful && describe(arch, &state, rule) ? TD_RULE_READ : TD_RULE_NOT_SHOWN;
 }

@@ -2,8 +2,7 @@
  * A table for exceptions describes a function's frame when it is whole. This reads the Thumb code
  * that makes and unmakes a frame, for a thread that stopped in there (Arm ARM, chapter F3).
  */
-#include "arch/insn.h"
-#include "stack/unwind/rule.h"
+#include "arch/arm/arm.h"
 
 enum {
     R7 = 7,
@@ -74,7 +73,7 @@ static struct effect effect_at(const struct td_function_code *function, size_t a
                                struct td_insn *insn)
 {
     const u8 *code = function->code + at;
-    *insn = td_t32_insn(code, function->size - at, at, TD_ISA_T32);
+    *insn = td_set_t32.classify(code, function->size - at, at, TD_ISA_T32);
     if (insn->type > TD_INSN_PLAIN)
         return (struct effect){.is_odd = true};
     return insn->size == 2 ? narrow_effect(td_load16(code))
@@ -136,10 +135,9 @@ static bool read_prologue(const struct td_function_code *function, const struct 
     return at == function->at && (whole->cfa.base != SP || rule->cfa.offset < whole->cfa.offset);
 }
 
-void td_thumb_refine(const struct td_spot *spot, const struct td_function_code *function,
-                     struct td_rule *rule)
+void td_thumb_refine(const struct td_function_code *function, struct td_rule *rule)
 {
-    struct td_rule after = td_entry_rule(spot->convention);
+    struct td_rule after = td_entry_rule(function->arch);
     struct td_rule before = after;
     if (read_epilogue(function, &after))
         *rule = after;

@@ -2,7 +2,7 @@
  * Reads a rule from A64 or A32 code. It follows the function's branches from its entry to the spot,
  * and notes what the instructions on the way do to the stack.
  */
-#include "stack/unwind/rule.h"
+#include "arch/arm/arm.h"
 
 enum {
     MAX_INSTRUCTIONS = TD_PROLOGUE_REACH / 4,
@@ -41,18 +41,18 @@ static i32 deeper(i32 depth, i64 bytes)
     return depth == UNKNOWN || sum < 0 || sum > MAX_FRAME ? UNKNOWN : (i32)sum;
 }
 
-static void transfer(const struct td_convention *abi, struct path *path, bool loads,
-                     unsigned number, i32 depth)
+static void transfer(const struct td_arch *arch, struct path *path, bool loads, unsigned number,
+                     i32 depth)
 {
-    bool is_link = number == abi->lr;
-    if (!is_link && !(abi->preserved >> number & 1))
+    bool is_link = number == arch->lr;
+    if (!is_link && !(arch->preserved >> number & 1))
         return;
     if (!loads && !path->saved[number] && depth > 0 && !(is_link && path->lr_is_lost))
         path->saved[number] = depth;
     if (loads && path->saved[number] && path->saved[number] == depth) {
         path->saved[number] = 0;
         path->lr_is_lost &= !is_link;
-        if (number == abi->fp)
+        if (number == arch->fp)
             path->fp = UNKNOWN;
     } else if (loads && is_link) {
         path->lr_is_lost = true;
@@ -60,27 +60,27 @@ static void transfer(const struct td_convention *abi, struct path *path, bool lo
 }
 
 /* to = from + offset. */
-static void add(const struct td_convention *abi, struct path *path, unsigned to, unsigned from,
+static void add(const struct td_arch *arch, struct path *path, unsigned to, unsigned from,
                 i64 offset)
 {
-    bool has_ip = abi->abi == TD_ABI_ARM32;
-    i32 depth = deeper(from == abi->sp            ? path->sp
-                       : from == abi->fp          ? path->fp
+    bool has_ip = arch->abi == TD_ABI_ARM32;
+    i32 depth = deeper(from == arch->sp           ? path->sp
+                       : from == arch->fp         ? path->fp
                        : has_ip && from == A32_IP ? path->ip
                                                   : UNKNOWN,
                        -offset);
-    if (to == abi->sp)
+    if (to == arch->sp)
         path->sp = depth;
-    else if (to == abi->fp)
+    else if (to == arch->fp)
         path->fp = depth;
-    else if (to == abi->lr)
+    else if (to == arch->lr)
         path->lr_is_lost = true;
     else if (has_ip && to == A32_IP)
         path->ip = depth;
 }
 
 /* A load or store of one register or two, from the stack pointer. */
-static void a64_transfer(const struct td_convention *abi, struct path *path, u32 insn)
+static void a64_transfer(const struct td_arch *arch, struct path *path, u32 insn)
 {
     bool pair = (insn & 0x3a000000) == 0x28000000;
     bool vector = insn >> 26 & 1;
@@ -99,15 +99,15 @@ static void a64_transfer(const struct td_convention *abi, struct path *path, u32
     }
     i32 depth = deeper(path->sp, indexing == 1 ? 0 : -offset);
     if (!vector && insn >> 30 == (pair ? 2 : 3) && (pair || !(insn >> 23 & 1))) {
-        transfer(abi, path, insn >> 22 & 1, insn & 31, depth);
+        transfer(arch, path, insn >> 22 & 1, insn & 31, depth);
         if (pair)
-            transfer(abi, path, insn >> 22 & 1, insn >> 10 & 31, deeper(depth, -8));
+            transfer(arch, path, insn >> 22 & 1, insn >> 10 & 31, deeper(depth, -8));
     }
     if (indexing & 1)
         path->sp = deeper(path->sp, -offset);
 }
 
-static enum flow a64_step(const struct td_convention *abi, struct path *path, u32 insn, u64 *jump)
+static enum flow a64_step(const struct td_arch *arch, struct path *path, u32 insn, u64 *jump)
 {
     unsigned to = insn & 31;
     unsigned from = insn >> 5 & 31;
@@ -129,39 +129,39 @@ static enum flow a64_step(const struct td_convention *abi, struct path *path, u3
         path->sizes[to - A64_X12] = insn >> 21 == 0x694 ? (i32)(insn >> 5 & 0xffff) : 0; /* movz */
     unsigned operand = (insn >> 16 & 31) - A64_X12;
     if ((insn & 0xbfe0fc00) == 0x8b206000 && operand < 2 && path->sizes[operand]) {
-        add(abi, path, to, from, insn >> 30 & 1 ? -path->sizes[operand] : path->sizes[operand]);
+        add(arch, path, to, from, insn >> 30 & 1 ? -path->sizes[operand] : path->sizes[operand]);
     } else if ((insn & 0xbf800000) == 0x91000000) { /* add, sub */
         i64 value = (i64)(insn >> 10 & 0xfff) << (insn >> 22 & 1 ? 12 : 0);
-        add(abi, path, to, from, insn >> 30 & 1 ? -value : value);
+        add(arch, path, to, from, insn >> 30 & 1 ? -value : value);
     } else if ((insn & 0xbfe00000) == 0x8b200000 || (insn & 0xff800000) == 0x92000000 ||
                (insn & 0xffa0f800) == 0x04205000 ||
-               ((insn & 0xffe0ffe0) == 0xaa0003e0 && to != abi->sp)) {
+               ((insn & 0xffe0ffe0) == 0xaa0003e0 && to != arch->sp)) {
         /* The same by a register; and; addvl; mov. */
-        add(abi, path, to, 0, 0);
-    } else if ((insn & 0x0a000000) == 0x08000000 && from == abi->sp) {
-        a64_transfer(abi, path, insn);
+        add(arch, path, to, 0, 0);
+    } else if ((insn & 0x0a000000) == 0x08000000 && from == arch->sp) {
+        a64_transfer(arch, path, insn);
     }
     return GOES_ON;
 }
 
 /* ldm or stm, from the stack pointer. */
-static void a32_transfer_many(const struct td_convention *abi, struct path *path, u32 insn)
+static void a32_transfer_many(const struct td_arch *arch, struct path *path, u32 insn)
 {
     i64 size = 4 * (i64)__builtin_popcount(insn & 0xffff);
     bool rises = insn >> 23 & 1;
     i32 depth = deeper(path->sp, (rises ? 0 : size) - (rises == (insn >> 24 & 1) ? 4 : 0));
     for (unsigned number = 0; number <= A32_PC; number++)
         if (insn >> number & 1) {
-            transfer(abi, path, insn >> 20 & 1, number, depth);
+            transfer(arch, path, insn >> 20 & 1, number, depth);
             depth = deeper(depth, -4);
         }
     if (insn >> 21 & 1)
         path->sp = deeper(path->sp, rises ? -size : size);
-    else if (insn >> 20 & insn >> abi->sp & 1) /* APCS's epilogue */
-        path->sp = path->saved[abi->lr] ? UNKNOWN : 0;
+    else if (insn >> 20 & insn >> arch->sp & 1) /* APCS's epilogue */
+        path->sp = path->saved[arch->lr] ? UNKNOWN : 0;
 }
 
-static enum flow a32_always(const struct td_convention *abi, struct path *path, u32 insn, u64 *jump)
+static enum flow a32_always(const struct td_arch *arch, struct path *path, u32 insn, u64 *jump)
 {
     unsigned to = insn >> 12 & 15;
     unsigned from = insn >> 16 & 15;
@@ -172,26 +172,26 @@ static enum flow a32_always(const struct td_convention *abi, struct path *path, 
         return insn >> 24 & 1 ? CALLS : JUMPS;
     }
     if ((insn & 0x0fffffd0) == 0x012fff10) /* bx, blx */
-        return insn & 0x20 ? CALLS : (insn & 15) == abi->lr ? ENDS : JUMPS_AFAR;
+        return insn & 0x20 ? CALLS : (insn & 15) == arch->lr ? ENDS : JUMPS_AFAR;
     if ((insn & 0x0e000000) == 0x08000000) {
-        if (from == abi->sp)
-            a32_transfer_many(abi, path, insn);
+        if (from == arch->sp)
+            a32_transfer_many(arch, path, insn);
         return loads && insn >> A32_PC & 1 ? ENDS : GOES_ON;
     }
-    if ((insn & 0x0e200e00) == 0x0c200a00 && from == abi->sp) { /* vpush, vpop */
-        add(abi, path, from, from, sign * 4 * (insn & 0xff));
+    if ((insn & 0x0e200e00) == 0x0c200a00 && from == arch->sp) { /* vpush, vpop */
+        add(arch, path, from, from, sign * 4 * (insn & 0xff));
     } else if ((insn & 0x0e400000) == 0x04000000 || /* ldr, str */
                (insn & 0x0e5000d0) == 0x004000d0) { /* ldrd, strd */
         bool pair = !(insn >> 26 & 1);
         bool before = insn >> 24 & 1;
         i64 offset = sign * (pair ? (insn >> 4 & 0xf0) | (insn & 15) : insn & 0xfff);
-        i32 depth = from == abi->sp ? deeper(path->sp, before ? -offset : 0) : UNKNOWN;
+        i32 depth = from == arch->sp ? deeper(path->sp, before ? -offset : 0) : UNKNOWN;
         for (unsigned i = 0; i <= pair; i++)
-            transfer(abi, path, pair ? !(insn & 0x20) : loads, to + i, deeper(depth, -4 * (i64)i));
-        if (from == abi->sp && (!before || insn >> 21 & 1))
-            add(abi, path, from, from, offset);
+            transfer(arch, path, pair ? !(insn & 0x20) : loads, to + i, deeper(depth, -4 * (i64)i));
+        if (from == arch->sp && (!before || insn >> 21 & 1))
+            add(arch, path, from, from, offset);
         if (loads && to == A32_PC)
-            return from == abi->sp ? ENDS : JUMPS_AFAR;
+            return from == arch->sp ? ENDS : JUMPS_AFAR;
     } else if ((insn & 0x0e10f010) == 0x0610f000) { /* ldr pc, by a register */
         return JUMPS_AFAR;
     } else if (!(insn & 0x0c000000) && (insn & 0x01800000) != 0x01000000 &&
@@ -202,43 +202,42 @@ static enum flow a32_always(const struct td_convention *abi, struct path *path, 
         if (to == A32_PC)
             return (insn & 0x0fffffff) == 0x01a0f00e ? ENDS : JUMPS_AFAR;
         if (operation == 0x12 || operation == 0x14)
-            add(abi, path, to, from, operation == 0x12 ? -value : value);
+            add(arch, path, to, from, operation == 0x12 ? -value : value);
         else
-            add(abi, path, to, operation == 0x0d && !(insn & 0xff0) ? insn & 15 : 0, 0);
+            add(arch, path, to, operation == 0x0d && !(insn & 0xff0) ? insn & 15 : 0, 0);
     }
     return GOES_ON;
 }
 
-static enum flow a32_step(const struct td_convention *abi, struct path *path, u32 insn, u64 *jump)
+static enum flow a32_step(const struct td_arch *arch, struct path *path, u32 insn, u64 *jump)
 {
     unsigned condition = insn >> 28;
     if (condition == 15)
         return (insn & 0x0e000000) == 0x0a000000 ? CALLS : GOES_ON;
     if (condition == 14)
-        return a32_always(abi, path, insn, jump);
+        return a32_always(arch, path, insn, jump);
     /* What pops on a condition goes on to return on it. */
     struct path taken = *path;
-    enum flow flow = a32_always(abi, &taken, insn, jump);
+    enum flow flow = a32_always(arch, &taken, insn, jump);
     return flow == JUMPS ? FORKS : flow == CALLS || flow == JUMPS_AFAR ? flow : GOES_ON;
 }
 
-static bool make_rule(const struct td_convention *abi, const struct path *path,
-                      struct td_rule *rule)
+static bool make_rule(const struct td_arch *arch, const struct path *path, struct td_rule *rule)
 {
     *rule = (struct td_rule){0};
-    i32 fp = path->saved[abi->fp];
-    i32 lr = path->saved[abi->lr];
+    i32 fp = path->saved[arch->fp];
+    i32 lr = path->saved[arch->lr];
     bool has_fp = fp && path->fp != UNKNOWN;
     if ((!has_fp && path->sp == UNKNOWN) || (!lr && path->lr_is_lost))
         return false;
     /* Code without frame pointers may point that register at anything in its frame. */
-    rule->keeps_record = has_fp && lr && path->fp <= fp && path->fp >= lr - abi->word;
-    rule->cfa = rule->keeps_record || path->sp == UNKNOWN ? td_slot_value(abi->fp, path->fp)
-                                                          : td_slot_value(abi->sp, path->sp);
-    rule->return_address = lr ? td_slot_memory(0, TD_CFA, -lr) : td_slot_value(abi->lr, 0);
+    rule->keeps_record = has_fp && lr && path->fp <= fp && path->fp >= lr - arch->word;
+    rule->cfa = rule->keeps_record || path->sp == UNKNOWN ? td_slot_value(arch->fp, path->fp)
+                                                          : td_slot_value(arch->sp, path->sp);
+    rule->return_address = lr ? td_slot_memory(0, TD_CFA, -lr) : td_slot_value(arch->lr, 0);
     rule->lr_is_live = lr && !path->lr_is_lost && !path->has_branched;
     for (unsigned number = 0; number < TD_REGISTERS; number++)
-        if (path->saved[number] && number != abi->lr)
+        if (path->saved[number] && number != arch->lr)
             rule->saved[rule->count++] = td_slot_memory(number, TD_CFA, -path->saved[number]);
     return true;
 }
@@ -265,11 +264,10 @@ static void put_off(struct search *search, const struct path *path, u64 at, bool
     slot->at = (u32)at;
 }
 
-bool td_arm_rule(const struct td_spot *spot, const struct td_function_code *function, bool guess,
-                 struct td_rule *rule)
+bool td_arm_rule(const struct td_function_code *function, bool guess, struct td_rule *rule)
 {
-    const struct td_convention *abi = spot->convention;
-    u64 goal = function->at / 4 - !spot->exact;
+    const struct td_arch *arch = function->arch;
+    u64 goal = function->at / 4 - !function->exact;
     struct search search = {.paths = {{.fp = UNKNOWN, .ip = UNKNOWN}}, .count = 1};
     struct path dispatch = {.sp = UNKNOWN, .fp = UNKNOWN}; /* at a switch's jump */
     while (search.count) {
@@ -278,22 +276,22 @@ bool td_arm_rule(const struct td_spot *spot, const struct td_function_code *func
         search.count--;
         u64 at = path.at;
         if (at == goal)
-            return make_rule(abi, &path, rule);
+            return make_rule(arch, &path, rule);
         if (at >= function->size / 4 || search.seen[at / 8] >> at % 8 & 1)
             continue;
         search.seen[at / 8] |= (u8)(1 << at % 8);
         u32 insn = td_load32(function->code + 4 * at);
         u64 jump = 0;
-        enum flow flow = (abi->word == 8 ? a64_step : a32_step)(abi, &path, insn, &jump);
-        path.has_branched = path.saved[abi->lr] && (path.has_branched || flow != GOES_ON);
+        enum flow flow = (arch->word == 8 ? a64_step : a32_step)(arch, &path, insn, &jump);
+        path.has_branched = path.saved[arch->lr] && (path.has_branched || flow != GOES_ON);
         path.lr_is_lost |= flow == CALLS;
         if (flow == FORKS || flow == JUMPS)
             put_off(&search, &path, at + jump, false);
-        if (flow == JUMPS_AFAR && path.saved[abi->lr])
+        if (flow == JUMPS_AFAR && path.saved[arch->lr])
             dispatch = path;
-        if (flow <= FORKS || (flow == JUMPS_AFAR && abi->word == 4 && insn >> 28 < 14))
+        if (flow <= FORKS || (flow == JUMPS_AFAR && arch->word == 4 && insn >> 28 < 14))
             put_off(&search, &path, at + 1, flow == CALLS);
     }
     /* A case of a switch makes its calls from the frame that the switch had. */
-    return guess && !spot->exact && make_rule(abi, &dispatch, rule);
+    return guess && !function->exact && make_rule(arch, &dispatch, rule);
 }
