@@ -4,41 +4,11 @@
 
 #include "base/protected.h"
 #include "image/archive.h"
-#include "image/debuginfod.h"
-#include "image/lines.h"
-#include "image/search.h"
 #include "stream/limits.h"
 
 void td_images_init(struct td_images *images, const struct td_options *options)
 {
     *images = (struct td_images){.options = options, .lock = PTHREAD_MUTEX_INITIALIZER};
-}
-
-void td_images_deinit(struct td_images *images)
-{
-    td_each (item, &images->all) {
-        struct td_image *image = *item;
-        td_symbols_deinit(&image->symbols);
-        td_symbols_deinit(&image->stored);
-        td_lines_release(image->lines);
-        td_elf_close(image->elf);
-        td_elf_close(image->debug);
-        td_elf_close(image->names);
-        free(image->section_bases);
-        td_buffer_deinit(&image->tried);
-        free(image->extents.items);
-        free(image->path);
-    }
-    td_symbols_deinit(&images->kernel.kallsyms);
-    td_elf_close(images->kernel.kcore);
-    free(images->kernel.memory.items);
-    free(images->kernel.kcore_path);
-    td_debuginfod_destroy(images->debuginfod);
-    free(images->all.items);
-    td_map_deinit(&images->by_name, NULL);
-    td_map_deinit(&images->archives, td_archive_destroy);
-    td_arena_deinit(&images->arena);
-    pthread_mutex_destroy(&images->lock);
 }
 
 static td_error *failure_of(const struct td_elf *elf)
@@ -177,43 +147,6 @@ void td_image_once(struct td_image *image, atomic_bool *done, bool (*step)(struc
         image->set->out_of_memory = true;
     *done = true;
     pthread_mutex_unlock(&image->set->lock);
-}
-
-bool td_image_found(struct td_image *image)
-{
-    td_image_once(image, &image->searched, td_image_search);
-    if (!atomic_load_explicit(&image->was_needed, memory_order_relaxed))
-        image->was_needed = true;
-    return image->extents.count > 0 || image->in_kcore;
-}
-
-size_t td_image_range(struct td_image *image, u64 position, u64 wanted, const u8 **bytes)
-{
-    if (!td_image_found(image))
-        return 0;
-    if (!image->in_kcore)
-        return td_extents_bytes(&image->extents, position, wanted, bytes);
-    const td_extents *memory = &image->set->kernel.memory;
-    size_t size = td_extents_bytes(memory, position, wanted, bytes);
-    if (size)
-        return size;
-    size = td_extents_bytes(&image->extents, position, wanted, bytes);
-    size_t next = td_rank(memory, position);
-    return next < memory->count ? td_min(size, memory->items[next].position - position) : size;
-}
-
-size_t td_image_bytes(struct td_image *image, u64 position, const u8 **bytes)
-{
-    const u64 enough = 1024;
-    return td_image_range(image, position, enough, bytes);
-}
-
-bool td_image_address(struct td_image *image, u64 position, u64 *address)
-{
-    td_image_found(image);
-    *address = position - image->slide;
-    return image->kind != TD_IMAGE_FILE ||
-           (image->elf && td_elf_address(image->elf, position, address));
 }
 
 bool td_image_is_named(const struct td_image *image, const char *name)

@@ -4,6 +4,10 @@
  *
  * A *position* names a byte of an image the way that its mappings do: the file offset for a
  * program, a library or a JIT dump, and otherwise the run-time address.
+ *
+ * The files of this folder call only downwards: source lines (lines.c, dwarf.c), then symbols
+ * (names.c), then bytes (bytes.c), then the search for files (kernel.c, search.c), then the set of
+ * images (image.c), and last ELF files (elf.c).
  */
 #ifndef TD_IMAGE_H
 #define TD_IMAGE_H

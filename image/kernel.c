@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/protected.h"
+#include "image/running.h"
 #include "image/search.h"
 
 /* Of the kernel's own files only kallsyms is read: a link to /proc/kmsg, say, would block. */
@@ -248,33 +249,6 @@ bool td_kernel_search(struct td_image *image)
     return !image->elf || td_extents_add_segments(&image->extents, image->elf, image->slide);
 }
 
-struct td_build_id td_running_kernel_id(void)
-{
-    u8 notes[4096];
-    struct td_build_id id = {0};
-    FILE *file = fopen("/sys/kernel/notes", "re");
-    if (!file)
-        return id;
-    td_build_id_from_notes(&id, td_cursor(notes, fread(notes, 1, sizeof(notes), file)), 4);
-    fclose(file);
-    return id;
-}
-
-static bool is_running(const struct td_image *kernel)
-{
-    errno = 0;
-    struct td_build_id id = td_running_kernel_id();
-    if (!id.size && errno == ENOMEM)
-        kernel->set->out_of_memory = true;
-    return id.size && td_build_id_equal(&id, &kernel->build_id);
-}
-
-bool td_kernel_still_runs(const struct td_images *images)
-{
-    const struct td_image *kernel = images->kernel.image;
-    return kernel && kernel->build_id.size ? is_running(kernel) : images->is_from_here;
-}
-
 static struct td_file_path find_kallsyms(struct td_images *images)
 {
     struct td_kernel *kernel = &images->kernel;
@@ -290,7 +264,8 @@ static struct td_file_path find_kallsyms(struct td_images *images)
         if (td_file_exists(&path))
             return path;
     }
-    return td_file_path(NULL, "%s", has_id && is_running(kernel->image) ? "/proc/kallsyms" : "");
+    return td_file_path(NULL, "%s",
+                        has_id && td_kernel_is_running(kernel->image) ? "/proc/kallsyms" : "");
 }
 
 /* The file has no sizes. A symbol reaches to the next, but the last of a module only a page on. */

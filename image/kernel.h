@@ -1,5 +1,5 @@
 /*
- * The kernel's code and names: vmlinux, kcore, kallsyms and modules. All but the first three
+ * The kernel's code and names: vmlinux, kcore, kallsyms and modules. All but the first two
  * functions run under the images' lock, and those that follow are false if memory ran out.
  */
 #ifndef TD_KERNEL_H
@@ -7,15 +7,10 @@
 
 #include "image/image.h"
 
-/* That of the kernel that this program runs on. Its size is 0 if it is unknown. */
-struct td_build_id td_running_kernel_id(void);
 /* The address of one of vmlinux's symbols in a kallsyms file, or 0. */
 u64 td_kallsyms_address(const char *path, const char *name);
 /* Whether there seems to be a copy of the kernel's memory. It reads no symbols. */
 bool td_kernel_may_have_kcore(struct td_images *images);
-
-/* Whether the capture is of the kernel that this program runs on. */
-bool td_kernel_still_runs(const struct td_images *images);
 
 /* Finds vmlinux, and moves it to where the kernel ran. */
 bool td_kernel_search(struct td_image *image);

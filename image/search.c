@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <link.h>
 #include <linux/fs.h>
 #include <stdio.h>
 #include <sys/auxv.h>
@@ -15,65 +14,7 @@
 #include "base/crc.h"
 #include "base/file.h"
 #include "image/debuginfod.h"
-#include "image/kernel.h"
-
-/* Drops each ".." that would lead above the start of a path, as the kernel does at the root. */
-static void keep_inside(char *path)
-{
-    size_t depth = 0;
-    for (char *at = path + strspn(path, "/"); *at; at += strspn(at, "/")) {
-        size_t length = strcspn(at, "/");
-        bool is_dots = length <= 2 && strspn(at, ".") == length;
-        if (is_dots && length == 2 && !depth) {
-            memmove(at, at + 2, strlen(at + 2) + 1);
-            continue;
-        }
-        depth += is_dots ? 1 - length : 1;
-        at += length;
-    }
-}
-
-struct td_file_path td_file_path(const char *root, const char *format, ...)
-{
-    struct td_file_path rest;
-    struct td_file_path path;
-    va_list args;
-    va_start(args, format);
-    int size = vsnprintf(rest.text, sizeof(rest.text), format, args);
-    va_end(args);
-    int length = root ? (int)strnlen(root, PATH_MAX) : 0;
-    if (length && size >= 0)
-        keep_inside(rest.text);
-    const char *slash = length && *rest.text != '/' ? "/" : "";
-    length -= length && root[length - 1] == '/';
-    if (size < 0 || size >= PATH_MAX ||
-        snprintf(path.text, PATH_MAX, "%.*s%s%s", length, root ? root : "", slash, rest.text) >=
-            PATH_MAX)
-        *path.text = '\0';
-    return path;
-}
-
-void td_put_mapped_path(struct td_buffer *out, const td_strings *maps, const char *path)
-{
-    for (size_t i = maps->count; i--;) {
-        const char *map = maps->items[i];
-        const char *replacement = strchr(map, '=') + 1;
-        size_t length = (size_t)(replacement - map) - 1;
-        length -= map[length - 1] == '/';
-        if (strncmp(path, map, length) != 0 || (path[length] && path[length] != '/'))
-            continue;
-        td_put(out, replacement);
-        path += length;
-        path += *path && (!out->size || out->data[out->size - 1] == '/');
-        break;
-    }
-    td_put(out, path);
-}
-
-bool td_file_exists(const struct td_file_path *path)
-{
-    return access(path->text, F_OK) == 0;
-}
+#include "image/running.h"
 
 bool td_cache_at(const struct td_images *images, size_t index, struct td_file_path *folder)
 {
@@ -243,17 +184,6 @@ void td_try_debuginfod(struct td_image *image)
     }
 }
 
-int td_open_running_vdso(struct td_elf **elf)
-{
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    const ElfW(Ehdr) *header = (const void *)getauxval(AT_SYSINFO_EHDR);
-    *elf = NULL;
-    if (!header)
-        return ENOENT;
-    return td_elf_copy("[vdso]", header,
-                       header->e_shoff + (size_t)header->e_shnum * header->e_shentsize, elf);
-}
-
 static void try_running_vdso(struct td_image *image)
 {
     if (image->elf || !getauxval(AT_SYSINFO_EHDR))
@@ -343,8 +273,7 @@ static bool was_replaced(struct td_image *image)
     return true;
 }
 
-/* The search for a program, a library, a module or a page that the kernel lends to processes. */
-static void find_file(struct td_image *image)
+void td_image_search_file(struct td_image *image)
 {
     const char *symfs = image->set->options->symfs;
     bool has_path = *image->name == '/' && !was_replaced(image);
@@ -368,23 +297,6 @@ static void find_file(struct td_image *image)
     if (is_vdso(image))
         try_running_vdso(image);
     td_try_debuginfod(image);
-}
-
-bool td_image_search(struct td_image *image)
-{
-    bool ok = true;
-    if (image->kind == TD_IMAGE_FILE || image->kind == TD_IMAGE_MODULE)
-        find_file(image);
-    if (image->kind == TD_IMAGE_FILE && image->elf)
-        ok = td_extents_add_file(&image->extents, image->elf);
-    if (image->kind == TD_IMAGE_MODULE && image->elf)
-        ok = td_module_lay_out(image);
-    if (image->kind == TD_IMAGE_KERNEL)
-        ok = td_kernel_search(image);
-    if (image->kind == TD_IMAGE_KERNEL || image->kind == TD_IMAGE_MODULE ||
-        image->kind == TD_IMAGE_KERNEL_MADE)
-        ok = ok && td_kernel_use_kcore(image);
-    return td_buffer_string(&image->tried) && ok;
 }
 
 static bool has_sum(const struct td_elf *elf, u32 sum)

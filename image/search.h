@@ -5,29 +5,14 @@
 #ifndef TD_SEARCH_H
 #define TD_SEARCH_H
 
-#include <limits.h>
+#include "image/paths.h"
 
-#include "image/image.h"
-
-/* Fills in the image's path, extents and list of files tried. False if memory ran out. */
-bool td_image_search(struct td_image *image);
+/* Looks for the file of a program, a library, a module or a page that the kernel lends. */
+void td_image_search_file(struct td_image *image);
 /* Looks, once, for the image's separate debug file. False if memory ran out. */
 bool td_image_search_debug(struct td_image *image);
 
-/* Copies the vDSO of this very process. Returns 0 or an errno value. */
-int td_open_running_vdso(struct td_elf **elf);
-
 /* For the searches of each kind of image. */
-
-struct td_file_path {
-    char text[PATH_MAX];
-};
-
-/* A path under `root`, which may be NULL, and which no ".." leads out of. Empty if too long. */
-struct td_file_path td_file_path(const char *root, const char *format, ...) TD_PRINTF(2, 3);
-/* Applies the last --source-map whose OLD is a whole leading part of the path. */
-void td_put_mapped_path(struct td_buffer *out, const td_strings *maps, const char *path);
-bool td_file_exists(const struct td_file_path *path);
 
 /* The build-ID caches in the order of the search. False past the last. */
 bool td_cache_at(const struct td_images *images, size_t index, struct td_file_path *folder);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "image/kernel.h"
+#include "image/running.h"
 #include "image/search.h"
 #include "sources/live/live.h"
 #include "sources/perf/perf.h"
