@@ -4,6 +4,10 @@
  *
  * A *position* names a byte of an image the way that its mappings do: the file offset for a
  * program, a library or a JIT dump, and otherwise the run-time address.
+ *
+ * The files of this folder call only downwards: source lines (lines.c, dwarf.c), then symbols
+ * (names.c), then bytes (bytes.c), then the search for files (kernel.c, search.c), then the set of
+ * images (image.c), and last ELF files (elf.c).
  */
 #ifndef TD_IMAGE_H
 #define TD_IMAGE_H
@@ -25,12 +29,6 @@ enum td_image_kind {
     TD_IMAGE_ANONYMOUS,   /* memory with no file behind it */
     TD_IMAGE_JIT,         /* a jitdump file */
     TD_IMAGE_BYTES,       /* bytes that the capture itself holds */
-};
-
-enum td_architecture {
-    TD_ARCH_UNKNOWN,
-    TD_ARCH_X86,
-    TD_ARCH_ARM,
 };
 
 /* Consecutive positions of an image, and their bytes. */
@@ -114,7 +112,7 @@ struct td_excess {
 
 struct td_images {
     const struct td_options *options;
-    enum td_architecture architecture;
+    enum td_family family;
     const char *input; /* the path of the perf.data, or NULL for any other kind */
     bool is_from_here; /* this machine recorded it, under the kernel that runs now */
     struct timespec written;

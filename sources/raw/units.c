@@ -1,5 +1,4 @@
 /* Says what wrote each stream of a dump, from the options, the sync points and the ELF files. */
-#include <elf.h>
 #include <inttypes.h>
 
 #include "sources/raw/models.h"
@@ -53,8 +52,7 @@ static bool find_profile(const struct td_capture *capture, struct td_unit *unit)
 
 static bool is_etm(enum td_protocol protocol, bool etm4)
 {
-    return etm4 ? protocol == TD_PROTOCOL_ETMV4 || protocol == TD_PROTOCOL_ETE
-                : protocol == TD_PROTOCOL_ETMV3 || protocol == TD_PROTOCOL_PTM;
+    return td_traits(protocol)->dialect_of == (etm4 ? TD_PROTOCOL_ETMV4 : TD_PROTOCOL_ETMV3);
 }
 
 /* Whether the options call this very stream instruction trace, whatever it looks like. */
@@ -88,7 +86,7 @@ td_error *td_raw_identify(struct td_capture *capture, const struct td_raw_stream
                            "%s: trace ID 0x%x holds %s, but --%s says %s; correct that, or give "
                            "each source its own after --trace-id",
                            capture->name, unit->trace_id, etm4 ? "etmv4 or ete" : "etmv3 or ptm",
-                           given ? "protocol" : "cpu-model", td_protocol_name(unit->protocol));
+                           given ? "protocol" : "cpu-model", td_traits(unit->protocol)->name);
         unit->protocol = TD_PROTOCOL_OTHER;
         clues.has_model = false;
     }
@@ -201,17 +199,17 @@ static td_error *add_coresight(struct td_capture *capture, const struct td_raw_s
     return error ? error : flushing;
 }
 
-static td_error *check_machine(const struct td_capture *capture, bool is_intel)
+static td_error *check_machine(const struct td_capture *capture, enum td_family family)
 {
     td_each (placed, &capture->placed) {
         const struct td_image *image = placed->mapping.image;
-        unsigned machine = image->elf && image->elf->is_elf ? image->elf->machine : EM_NONE;
-        if (is_intel ? machine == EM_ARM || machine == EM_AARCH64
-                     : machine == EM_X86_64 || machine == EM_386)
+        const struct td_arch *arch =
+            image->elf && image->elf->is_elf ? td_arch_of_machine(image->elf->machine) : NULL;
+        if (arch && arch->family != family)
             return td_fail(TRACEDEC_ERROR_USAGE,
                            "%s: holds %s trace, but %s is for %s; give the code that ran",
-                           capture->name, is_intel ? "Intel" : "Arm", image->name,
-                           is_intel ? "Arm" : "x86");
+                           capture->name, td_family_info(family)->vendor, image->name,
+                           td_family_info(arch->family)->name);
     }
     return NULL;
 }
@@ -219,9 +217,9 @@ static td_error *check_machine(const struct td_capture *capture, bool is_intel)
 td_error *td_raw_add_units(struct td_capture *capture, const struct td_raw_layout *layout,
                            const struct td_raw_streams *streams)
 {
-    bool is_intel = layout->protocol <= TD_PROTOCOL_BTS;
-    capture->machine.images.architecture = is_intel ? TD_ARCH_X86 : TD_ARCH_ARM;
-    td_error *error = check_machine(capture, is_intel);
+    enum td_family family = td_traits(layout->protocol)->family;
+    capture->machine.images.family = family;
+    td_error *error = check_machine(capture, family);
     if (error)
         return error;
     if (layout->protocol == TD_PROTOCOL_OTHER)
@@ -230,12 +228,12 @@ td_error *td_raw_add_units(struct td_capture *capture, const struct td_raw_layou
     struct td_unit unit = {.protocol = layout->protocol};
     if (model)
         td_model_apply(model->name, &unit);
-    if (is_intel != (unit.protocol <= TD_PROTOCOL_BTS))
+    if (td_traits(unit.protocol)->family != family)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "%s: holds %s trace, which --cpu-model %s cannot write", capture->name,
-                       td_protocol_name(layout->protocol), model ? model->name : "");
+                       td_traits(layout->protocol)->name, model ? model->name : "");
     unit.protocol = layout->protocol;
-    unit.arm.profile = is_intel ? TD_PROFILE_A : TD_PROFILE_M;
+    unit.arm.profile = layout->protocol == TD_PROTOCOL_MTB ? TD_PROFILE_M : TD_PROFILE_A;
     unit.pt.images_are_guests = true;
     return td_push(&capture->units, unit) ? NULL : td_no_memory();
 }
