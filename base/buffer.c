@@ -132,7 +132,7 @@ static u32 layout_control(const u8 *at, size_t length)
     return is_control ? code : 0;
 }
 
-static void put_escaped(struct td_buffer *buffer, const char *name, bool json)
+void td_put_escaped(struct td_buffer *buffer, const char *name, bool json)
 {
     for (const u8 *at = (const u8 *)name; *at; at++) {
         const u8 *start = at;
@@ -152,22 +152,6 @@ static void put_escaped(struct td_buffer *buffer, const char *name, bool json)
             td_printf(buffer, json ? "\\u%04x" : "\\x%02x", *at);
         }
     }
-}
-
-void td_put_name(struct td_buffer *buffer, const char *name)
-{
-    put_escaped(buffer, name, false);
-}
-
-void td_put_json(struct td_buffer *buffer, const char *name)
-{
-    if (!name) {
-        td_put(buffer, "null");
-        return;
-    }
-    td_put_char(buffer, '"');
-    put_escaped(buffer, name, true);
-    td_put_char(buffer, '"');
 }
 
 char *td_buffer_string(struct td_buffer *buffer)

@@ -76,10 +76,14 @@ void td_put_hex_bytes(struct td_buffer *buffer, const u8 *bytes, size_t size);
 /* With commas between the thousands. */
 void td_put_count(struct td_buffer *buffer, u64 value);
 
-/* A name from a capture. Control characters and bytes that are not UTF-8 become \xNN. */
-void td_put_name(struct td_buffer *buffer, const char *name);
-/* The same as a quoted JSON string, or null. */
-void td_put_json(struct td_buffer *buffer, const char *name);
+/* Escapes control characters and bytes that are not UTF-8: as \xNN, or as in a JSON string. */
+void td_put_escaped(struct td_buffer *buffer, const char *name, bool json);
+
+/* A name from a capture. */
+static inline void td_put_name(struct td_buffer *buffer, const char *name)
+{
+    td_put_escaped(buffer, name, false);
+}
 
 /* The text with a zero byte after it, or NULL if an append failed. The buffer still owns it. */
 char *td_buffer_string(struct td_buffer *buffer);

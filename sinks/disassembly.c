@@ -263,17 +263,21 @@ static void put_text(const struct td_disassembler *self, const struct td_instruc
 void td_layout_instruction(const struct td_layout *layout, struct td_disassembler *disassembler,
                            const struct td_instruction *insn, struct td_buffer *out)
 {
-    const char *end = layout->json ? "\"," : "";
-    if (layout->fields & TD_FIELD_INSNLEN)
-        td_printf(out, layout->json ? "\"insnlen\":%u," : " ilen: %u", insn->size);
+    bool json = layout->json;
+    if ((layout->fields & TD_FIELD_INSNLEN) && json)
+        td_json_number(out, "insnlen", insn->size);
+    else if (layout->fields & TD_FIELD_INSNLEN)
+        td_printf(out, " ilen: %u", insn->size);
     if ((layout->fields & TD_FIELD_INSN) && insn->size) {
-        td_put(out, layout->json ? "\"insn\":\"" : " insn: ");
+        (json ? td_json_text : td_put)(out, json ? "insn" : " insn: ");
         td_put_hex_bytes(out, insn->bytes, insn->size);
-        td_put(out, end);
+        if (json)
+            td_json_end_text(out);
     }
     if (layout->fields & TD_FIELD_DISASM) {
-        td_put(out, layout->json ? "\"disasm\":\"" : "\t\t");
+        (json ? td_json_text : td_put)(out, json ? "disasm" : "\t\t");
         put_text(disassembler, insn, out);
-        td_put(out, end);
+        if (json)
+            td_json_end_text(out);
     }
 }

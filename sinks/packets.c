@@ -1,4 +1,5 @@
 /* --packets: a line for each packet, whatever its protocol. */
+#include "base/json.h"
 #include "sinks/sink.h"
 
 enum {
@@ -12,19 +13,8 @@ static void put_hex(struct td_buffer *out, u64 value, unsigned digits)
     td_put_hex(out, value, 0);
 }
 
-static void put_value(const struct td_value *value, bool json, struct td_buffer *out)
+static void put_bare(const struct td_value *value, struct td_buffer *out)
 {
-    bool has_spaces = value->type == TD_VALUE_TEXT || value->type == TD_VALUE_CAUSE;
-    bool is_string = value->type != TD_VALUE_NUMBER && value->type != TD_VALUE_FLAG;
-    const char *quote = has_spaces || (json && is_string) ? "\"" : "";
-    td_put(out, json ? ",\"" : " ");
-    td_put(out, value->key);
-    if (value->type == TD_VALUE_FLAG) {
-        td_put(out, json ? "\":true" : "");
-        return;
-    }
-    td_put(out, json ? "\":" : "=");
-    td_put(out, quote);
     if (value->type == TD_VALUE_HEX) {
         td_put(out, "0x");
         td_put_hex(out, value->number, 0);
@@ -38,25 +28,45 @@ static void put_value(const struct td_value *value, bool json, struct td_buffer 
         for (unsigned i = 0; i < td_min(value->count, 64); i++)
             td_put_char(out, value->text[value->number >> i & 1]);
     }
-    td_put(out, quote);
+}
+
+static void put_value_text(const struct td_value *value, struct td_buffer *out)
+{
+    bool has_spaces = value->type == TD_VALUE_TEXT || value->type == TD_VALUE_CAUSE;
+    td_put_char(out, ' ');
+    td_put(out, value->key);
+    if (value->type == TD_VALUE_FLAG)
+        return;
+    td_put(out, has_spaces ? "=\"" : "=");
+    put_bare(value, out);
+    td_put(out, has_spaces ? "\"" : "");
+}
+
+static void put_value_json(const struct td_value *value, struct td_buffer *out)
+{
+    if (value->type == TD_VALUE_FLAG) {
+        td_json_bool(out, value->key, true);
+    } else if (value->type == TD_VALUE_NUMBER) {
+        td_json_number(out, value->key, value->number);
+    } else {
+        td_json_text(out, value->key);
+        put_bare(value, out);
+        td_json_end_text(out);
+    }
 }
 
 static void start_json(const struct td_packet *packet, struct td_buffer *out)
 {
-    td_put(out, "{\"buffer\":");
-    td_put_decimal(out, packet->chunk, 0, ' ');
-    td_put(out, ",\"cpu\":");
-    td_put_signed(out, packet->cpu, 0, ' ');
+    td_json_object(out, NULL);
+    td_json_number(out, "buffer", packet->chunk);
+    td_json_signed(out, "cpu", packet->cpu);
     if (packet->trace_id)
-        put_value(&(struct td_value){"trace_id", NULL, packet->trace_id, TD_VALUE_NUMBER}, true,
-                  out);
-    td_put(out, ",\"offset\":");
-    td_put_decimal(out, packet->offset, 0, ' ');
-    td_put(out, ",\"bytes\":\"");
+        td_json_number(out, "trace_id", packet->trace_id);
+    td_json_number(out, "offset", packet->offset);
+    td_json_text(out, "bytes");
     td_put_hex_bytes(out, packet->bytes, packet->size);
-    td_put(out, "\",\"packet\":\"");
-    td_put(out, packet->name);
-    td_put_char(out, '"');
+    td_json_end_text(out);
+    td_json_string(out, "packet", packet->name);
 }
 
 static void start_text(const struct td_packet *packet, struct td_buffer *out)
@@ -84,13 +94,18 @@ static void put_packet(const struct td_sink *sink, const struct td_packet *packe
                        struct td_buffer *out)
 {
     bool json = sink->options->json;
+    void (*put_value)(const struct td_value *, struct td_buffer *) =
+        json ? put_value_json : put_value_text;
     (json ? start_json : start_text)(packet, out);
     for (unsigned i = 0; i < packet->count; i++)
-        put_value(&packet->values[i], json, out);
+        put_value(&packet->values[i], out);
     if (packet->gap)
         put_value(&(struct td_value){"gap", td_gap_reason_name(packet->gap), 0, TD_VALUE_TEXT},
-                  json, out);
-    td_put(out, json ? "}\n" : "\n");
+                  out);
+    if (json)
+        td_json_end_line(out);
+    else
+        td_put_char(out, '\n');
 }
 
 const struct td_sink_type td_sink_packets = {

@@ -1,5 +1,4 @@
 /* --stacks: each call stack, laid out as perf script lays out a sample with its call chain. */
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "sinks/common/chains.h"
@@ -28,43 +27,35 @@ static td_error *begin_input(struct td_sink *sink)
     return NULL;
 }
 
-static void put_flag(struct td_buffer *out, const char *key, bool value)
+static void put_addresses(const char *key, const char *part_key, const struct td_chain *chain,
+                          struct td_buffer *out)
 {
-    td_put_char(out, '"');
-    td_put(out, key);
-    td_put(out, value ? "\":true," : "\":false,");
-}
-
-static void put_addresses(const char *key, const struct td_chain *chain, struct td_buffer *out)
-{
-    td_printf(out, "\"%s\":[", key);
-    td_each (link, &chain->links) {
-        td_put(out, "\"0x");
-        td_put_hex(out, td_link_word(link), 0);
-        td_put(out, "\",");
-    }
-    td_layout_close(out, "],");
+    td_json_array(out, key);
+    td_each (link, &chain->links)
+        td_json_hex(out, NULL, td_link_word(link));
+    td_json_end_array(out);
     if (!chain->flags)
         return;
-    td_printf(out, "\"%s_part\":{", key);
-    put_flag(out, "valid", chain->flags & TD_CHAIN_VALID);
-    put_flag(out, "truncated", chain->flags & TD_CHAIN_TRUNCATED);
-    put_flag(out, "is_64_bit", chain->flags & TD_CHAIN_64_BIT);
-    put_flag(out, "continuation", chain->flags & TD_CHAIN_CONTINUATION);
+    td_json_object(out, part_key);
+    td_json_bool(out, "valid", chain->flags & TD_CHAIN_VALID);
+    td_json_bool(out, "truncated", chain->flags & TD_CHAIN_TRUNCATED);
+    td_json_bool(out, "is_64_bit", chain->flags & TD_CHAIN_64_BIT);
+    td_json_bool(out, "continuation", chain->flags & TD_CHAIN_CONTINUATION);
     if (chain->flags & TD_CHAIN_HAS_HINT)
-        td_printf(out, "\"hint\":\"0x%" PRIx64 "\",", chain->hint);
-    td_layout_close(out, "},");
+        td_json_hex(out, "hint", chain->hint);
+    td_json_end_object(out);
 }
 
 static void put_json(const struct td_call_stack *stack, struct td_buffer *out)
 {
-    put_addresses("kernel", &stack->kernel, out);
-    put_addresses("user", &stack->user, out);
-    put_flag(out, "truncated", td_call_stack_truncated(stack));
-    td_printf(out, "\"end\":\"%s\",", td_call_stack_end_name(stack));
-    if (stack->mask.origin)
-        td_printf(out, "\"pac_mask\":\"0x%" PRIx64 "\",\"pac_mask_from\":\"%s\",", stack->mask.bits,
-                  td_mask_origin_name(stack->mask.origin));
+    put_addresses("kernel", "kernel_part", &stack->kernel, out);
+    put_addresses("user", "user_part", &stack->user, out);
+    td_json_bool(out, "truncated", td_call_stack_truncated(stack));
+    td_json_string(out, "end", td_call_stack_end_name(stack));
+    if (stack->mask.origin) {
+        td_json_hex(out, "pac_mask", stack->mask.bits);
+        td_json_string(out, "pac_mask_from", td_mask_origin_name(stack->mask.origin));
+    }
 }
 
 /* Tools that read perf's text skip a line that begins with '#'. */

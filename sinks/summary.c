@@ -1,6 +1,7 @@
 /* --summary: what the inputs hold, how much of it decoded, and why the rest did not. */
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "sinks/sink.h"
 
 enum {
@@ -77,13 +78,19 @@ static void put_image(struct td_buffer *out, struct td_image *image, u64 instruc
     }
     const struct td_build_id *id =
         image->build_id.size || !image->elf ? &image->build_id : &image->elf->build_id;
-    td_printf(out, "%s{\"path\":", out->size ? "," : "");
-    td_put_json(out, image->name);
-    td_put(out, id->size ? ",\"build_id\":\"" : ",\"build_id\":null");
-    td_put_build_id(out, id);
-    td_printf(out, "%s,\"found\":%s,\"file\":", id->size ? "\"" : "", found ? "true" : "false");
-    td_put_json(out, found ? image->path : NULL);
-    td_printf(out, ",\"instructions\":%" PRIu64 "}", instructions);
+    td_json_object(out, NULL);
+    td_json_string(out, "path", image->name);
+    if (id->size) {
+        td_json_text(out, "build_id");
+        td_put_build_id(out, id);
+        td_json_end_text(out);
+    } else {
+        td_json_string(out, "build_id", NULL);
+    }
+    td_json_bool(out, "found", found);
+    td_json_string(out, "file", found ? image->path : NULL);
+    td_json_number(out, "instructions", instructions);
+    td_json_end_object(out);
 }
 
 static void put_input(struct td_buffer *out, const struct td_capture *capture, bool json)
@@ -92,23 +99,33 @@ static void put_input(struct td_buffer *out, const struct td_capture *capture, b
     td_each (unit, &capture->units)
         protocols |= 1U << unit->protocol;
     if (json) {
-        td_printf(out, "%s{\"path\":", out->size ? "," : "");
-        td_put_json(out, capture->name);
-        td_put(out, ",\"format\":");
-        td_put_json(out, capture->format);
-        td_put(out, ",\"protocols\":[");
+        td_json_object(out, NULL);
+        td_json_string(out, "path", capture->name);
+        td_json_string(out, "format", capture->format);
+        td_json_array(out, "protocols");
     } else {
         td_put(out, "input         ");
         td_put_name(out, capture->name);
         td_printf(out, " (%s, %s", capture->format, protocols ? "" : "no trace");
     }
-    for (unsigned left = protocols; left; left &= left - 1)
-        td_printf(out, json ? "%s\"%s\"" : "%s%s", left == protocols ? "" : ", ",
-                  td_protocol_name((enum td_protocol)__builtin_ctz(left)));
-    td_put(out, json ? "]" : "");
+    for (unsigned left = protocols; left; left &= left - 1) {
+        const char *name = td_protocol_name((enum td_protocol)__builtin_ctz(left));
+        td_put(out, left == protocols ? "" : json ? " " : ", ");
+        if (json)
+            td_json_string(out, NULL, name);
+        else
+            td_put(out, name);
+    }
+    if (json) {
+        td_json_end_array(out);
+        if (capture->events)
+            td_json_number(out, "events", capture->events);
+        td_json_end_object(out);
+        return;
+    }
     if (capture->events)
-        td_printf(out, json ? ",\"events\":%" PRIu64 : ", %" PRIu64 " events", capture->events);
-    td_put(out, json ? "}" : ")\n");
+        td_printf(out, ", %" PRIu64 " events", capture->events);
+    td_put(out, ")\n");
 }
 
 static td_error *count_sample(void *arg, struct td_sampled *sample)
@@ -138,50 +155,43 @@ static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
 
 static void put_loss_json(struct td_buffer *out, const struct td_loss *loss)
 {
-    td_printf(out, "{\"reason\":\"%s\",\"count\":%" PRIu64 ",\"bytes\":%" PRIu64 ",\"image\":",
-              td_gap_reason_name(loss->reason), loss->count, loss->bytes);
-    td_put_json(out, loss->path);
-    td_put(out, ",\"message\":");
-    td_put_json(out, loss->message);
-    td_put_char(out, '}');
+    td_json_object(out, NULL);
+    td_json_string(out, "reason", td_gap_reason_name(loss->reason));
+    td_json_number(out, "count", loss->count);
+    td_json_number(out, "bytes", loss->bytes);
+    td_json_string(out, "image", loss->path);
+    td_json_string(out, "message", loss->message);
+    td_json_end_object(out);
 }
 
 static void put_json(const struct summary *self, const struct td_report *report,
                      struct td_buffer *out)
 {
-    const struct {
-        const char *key;
-        u64 value;
-    } numbers[] = {
-        {"version", JSON_VERSION},
-        {"trace_bytes", report->trace_bytes},
-        {"decoded_bytes", report->trace_bytes - report->lost_bytes},
-        {"other_bytes", report->other_bytes},
-        {"buffers", self->buffers},
-        {"cpus", self->cpus.count},
-        {"threads", self->threads.count},
-        {"instructions", self->instructions},
-        {"branches", self->branches},
-        {"exceptions", self->exceptions},
-        {"gaps", report->gaps},
-        {"samples", self->samples},
-    };
-    for (size_t i = 0; i < td_count_of(numbers); i++)
-        td_printf(out, "%c\"%s\":%" PRIu64, i ? ',' : '{', numbers[i].key, numbers[i].value);
-    td_put(out, ",\"inputs\":[");
+    td_json_object(out, NULL);
+    td_json_number(out, "version", JSON_VERSION);
+    td_json_number(out, "trace_bytes", report->trace_bytes);
+    td_json_number(out, "decoded_bytes", report->trace_bytes - report->lost_bytes);
+    td_json_number(out, "other_bytes", report->other_bytes);
+    td_json_number(out, "buffers", self->buffers);
+    td_json_number(out, "cpus", self->cpus.count);
+    td_json_number(out, "threads", self->threads.count);
+    td_json_number(out, "instructions", self->instructions);
+    td_json_number(out, "branches", self->branches);
+    td_json_number(out, "exceptions", self->exceptions);
+    td_json_number(out, "gaps", report->gaps);
+    td_json_number(out, "samples", self->samples);
+    td_json_array(out, "inputs");
     td_put_bytes(out, self->inputs.data, self->inputs.size);
-    td_put(out, "],\"images\":[");
+    td_json_end_array(out);
+    td_json_array(out, "images");
     td_put_bytes(out, self->images.data, self->images.size);
-    td_put(out, "],\"losses\":[");
-    const char *comma = "";
-    td_each (loss, &report->losses) {
-        if (!(*loss)->reason)
-            continue;
-        td_put(out, comma);
-        put_loss_json(out, *loss);
-        comma = ",";
-    }
-    td_put(out, "]}\n");
+    td_json_end_array(out);
+    td_json_array(out, "losses");
+    td_each (loss, &report->losses)
+        if ((*loss)->reason)
+            put_loss_json(out, *loss);
+    td_json_end_array(out);
+    td_json_end_line(out);
 }
 
 static void put_row(struct td_buffer *out, const char *name, u64 value, const char *rest)

@@ -14,8 +14,10 @@ struct frame_text {
 static void put_mark(const struct td_layout *layout, bool holds, const char *mark,
                      struct td_buffer *out)
 {
-    if (holds)
-        td_printf(out, layout->json ? "\"%s\":true," : " (%s)", mark);
+    if (layout->json)
+        td_json_flag(out, mark, holds);
+    else if (holds)
+        td_printf(out, " (%s)", mark);
 }
 
 /* With `inlined`, the line is that of a function which was inlined at the link's place. */
@@ -32,7 +34,7 @@ static void put_frame(const struct td_layout *layout, const struct td_capture *c
     if (inlined)
         place.symbol = source->function;
     if (layout->json) {
-        td_put_char(out, '{');
+        td_json_object(out, NULL);
         td_layout_named(layout, &place, address, false, out);
     } else {
         bool in_file = place.image && place.image->kind == TD_IMAGE_FILE && !capture->is_bare;
@@ -51,7 +53,7 @@ static void put_frame(const struct td_layout *layout, const struct td_capture *c
     put_mark(layout, link->flags & TD_LINK_ASYNC, "async", out);
     put_mark(layout, layout->json && (link->flags & TD_LINK_THUMB), "thumb", out);
     if (layout->json)
-        td_layout_close(out, "},");
+        td_json_end_object(out);
     else
         td_put_char(out, '\n');
 }
@@ -107,9 +109,12 @@ void td_put_chain(const struct td_layout *layout, const struct td_capture *captu
                   struct td_frame_texts *texts, const struct td_call_stack *stack,
                   struct td_buffer *out)
 {
-    td_put(out, layout->json ? "\"callchain\":[" : "\n");
+    if (layout->json)
+        td_json_array(out, "callchain");
+    else
+        td_put_char(out, '\n');
     for (size_t i = 0; i < td_call_stack_depth(stack); i++)
         put_link_again(layout, capture, texts, td_call_stack_link(stack, i), out);
     if (layout->json)
-        td_layout_close(out, "],");
+        td_json_end_array(out);
 }

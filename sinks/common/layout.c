@@ -31,48 +31,25 @@ static void put_right(struct td_buffer *out, const char *name, size_t width)
     td_put_name(out, name);
 }
 
-static void put_member(struct td_buffer *out, const char *prefix, const char *key)
-{
-    td_put_char(out, '"');
-    td_put(out, prefix);
-    td_put(out, key);
-    td_put(out, "\":");
-}
-
-static void put_number_member(struct td_buffer *out, const char *key, i64 value)
-{
-    put_member(out, "", key);
-    td_put_signed(out, value, 0, ' ');
-    td_put_char(out, ',');
-}
-
-static void put_string_member(struct td_buffer *out, const char *prefix, const char *key,
-                              const char *value)
-{
-    put_member(out, prefix, key);
-    td_put_json(out, value);
-    td_put_char(out, ',');
-}
-
 static void start_json(const struct td_layout *layout, const struct td_context *context, u64 period,
                        struct td_buffer *out)
 {
     u32 fields = layout->fields;
-    td_put_char(out, '{');
+    td_json_object(out, NULL);
     if (fields & TD_FIELD_COMM)
-        put_string_member(out, "", "comm", context->comm);
+        td_json_string(out, "comm", context->comm);
     if (fields & TD_FIELD_PID)
-        put_number_member(out, "pid", context->pid);
+        td_json_signed(out, "pid", context->pid);
     if (fields & TD_FIELD_TID)
-        put_number_member(out, "tid", context->tid);
+        td_json_signed(out, "tid", context->tid);
     if (fields & TD_FIELD_CPU)
-        put_number_member(out, "cpu", context->cpu);
+        td_json_signed(out, "cpu", context->cpu);
     if (fields & TD_FIELD_TIME)
-        put_number_member(out, "time", (i64)(context->time & INT64_MAX));
+        td_json_number(out, "time", context->time & INT64_MAX);
     if (fields & TD_FIELD_PERIOD)
-        put_number_member(out, "period", (i64)period);
+        td_json_signed(out, "period", (i64)period);
     if (fields & TD_FIELD_EVENT)
-        put_string_member(out, "", "event", layout->event);
+        td_json_string(out, "event", layout->event);
 }
 
 static void put_thread(const struct td_layout *layout, const struct td_context *context,
@@ -136,8 +113,8 @@ void td_layout_flags(const struct td_layout *layout, const struct td_edge *edge,
     if (!(layout->fields & TD_FIELD_FLAGS))
         return;
     if (layout->json) {
-        put_string_member(out, "", "flags", td_edge_name(edge));
-        td_put(out, in_transaction ? "\"in_transaction\":true," : "");
+        td_json_string(out, "flags", td_edge_name(edge));
+        td_json_flag(out, "in_transaction", in_transaction);
         return;
     }
     td_put(out, "  ");
@@ -147,25 +124,17 @@ void td_layout_flags(const struct td_layout *layout, const struct td_edge *edge,
     td_put(out, in_transaction ? "(x) " : "    ");
 }
 
-static void put_hex_member(struct td_buffer *out, const char *prefix, const char *key, u64 value)
-{
-    put_member(out, prefix, key);
-    td_put(out, "\"0x");
-    td_put_hex(out, value, 0);
-    td_put(out, "\",");
-}
-
 static void place_json(u32 fields, const struct td_place *place, u64 address, bool is_target,
                        struct td_buffer *out)
 {
-    const char *prefix = is_target ? "addr_" : "";
-    put_hex_member(out, "", is_target ? "addr" : "ip", address);
+    td_json_hex(out, is_target ? "addr" : "ip", address);
     if (fields & TD_FIELD_SYM)
-        put_string_member(out, prefix, "sym", place->symbol);
+        td_json_string(out, is_target ? "addr_sym" : "sym", place->symbol);
     if ((fields & TD_FIELD_SYM) && (fields & TD_FIELD_SYMOFF) && place->symbol)
-        put_hex_member(out, prefix, "symoff", place->offset);
+        td_json_hex(out, is_target ? "addr_symoff" : "symoff", place->offset);
     if (fields & TD_FIELD_DSO)
-        put_string_member(out, prefix, "dso", place->image ? place->image->name : NULL);
+        td_json_string(out, is_target ? "addr_dso" : "dso",
+                       place->image ? place->image->name : NULL);
 }
 
 void td_put_symbol(struct td_buffer *out, const struct td_place *place, bool with_offset)
@@ -227,11 +196,11 @@ void td_layout_source(const struct td_layout *layout, const struct td_source_fra
     if (!(layout->fields & TD_FIELD_SRCLINE))
         return;
     if (layout->json) {
-        put_string_member(out, "", "srcfile", frame->file);
+        td_json_string(out, "srcfile", frame->file);
         if (frame->file)
-            put_number_member(out, "srcline", frame->line);
+            td_json_number(out, "srcline", frame->line);
         else
-            put_string_member(out, "", "srcline", NULL);
+            td_json_string(out, "srcline", NULL);
     } else if (frame->file) {
         td_put(out, "\n  ");
         td_put_name(out, td_base_name(frame->file));
@@ -261,17 +230,10 @@ void td_layout_srcline(const struct td_layout *layout, const struct td_view *vie
               td_image_address(image, position, &address) ? address : position);
 }
 
-void td_layout_close(struct td_buffer *out, const char *bracket)
-{
-    if (out->size && out->data[out->size - 1] == ',')
-        out->size--;
-    td_put(out, bracket);
-}
-
 void td_layout_end(const struct td_layout *layout, struct td_buffer *out)
 {
     if (layout->json)
-        td_layout_close(out, "}\n");
+        td_json_end_line(out);
     else
         td_put_char(out, '\n');
 }
@@ -295,11 +257,11 @@ void td_layout_gap(const struct td_layout *layout, const struct td_batch *batch,
     const char *reason = gap->reason ? td_gap_reason_name(gap->reason) : "the code spins";
     if (layout->json) {
         td_layout_start(layout, context, 0, out);
-        td_printf(out,
-                  "\"%s\":\"%s\",\"address\":\"0x%" PRIx64 "\",\"buffer\":%" PRIu32
-                  ",\"offset\":%" PRIu64 ",\"detail\":",
-                  gap->reason ? "gap" : "note", reason, gap->address, context->chunk, gap->offset);
-        td_put_json(out, gap->detail);
+        td_json_string(out, gap->reason ? "gap" : "note", reason);
+        td_json_hex(out, "address", gap->address);
+        td_json_number(out, "buffer", context->chunk);
+        td_json_number(out, "offset", gap->offset);
+        td_json_string(out, "detail", gap->detail);
         td_layout_end(layout, out);
         return;
     }

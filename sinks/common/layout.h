@@ -2,6 +2,7 @@
 #ifndef TD_LAYOUT_H
 #define TD_LAYOUT_H
 
+#include "base/json.h"
 #include "image/lines.h"
 #include "machine/capture.h"
 #include "stream/stream.h"
@@ -19,10 +20,7 @@ struct td_layout {
 /* The fields that perf shows for the capture, and `extra`, as changed by -F. */
 struct td_layout td_layout(const struct td_capture *capture, const char *event, u32 extra);
 
-/*
- * In JSON each member is followed by a comma: td_layout_start() opens the object, and
- * td_layout_end() closes it in place of the last comma.
- */
+/* In JSON, td_layout_start() opens the object and td_layout_end() closes it. */
 
 /* From the thread's name to the event's. */
 void td_layout_start(const struct td_layout *layout, const struct td_context *context, u64 period,
@@ -41,8 +39,6 @@ void td_layout_srcline(const struct td_layout *layout, const struct td_view *vie
 void td_layout_source(const struct td_layout *layout, const struct td_source_frame *frame,
                       struct td_buffer *out);
 void td_layout_end(const struct td_layout *layout, struct td_buffer *out);
-/* Ends a JSON object or array within a line, in place of the last comma. */
-void td_layout_close(struct td_buffer *out, const char *bracket);
 
 /* The whole line for a gap or a spin: perf's error line. */
 void td_layout_gap(const struct td_layout *layout, const struct td_batch *batch,

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "image/lines.h"
 #include "stream/stream.h"
 
@@ -111,24 +112,20 @@ void td_put_link_json(struct td_buffer *out, const struct td_chain_link *link)
 {
     struct source source;
     look_up_link(&source, link);
-    td_printf(out, "\"ip\":\"0x%" PRIx64 "\",\"sym\":", link->address);
-    td_put_json(out, source.place.symbol);
+    td_json_hex(out, "ip", link->address);
+    td_json_string(out, "sym", source.place.symbol);
     if (source.place.symbol)
-        td_printf(out, ",\"symoff\":\"0x%" PRIx64 "\"", source.place.offset);
-    td_put(out, ",\"dso\":");
-    td_put_json(out, source.place.image ? source.place.image->name : NULL);
-    td_put(out, ",\"source\":[");
+        td_json_hex(out, "symoff", source.place.offset);
+    td_json_string(out, "dso", source.place.image ? source.place.image->name : NULL);
+    td_json_array(out, "source");
     for (size_t i = 0; i < source.count; i++) {
-        td_put(out, i ? ",{\"function\":" : "{\"function\":");
-        td_put_json(out, source.frames[i].function);
-        td_put(out, ",\"srcfile\":");
-        td_put_json(out, source.frames[i].file);
-        if (source.frames[i].line)
-            td_printf(out, ",\"srcline\":%u}", source.frames[i].line);
-        else
-            td_put(out, ",\"srcline\":null}");
+        td_json_object(out, NULL);
+        td_json_string(out, "function", source.frames[i].function);
+        td_json_string(out, "srcfile", source.frames[i].file);
+        td_json_nonzero(out, "srcline", source.frames[i].line);
+        td_json_end_object(out);
     }
-    td_put_char(out, ']');
+    td_json_end_array(out);
 }
 
 void td_put_exception(struct td_buffer *out, u8 kind, u16 cause)

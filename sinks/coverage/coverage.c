@@ -1,6 +1,6 @@
 /* --coverage: chooses the format, and writes the list of edges. */
-#include <inttypes.h>
 
+#include "base/json.h"
 #include "sinks/common/pairs.h"
 #include "sinks/coverage/edge_maps.h"
 
@@ -56,18 +56,24 @@ static td_error *finish(struct td_sink *sink, const struct td_report *report, st
 {
     (void)report;
     struct coverage *self = (struct coverage *)sink;
-    bool json = sink->options->json;
     td_error *error = NULL;
     td_pairs_merge(&self->totals);
     for (size_t i = 0; i < self->totals.all.count && !error; i++) {
         const struct td_pair *total = &self->totals.all.items[i];
-        td_put(out, json ? "{\"from\":\"0x" : "");
-        td_put_hex(out, total->from, 0);
-        td_put(out, json ? "\",\"to\":\"0x" : " ");
-        td_put_hex(out, total->to, 0);
-        td_put(out, json ? "\",\"count\":" : " ");
-        td_put_decimal(out, total->count, 0, ' ');
-        td_put(out, json ? "}\n" : "\n");
+        if (sink->options->json) {
+            td_json_object(out, NULL);
+            td_json_hex(out, "from", total->from);
+            td_json_hex(out, "to", total->to);
+            td_json_number(out, "count", total->count);
+            td_json_end_line(out);
+        } else {
+            td_put_hex(out, total->from, 0);
+            td_put_char(out, ' ');
+            td_put_hex(out, total->to, 0);
+            td_put_char(out, ' ');
+            td_put_decimal(out, total->count, 0, ' ');
+            td_put_char(out, '\n');
+        }
         error = sink->drain(sink, out);
     }
     return error;

@@ -5,6 +5,7 @@
 #include <sys/shm.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "base/number.h"
 
 enum {
@@ -103,8 +104,14 @@ static td_error *finish_afl(struct td_sink *sink, const struct td_report *report
         unsigned bucket = sizeof(bucket_starts);
         while (self->bytes[i] < bucket_starts[bucket - 1])
             bucket--;
-        td_printf(out, sink->options->json ? "{\"index\":%zu,\"bucket\":%u}\n" : "%06zu:%u\n", i,
-                  bucket);
+        if (sink->options->json) {
+            td_json_object(out, NULL);
+            td_json_number(out, "index", i);
+            td_json_number(out, "bucket", bucket);
+            td_json_end_line(out);
+        } else {
+            td_printf(out, "%06zu:%u\n", i, bucket);
+        }
         error = sink->drain(sink, out);
     }
     return error;

@@ -1,4 +1,5 @@
 /* Writes a call tree as folded stacks: "main;leaf 200". */
+#include "base/json.h"
 #include "sinks/flame/call_tree.h"
 
 /*
@@ -55,14 +56,21 @@ td_error *td_put_folded(struct td_sink *sink, const struct td_call_tree *tree,
     item_list items = {0};
     struct td_buffer line = {0};
     td_error *error = NULL;
-    td_put(&line, json ? "{\"stack\":[" : "");
+    if (json) {
+        td_json_object(&line, NULL);
+        td_json_array(&line, "stack");
+    }
     bool ok = add_children(&items, tree, TD_ROOT, line.size);
     while (ok && !error && items.count) {
         struct item item = items.items[--items.count];
         line.size = item.prefix;
-        (json ? td_put_json : td_put)(&line, item.name->text);
+        if (json) {
+            td_json_string(&line, NULL, item.name->text);
+        } else {
+            td_put(&line, item.name->text);
+            td_put_char(&line, item.through ? ';' : ' ');
+        }
         if (item.through) {
-            td_put_char(&line, json ? ',' : ';');
             ok = !line.failed && add_children(&items, tree, item.node, line.size);
             continue;
         }
@@ -70,9 +78,15 @@ td_error *td_put_folded(struct td_sink *sink, const struct td_call_tree *tree,
         if (!(ok = text))
             break;
         td_put_bytes(out, text, line.size);
-        td_put(out, json ? "],\"weight\":" : " ");
-        td_put_decimal(out, tree->nodes.items[item.node].weight, 0, ' ');
-        td_put(out, json ? "}\n" : "\n");
+        u64 weight = tree->nodes.items[item.node].weight;
+        if (json) {
+            td_json_end_array(out);
+            td_json_number(out, "weight", weight);
+            td_json_end_line(out);
+        } else {
+            td_put_decimal(out, weight, 0, ' ');
+            td_put_char(out, '\n');
+        }
         error = sink->drain(sink, out);
     }
     free(items.items);

@@ -1,7 +1,7 @@
 /* What --compare says. */
 #include <inttypes.h>
 
-#include "sinks/common/layout.h"
+#include "base/json.h"
 #include "sinks/golden/match.h"
 #include "sinks/golden/text.h"
 
@@ -12,6 +12,7 @@ enum {
 };
 
 static const char *const side_keys[] = {"golden", "capture"};
+static const char *const stack_keys[] = {"golden_stack", "capture_stack"};
 static const char *const side_names[] = {"the golden trace", "the capture"};
 
 /* The outermost `count` frames of a chain. */
@@ -56,18 +57,21 @@ static void put_item(struct td_buffer *out, const struct td_path *path, u32 step
 {
     td_put(out, json ? "" : "    ");
     td_put_golden_step(out, path, step, json);
-    td_put_char(out, json ? ',' : '\n');
+    td_put(out, json ? "" : "\n");
 }
 
 static void end_list(struct td_buffer *out, bool json)
 {
     if (json)
-        td_layout_close(out, "],");
+        td_json_end_array(out);
 }
 
 static void put_before(struct td_buffer *out, const struct scene *scene, u64 shared, bool json)
 {
-    td_put(out, json ? "\"before\":[" : shared ? "\nBoth ran:\n" : "");
+    if (json)
+        td_json_array(out, "before");
+    else if (shared)
+        td_put(out, "\nBoth ran:\n");
     for (u64 back = td_min(shared, STEPS_BEFORE); back; back--)
         put_item(out, scene->path, td_path_recall(&scene->reader, back + (scene->step != 0)), json);
     end_list(out, json);
@@ -75,7 +79,10 @@ static void put_before(struct td_buffer *out, const struct scene *scene, u64 sha
 
 static void put_after(struct td_buffer *out, struct scene *scene, int side, bool json)
 {
-    td_printf(out, json ? "\"%s\":[" : "\nThen %s:\n", (json ? side_keys : side_names)[side]);
+    if (json)
+        td_json_array(out, side_keys[side]);
+    else
+        td_printf(out, "\nThen %s:\n", side_names[side]);
     u32 step = scene->step;
     for (size_t i = 0; step && i < STEPS_AFTER && scene->reader.done <= scene->path->certain; i++) {
         put_item(out, scene->path, step, json);
@@ -92,7 +99,7 @@ static void put_frame(struct td_buffer *out, const struct td_path *path, u64 pla
     if (!json)
         td_printf(out, "    #%-2zu ", *number);
     td_put_golden_place(out, path, place, json);
-    td_put_char(out, json ? ',' : '\n');
+    td_put(out, json ? "" : "\n");
     ++*number;
 }
 
@@ -149,11 +156,9 @@ static int find_taker(const struct scene *scenes)
 
 static void put_taker(struct td_buffer *out, const struct scene *scenes, int side, bool json)
 {
-    if (side == TD_SIDES) {
-        td_put(out, json ? "\"taken_in\":null," : "");
-    } else if (json) {
-        td_printf(out, "\"taken_in\":\"%s\",", side_keys[side]);
-    } else {
+    if (json) {
+        td_json_string(out, "taken_in", side == TD_SIDES ? NULL : side_keys[side]);
+    } else if (side != TD_SIDES) {
         const struct td_path *path = scenes[side].path;
         td_put(out, "The branch at ");
         td_put_golden_place(out, path, path->steps[scenes[side].step].from, false);
@@ -176,7 +181,7 @@ static void put_divergence(struct td_buffer *out, const struct td_comparison *co
         put_after(out, &scenes[side], side, json);
     for (int side = 0; side < TD_SIDES && !out->failed; side++) {
         if (json)
-            td_printf(out, "\"%s_stack\":[", side_keys[side]);
+            td_json_array(out, stack_keys[side]);
         else if (scenes[side].step)
             td_printf(out, "\nThe stack in %s:\n", side_names[side]);
         put_frames(out, &scenes[side], options);
@@ -193,7 +198,7 @@ static void put_sets(struct td_buffer *out, const struct td_comparison *comparis
     for (int index = 0; index < TD_SIDES; index++) {
         const struct td_matched_side *side = &comparison->sides[index];
         if (json)
-            td_printf(out, "\"%s\":[", side_keys[index]);
+            td_json_array(out, side_keys[index]);
         else if (side->lone_steps.count)
             td_printf(out, "\nOnly in %s:\n", side_names[index]);
         td_each (step, &side->lone_steps)
@@ -259,15 +264,14 @@ void td_put_verdict(struct td_buffer *out, const struct td_comparison *compariso
     enum td_match match = expected->settings.match;
     bool differs = comparison->outcome == TRACEDEC_OUTCOME_DIFFERENT;
     if (options->json) {
-        td_printf(out,
-                  "{\"result\":\"%s\",\"match\":\"%s\",\"common\":%" PRIu64
-                  ",\"golden_steps\":%" PRIu64 ",\"golden_gaps\":%" PRIu64
-                  ",\"capture_gaps\":%" PRIu64 ",\"rebuilt\":",
-                  results[comparison->outcome], td_match_name(match),
-                  count_common(comparison, match), comparison->sides[TD_EXPECTED].steps,
-                  expected->gaps, comparison->sides[TD_ACTUAL].golden->gaps);
-        td_put_json(out, comparison->rebuilt);
-        td_put_char(out, ',');
+        td_json_object(out, NULL);
+        td_json_string(out, "result", results[comparison->outcome]);
+        td_json_string(out, "match", td_match_name(match));
+        td_json_number(out, "common", count_common(comparison, match));
+        td_json_number(out, "golden_steps", comparison->sides[TD_EXPECTED].steps);
+        td_json_number(out, "golden_gaps", expected->gaps);
+        td_json_number(out, "capture_gaps", comparison->sides[TD_ACTUAL].golden->gaps);
+        td_json_string(out, "rebuilt", comparison->rebuilt);
     } else {
         put_summary(out, comparison, name, match);
     }
@@ -276,5 +280,5 @@ void td_put_verdict(struct td_buffer *out, const struct td_comparison *compariso
     else if (differs)
         put_divergence(out, comparison, options);
     if (options->json)
-        td_layout_close(out, "}\n");
+        td_json_end_line(out);
 }

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/json.h"
 #include "sinks/common/places.h"
 
 static const struct {
@@ -137,10 +138,11 @@ void td_put_callers_json(struct td_buffer *out, const struct td_callers *callers
     if (!td_callers_joined(callers))
         return;
     for (size_t i = callers->join.first; i < td_call_stack_depth(&callers->sample); i++) {
-        td_put(out, ",{");
+        td_json_object(out, NULL);
         td_put_link_json(out, td_call_stack_link(&callers->sample, i));
-        td_printf(out, ",\"origin\":\"%s\"%s}", origin(callers),
-                  are_inferred(callers) ? ",\"inferred\":true" : "");
+        td_json_string(out, "origin", origin(callers));
+        td_json_flag(out, "inferred", are_inferred(callers));
+        td_json_end_object(out);
     }
 }
 
@@ -148,11 +150,13 @@ void td_put_join_json(struct td_buffer *out, const struct td_callers *callers)
 {
     if (!callers->source)
         return;
-    td_printf(out, ",\"callers\":{\"origin\":\"%s\",\"input\":", origin(callers));
-    td_put_json(out, callers->source->name);
-    td_printf(out, ",\"match\":\"%s\"", verdicts[callers->join.verdict].name);
-    if (td_callers_joined(callers))
-        td_printf(out, ",\"tid\":%d,\"end\":\"%s\"", callers->sample.context.tid,
-                  td_call_stack_end_name(&callers->sample));
-    td_put_char(out, '}');
+    td_json_object(out, "callers");
+    td_json_string(out, "origin", origin(callers));
+    td_json_string(out, "input", callers->source->name);
+    td_json_string(out, "match", verdicts[callers->join.verdict].name);
+    if (td_callers_joined(callers)) {
+        td_json_signed(out, "tid", callers->sample.context.tid);
+        td_json_string(out, "end", td_call_stack_end_name(&callers->sample));
+    }
+    td_json_end_object(out);
 }

@@ -30,9 +30,9 @@ static inline bool td_callers_joined(const struct td_callers *callers)
 
 /* The lines that follow the trace's own frames, numbered from `*number`. */
 void td_put_callers(struct td_buffer *out, const struct td_callers *callers, size_t *number);
-/* The entries that follow in the list "stack", each after a comma. */
+/* The entries that follow in the list "stack". */
 void td_put_callers_json(struct td_buffer *out, const struct td_callers *callers);
-/* The member "callers", after a comma, if anything was offered. */
+/* The member "callers", if anything was offered. */
 void td_put_join_json(struct td_buffer *out, const struct td_callers *callers);
 
 #endif

@@ -1,6 +1,7 @@
 /* --last: how each CPU or thread came to where its trace ends. */
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "base/number.h"
 #include "sinks/common/places.h"
 #include "sinks/last/callers.h"
@@ -248,76 +249,85 @@ static void put_text(const struct last *self, const struct actor *actor, struct 
 
 /* The report as JSON. */
 
-static void put_moment_json(const struct td_moment *moment, struct td_buffer *out)
+static void put_branch_members(const struct td_moment *moment, struct td_buffer *out)
 {
-    if (moment->type == TD_MOMENT_LOOP) {
-        td_printf(out, "{\"loop\":%" PRIu32 ",\"times\":%" PRIu64 "}", moment->body, moment->turns);
-        return;
-    }
-    if (moment->type == TD_MOMENT_GAP) {
-        td_printf(out, "{\"gap\":\"%s\",\"address\":\"0x%" PRIx64 "\"}", moment->name,
-                  moment->from);
-        return;
-    }
-    td_printf(out, "{\"flags\":\"%s\"", moment->name);
+    td_json_string(out, "flags", moment->name);
     if (moment->time)
-        td_printf(out, ",\"time\":%" PRIu64, moment->time);
-    td_put(out, ",\"from\":{");
+        td_json_number(out, "time", moment->time);
+    td_json_object(out, "from");
     td_put_place_json(out, moment->from_view, moment->from);
-    td_put(out, "},\"to\":{");
+    td_json_end_object(out);
+    td_json_object(out, "to");
     td_put_place_json(out, moment->to_view, moment->to);
-    td_put_char(out, '}');
+    td_json_end_object(out);
     if (moment->cause) {
-        td_put(out, ",\"cause\":\"");
+        td_json_text(out, "cause");
         td_put_cause(out, moment->cause);
-        td_put_char(out, '"');
+        td_json_end_text(out);
     }
-    td_put_char(out, '}');
 }
 
-static void put_frame_json(const struct td_frame *frame, bool inferred, struct td_buffer *out)
+static void put_moment_json(const struct td_moment *moment, struct td_buffer *out)
 {
-    td_put_char(out, '{');
+    td_json_object(out, NULL);
+    if (moment->type == TD_MOMENT_LOOP) {
+        td_json_number(out, "loop", moment->body);
+        td_json_number(out, "times", moment->turns);
+    } else if (moment->type == TD_MOMENT_GAP) {
+        td_json_string(out, "gap", moment->name);
+        td_json_hex(out, "address", moment->from);
+    } else {
+        put_branch_members(moment, out);
+    }
+    td_json_end_object(out);
+}
+
+static void put_frame_json(const char *key, const struct td_frame *frame, bool inferred,
+                           struct td_buffer *out)
+{
+    td_json_object(out, key);
     td_put_place_json(out, frame->view, frame->site);
     if (td_frame_is_exception(frame)) {
-        td_put(out, ",\"cause\":\"");
+        td_json_text(out, "cause");
         td_put_exception(out, frame->kind, frame->cause);
-        td_put_char(out, '"');
+        td_json_end_text(out);
     }
-    td_put(out, inferred ? ",\"inferred\":true}" : "}");
+    td_json_flag(out, "inferred", inferred);
+    td_json_end_object(out);
 }
 
 static void put_json(const struct last *self, const struct actor *actor, struct td_buffer *out)
 {
     const struct td_stack *stack = actor->stack;
     const struct td_history *history = &actor->history;
-    td_put(out, "{\"comm\":");
-    td_put_json(out, actor->context.comm);
-    td_printf(out, ",\"pid\":%d,\"tid\":%d,\"cpu\":%d,\"branches\":%" PRIu64 ",\"last\":[",
-              actor->context.pid, actor->context.tid, actor->context.cpu, actor->branches);
-    for (size_t first = td_history_tail(history, self->wanted), i = first;
-         i < history->moments.count; i++) {
-        td_put(out, i > first ? "," : "");
+    td_json_object(out, NULL);
+    td_json_string(out, "comm", actor->context.comm);
+    td_json_signed(out, "pid", actor->context.pid);
+    td_json_signed(out, "tid", actor->context.tid);
+    td_json_signed(out, "cpu", actor->context.cpu);
+    td_json_number(out, "branches", actor->branches);
+    td_json_array(out, "last");
+    for (size_t i = td_history_tail(history, self->wanted); i < history->moments.count; i++)
         put_moment_json(&history->moments.items[i], out);
-    }
+    td_json_end_array(out);
     const struct td_frame *exception = open_exception(stack);
-    td_put(out, exception ? "],\"exception\":" : "],\"exception\":null");
     if (exception)
-        put_frame_json(exception, false, out);
-    td_put(out, ",\"stack\":[");
-    bool has_pc = stack->pc || !stack->is_outside;
-    if (has_pc)
-        put_frame_json(&(struct td_frame){.site = stack->pc, .view = stack->view}, false, out);
+        put_frame_json("exception", exception, false, out);
+    else
+        td_json_string(out, "exception", NULL);
+    td_json_array(out, "stack");
+    if (stack->pc || !stack->is_outside)
+        put_frame_json(NULL, &(struct td_frame){.site = stack->pc, .view = stack->view}, false,
+                       out);
     size_t hidden = hidden_frames(self, stack);
-    for (size_t inferred = td_stack_inferred(stack), i = stack->frames.count; i-- > hidden;) {
-        td_put(out, has_pc || i + 1 < stack->frames.count ? "," : "");
-        put_frame_json(&stack->frames.items[i], i < inferred, out);
-    }
+    for (size_t inferred = td_stack_inferred(stack), i = stack->frames.count; i-- > hidden;)
+        put_frame_json(NULL, &stack->frames.items[i], i < inferred, out);
     if (!hidden)
         td_put_callers_json(out, &actor->callers);
-    td_printf(out, "],\"truncated\":%s", hidden || is_truncated(actor) ? "true" : "false");
+    td_json_end_array(out);
+    td_json_bool(out, "truncated", hidden || is_truncated(actor));
     td_put_join_json(out, &actor->callers);
-    td_put(out, "}\n");
+    td_json_end_line(out);
 }
 
 static int by_cpu(const void *a, const void *b)

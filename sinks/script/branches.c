@@ -71,8 +71,8 @@ static void render(const struct td_sink *sink, const struct td_batch *batch, str
     char memory[4096];
     struct td_buffer prefix = {memory, 0, sizeof(memory) - SHORT_PREFIX, false};
     td_layout_start(layout, &batch->context, 1, &prefix);
-    if (layout->json && batch->records[0]->text[0] == '}' && memory[prefix.size - 1] == ',')
-        prefix.size--;
+    if (layout->json && batch->records[0]->text[0] == '}')
+        td_json_trim(&prefix);
     put_lines(out, &prefix, batch->records, batch->count);
 }
 

@@ -56,9 +56,7 @@ static void put_function(bool json, const struct td_edge *edge, struct td_buffer
     const char *name =
         address ? td_view_place(enters ? edge->to_view : edge->from_view, address).symbol : NULL;
     if (json) {
-        td_put(text, "\"function\":");
-        td_put_json(text, name);
-        td_put_char(text, ',');
+        td_json_string(text, "function", name);
     } else if (name) {
         td_put_name(text, name);
     } else if (address) {
@@ -96,12 +94,11 @@ void td_call_lines_describe(const struct td_call_lines *lines, struct td_disasse
         u64 position;
         const struct td_image *image = td_view_image(edge->from_view, edge->from, &position);
         if (layout->json) {
-            td_put(text, "\"dso\":");
-            td_put_json(text, image ? image->name : NULL);
+            td_json_string(text, "dso", image ? image->name : NULL);
         } else {
             td_put_dso(text, image, lines->dso_width);
+            td_put_char(text, '\t');
         }
-        td_put_char(text, layout->json ? ',' : '\t');
     }
     size_t name = text->size;
     if (indents)
@@ -129,10 +126,8 @@ void td_call_lines_put(struct td_call_lines *lines, const struct td_buffer *star
     if (!indents || lines->layout.json) {
         td_put_bytes(out, start->data, start->size);
         td_put_bytes(out, text, size);
-        if (indents) {
-            td_put(out, "\"depth\":");
-            td_put_decimal(out, depth, 0, ' ');
-        }
+        if (indents)
+            td_json_number(out, "depth", depth);
         if (lines->layout.json)
             td_layout_end(&lines->layout, out);
         return;

@@ -46,8 +46,7 @@ static void put_part(bool json, const struct part *part, u64 payload, struct td_
 {
     u64 value = payload >> part->shift & UINT64_MAX >> (64 - part->bits);
     if (json)
-        td_printf(out, part->hex ? "\"%s\":\"0x%" PRIx64 "\"," : "\"%s\":%" PRIu64 ",", part->key,
-                  value);
+        (part->hex ? td_json_hex : td_json_number)(out, part->key, value);
     else
         td_printf(out, part->hex ? "%s: %#" PRIx64 " " : "%s: %" PRIu64 " ", part->label, value);
 }
@@ -71,12 +70,18 @@ static void put_frequency(bool json, const struct td_unit *unit, u64 ratio, stru
     u64 tsc = hertz < 1e12 ? (u64)hertz : 0;
     u64 nominal = unit->pt.nominal_ratio ?: (tsc + 50000000) / 100000000;
     u64 megahertz = nominal ? (ratio * (tsc / nominal / 1000) + 500) / 1000 : 0;
-    td_printf(out, json ? "\"cbr\":%" PRIu64 "," : "cbr: %2" PRIu64 " ", ratio);
-    if (megahertz || !json)
-        td_printf(out, json ? "\"mhz\":%" PRIu64 "," : "freq: %4" PRIu64 " MHz ", megahertz);
+    u64 percent = nominal ? (1000 * ratio / nominal + 5) / 10 : 0;
+    if (json) {
+        td_json_number(out, "cbr", ratio);
+        if (megahertz)
+            td_json_number(out, "mhz", megahertz);
+        if (nominal)
+            td_json_number(out, "percent", percent);
+        return;
+    }
+    td_printf(out, "cbr: %2" PRIu64 " freq: %4" PRIu64 " MHz ", ratio, megahertz);
     if (nominal)
-        td_printf(out, json ? "\"percent\":%" PRIu64 "," : "(%3" PRIu64 "%%) ",
-                  (1000 * ratio / nominal + 5) / 10);
+        td_printf(out, "(%3" PRIu64 "%%) ", percent);
 }
 
 void td_layout_synth(const struct td_layout *layout, const struct td_capture *capture,
@@ -92,8 +97,10 @@ void td_layout_synth(const struct td_layout *layout, const struct td_capture *ca
         td_printf(out, "IP: %d ", !!event->address);
     for (size_t i = 0; i < td_count_of(events->parts) && parts[i].label; i++)
         put_part(json, &parts[i], event->payload, out);
-    if (event->type == TD_EVENT_TRANSACTION)
-        td_printf(out, json ? "\"transaction\":\"%s\"," : "%s", outcomes[event->payload & 3]);
+    if (event->type == TD_EVENT_TRANSACTION && json)
+        td_json_string(out, "transaction", outcomes[event->payload & 3]);
+    else if (event->type == TD_EVENT_TRANSACTION)
+        td_put(out, outcomes[event->payload & 3]);
     if (event->type == TD_EVENT_CBR) {
         u32 unit = capture->chunks.items[batch->context.chunk].unit;
         put_frequency(json, &capture->units.items[unit], (u8)event->payload, out);

@@ -76,9 +76,15 @@ static void put_exception(const struct td_layout *usual, const struct td_batch *
     layout.fields &= ~(u32)(TD_FIELD_PERIOD | TD_FIELD_EVENT);
     td_put(out, layout.json ? "" : "# ");
     td_layout_start(&layout, &batch->context, 1, out);
-    td_put(out, layout.json ? "\"exception\":\"" : "[");
+    if (layout.json)
+        td_json_text(out, "exception");
+    else
+        td_put_char(out, '[');
     td_put_cause(out, batch->exception.cause);
-    td_put(out, layout.json ? "\"," : "]");
+    if (layout.json)
+        td_json_end_text(out);
+    else
+        td_put_char(out, ']');
     if (batch->count) {
         const struct td_edge *edge = batch->records[0];
         td_layout_flags(&layout, edge, out);

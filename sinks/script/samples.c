@@ -36,12 +36,12 @@ static void put_taken(const struct td_layout *layout, const struct td_last_branc
         struct td_layout ends = *layout;
         ends.fields = TD_FIELD_IP | TD_FIELD_ADDR | (layout->fields & TD_FIELD_DSO);
         ends.fields |= layout->fields & TD_FIELD_BRSTACKSYM ? TD_FIELD_SYM | TD_FIELD_SYMOFF : 0;
-        td_put_char(out, '{');
+        td_json_object(out, NULL);
         td_layout_place(&ends, taken->from_view, taken->from, false, out);
         td_layout_place(&ends, taken->to_view, taken->to, true, out);
-        td_put(out, taken->in_transaction ? "\"in_transaction\":true," : "");
-        td_put(out, taken->aborts ? "\"abort\":true," : "");
-        td_layout_close(out, "},");
+        td_json_flag(out, "in_transaction", taken->in_transaction);
+        td_json_flag(out, "abort", taken->aborts);
+        td_json_end_object(out);
         return;
     }
     td_put(out, layout->fields & TD_FIELD_BRSTACK ? " " : "");
@@ -58,11 +58,12 @@ static void put_last_branches(const struct td_layout *layout, const struct td_it
 {
     const struct td_last_branches *last = sample->stack->user;
     u32 room = sample->capture->options->itrace.last_branches;
-    td_put(out, layout->json ? "\"brstack\":[" : "");
+    if (layout->json)
+        td_json_array(out, "brstack");
     for (u32 age = 1; age <= last->count; age++)
         put_taken(layout, &last->ring[(last->next + room - age) % room], out);
     if (layout->json)
-        td_layout_close(out, "],");
+        td_json_end_array(out);
 }
 
 void td_put_sample(const struct td_layout *layout, struct td_disassembler *disassembler,

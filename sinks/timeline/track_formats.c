@@ -1,4 +1,5 @@
 /* A timeline's two forms: Perfetto's protobuf, and Chrome's JSON. */
+#include "base/json.h"
 #include "sinks/timeline/tracks.h"
 
 /* Field numbers, from protos/perfetto/trace/ in Perfetto. */
@@ -98,9 +99,13 @@ static void put_entry(struct td_buffer *out, unsigned field, u64 iid, const char
 static void put_lead(struct td_timeline *timeline)
 {
     struct td_buffer *out = timeline->out;
-    if (timeline->json) {
-        td_put(out,
-               timeline->has_begun ? ",\n" : "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n");
+    if (timeline->json && timeline->has_begun) {
+        td_put(out, ",\n");
+    } else if (timeline->json) {
+        td_json_object(out, NULL);
+        td_json_string(out, "displayTimeUnit", "ns");
+        td_json_array(out, "traceEvents");
+        td_put_char(out, '\n');
     } else if (!timeline->has_begun) {
         size_t packet = open_packet(out);
         put_number(out, PACKET_SEQUENCE_FLAGS, STATE_CLEARED);
@@ -135,12 +140,17 @@ static void put_descriptor(struct td_buffer *out, const struct td_timeline_track
 
 static void open_object(struct td_buffer *out, const struct td_timeline_track *track, char phase)
 {
-    td_put(out, "{\"ph\":\"");
-    td_put_char(out, phase);
-    td_put(out, "\",\"pid\":");
-    td_put_decimal(out, track->tid ? (u32)track->pid : OTHER_IDS, 0, ' ');
-    td_put(out, ",\"tid\":");
-    td_put_decimal(out, track->tid ? (u32)track->tid : OTHER_IDS + track->number, 0, ' ');
+    td_json_object(out, NULL);
+    td_json_string(out, "ph", (char[]){phase, 0});
+    td_json_number(out, "pid", track->tid ? (u32)track->pid : OTHER_IDS);
+    td_json_number(out, "tid", track->tid ? (u32)track->tid : OTHER_IDS + track->number);
+}
+
+/* The comma is left to put_lead(), since the buffer may be written out before the array ends. */
+static void close_object(struct td_buffer *out)
+{
+    td_json_end_object(out);
+    td_json_trim(out);
 }
 
 void td_put_track(struct td_timeline *timeline, const struct td_timeline_track *track,
@@ -155,10 +165,11 @@ void td_put_track(struct td_timeline *timeline, const struct td_timeline_track *
             continue;
         }
         open_object(out, track, 'M');
-        td_printf(out,
-                  ",\"name\":\"%s_name\",\"args\":{\"name\":", of_process ? "process" : "thread");
-        td_put_json(out, name);
-        td_put(out, "}}");
+        td_json_string(out, "name", of_process ? "process_name" : "thread_name");
+        td_json_object(out, "args");
+        td_json_string(out, "name", name);
+        td_json_end_object(out);
+        close_object(out);
     }
 }
 
@@ -166,17 +177,14 @@ static void put_event_object(struct td_buffer *out, const struct td_timeline_tra
                              enum td_track_phase phase, u64 time, const struct td_label_entry *name)
 {
     open_object(out, track, "BEi"[phase - TD_PHASE_BEGIN]);
-    td_put(out, ",\"ts\":");
-    td_put_decimal(out, time / 1000, 0, ' ');
-    td_put_char(out, '.');
-    td_put_decimal(out, time % 1000, 3, '0');
+    td_json_thousandths(out, "ts", time);
     if (name) {
-        td_put(out, ",\"cat\":\"");
-        td_put(out, categories[category_of(name)]);
-        td_put(out, "\",\"name\":");
-        td_put_json(out, name->text);
+        td_json_string(out, "cat", categories[category_of(name)]);
+        td_json_string(out, "name", name->text);
     }
-    td_put(out, phase == TD_PHASE_INSTANT ? ",\"s\":\"t\"}" : "}");
+    if (phase == TD_PHASE_INSTANT)
+        td_json_string(out, "s", "t");
+    close_object(out);
 }
 
 /* A name's text goes into the first packet that uses it. */
@@ -225,5 +233,9 @@ void td_timeline_finish(struct td_timeline *timeline)
 {
     if (!timeline->has_begun)
         put_lead(timeline);
-    td_put(timeline->out, timeline->json ? "\n]}\n" : "");
+    if (timeline->json) {
+        td_put_char(timeline->out, '\n');
+        td_json_end_array(timeline->out);
+        td_json_end_line(timeline->out);
+    }
 }

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/buffer.h"
 #include "base/cursor.h"
+#include "base/json.h"
 #include "base/map.h"
 #include "tests/unit/unit.h"
 
@@ -81,11 +81,12 @@ TEST(names_are_escaped)
     for (size_t i = 0; i < td_count_of(cases); i++) {
         td_put_name(&buffer, cases[i].name);
         expect_text(&buffer, cases[i].text);
-        td_put_json(&buffer, cases[i].name);
+        td_json_string(&buffer, NULL, cases[i].name);
+        td_json_trim(&buffer);
         expect_text(&buffer, cases[i].json);
     }
-    td_put_json(&buffer, NULL);
-    expect_text(&buffer, "null");
+    td_json_string(&buffer, "key", NULL);
+    expect_text(&buffer, "\"key\":null,");
 }
 
 TEST(numbers_print_as_with_printf)
