@@ -86,7 +86,7 @@ static td_error *collect(struct tracedec_feedback *feedback,
 td_error *tracedec_feedback_attach(struct tracedec_feedback *feedback, int32_t tid)
 {
     return need_attachment(feedback)
-               ?: td_live_thread_attach(&feedback->live->thread, &feedback->session->options,
+               ?: td_live_thread_attach(&feedback->live->thread, &feedback->session->options.live,
                                         tid ?: (i32)syscall(SYS_gettid));
 }
 

@@ -9,7 +9,8 @@ static const char buffer_name[] = "the trace buffer";
 
 static void init_capture(struct tracedec_feedback *feedback)
 {
-    td_capture_init(&feedback->capture, &feedback->session->options);
+    const struct td_options *options = &feedback->session->options;
+    td_options_init_capture(options, &options->sink, &feedback->capture);
     feedback->capture.trials = &td_trials;
     feedback->capture.name = buffer_name;
 }
@@ -114,7 +115,7 @@ td_error *tracedec_feedback_create(struct tracedec_session *session, void *bitma
     feedback->session = session;
     init_capture(feedback);
     struct td_sink *sink =
-        td_sink_create_bitmap(&session->options, bitmap, bitmap_size, &feedback->new_edges);
+        td_sink_create_bitmap(&session->options.sink, bitmap, bitmap_size, &feedback->new_edges);
     feedback->setup = (struct td_run_setup){sink, -1, .report = &session->report, .jobs = 1};
     td_error *error = sink ? NULL : td_no_memory();
     if (!error) {

@@ -1,7 +1,6 @@
 /* The public sessions: each input in turn goes from its source to the sink. */
 #include "api/session.h"
 
-#include "api/options/options.h"
 #include "api/options/unused.h"
 #include "api/options/usage.h"
 #include "decoder/trial.h"
@@ -22,7 +21,10 @@ const char *tracedec_version(void)
 
 struct tracedec_session *tracedec_session_create(void)
 {
-    return calloc(1, sizeof(struct tracedec_session));
+    struct tracedec_session *session = calloc(1, sizeof(*session));
+    if (session)
+        td_options_init(&session->options);
+    return session;
 }
 
 void tracedec_session_destroy(struct tracedec_session *session)
@@ -42,8 +44,8 @@ td_error *tracedec_session_record_command(struct tracedec_session *session, char
     if (!argv[0] || session->options.inputs.count)
         return td_fail(TRACEDEC_ERROR_USAGE, "give a command to record or an input, but not both");
     struct td_file *file = NULL;
-    td_error *error =
-        td_usage_check(&session->options) ?: td_live_record(&session->options, argv, &file, status);
+    td_error *error = td_usage_check(&session->options)
+                          ?: td_live_record(&session->options.live, argv, &file, status);
     td_file_close(error ? file : session->recording);
     if (!error)
         session->recording = file;
@@ -66,7 +68,7 @@ td_error *tracedec_session_add_source(struct tracedec_session *session,
     if (!table->format || !table->recognizes || !table->read)
         return td_fail(TRACEDEC_ERROR_USAGE, "a source needs its size, a name and both functions");
     table->format = td_arena_copy(&options->strings, table->format, strlen(table->format));
-    return table->format && td_push(&options->sources, custom) ? NULL : td_no_memory();
+    return table->format && td_push(&options->sources.custom, custom) ? NULL : td_no_memory();
 }
 
 void tracedec_session_set_progress(struct tracedec_session *session, tracedec_progress_fn *fn,
@@ -79,20 +81,20 @@ void tracedec_session_set_progress(struct tracedec_session *session, tracedec_pr
 td_error *tracedec_session_protect(struct tracedec_session *session, const char *path)
 {
     struct td_options *options = &session->options;
-    free(options->protected);
-    td_error *error = td_protected_create(path, &options->protected);
+    free(options->images.protected);
+    td_error *error = td_protected_create(path, &options->images.protected);
     td_usage_notice_files(options);
-    return error ?: td_protected_check(options->protected);
+    return error ?: td_protected_check(options->images.protected);
 }
 
 static td_error *feed(struct td_capture *capture, const struct td_run_setup *setup)
 {
     const struct td_sink_type *type = setup->sink->type;
-    const struct td_options *options = capture->options;
-    if (options->shards && (capture->uses_samples || type->put_packet))
+    const struct td_options *options = setup->options;
+    if (options->decoding.shards && (capture->uses_samples || type->put_packet))
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "--shard cuts decoded trace, not samples or packets; try --time or --cpu");
-    if (options->shards && options->inputs.count > 1 && !type->put_total)
+    if (options->decoding.shards && options->inputs.count > 1 && !type->put_total)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "--shard takes one input, but for --coverage and --profile");
     if (capture->uses_samples)
@@ -105,21 +107,21 @@ static td_error *feed(struct td_capture *capture, const struct td_run_setup *set
 void tracedec_session_set_unwinder(struct tracedec_session *session, tracedec_unwind_fn *fn,
                                    void *arg)
 {
-    session->options.unwinder = fn;
-    session->options.unwinder_arg = arg;
+    session->options.unwinding.unwinder = fn;
+    session->options.unwinding.unwinder_arg = arg;
 }
 
 static td_error *open_input(struct td_capture *capture, const char *path,
                             const struct td_run_setup *setup)
 {
     const struct td_sink *sink = setup->sink;
-    td_capture_init(capture, sink->options);
+    td_options_init_capture(setup->options, sink->options, capture);
     capture->machine.images.kept_lines = setup->kept_lines;
     capture->trials = &td_trials;
     td_error *error = td_source_read(capture, path);
     capture->uses_samples = td_uses_samples(capture, sink->type);
-    td_protected_notice(sink->options->protected, path);
-    return error ?: td_protected_check(sink->options->protected) ?: td_note_unused_options(capture);
+    td_protected_notice(setup->options->images.protected, path);
+    return error ?: td_protected_check(setup->options->images.protected) ?: td_note_unused_options(setup->options, capture);
 }
 
 /* Inputs that are open together. */
@@ -171,7 +173,7 @@ static td_error *run_input(struct inputs *inputs, struct td_capture *capture,
         error = sink->type->end_input(sink, setup->text);
     setup->uses->inputs_left--;
     if (!error && setup->report->decoded && !sink->type->put_packet)
-        error = td_note_unused_files(capture, setup->uses);
+        error = td_note_unused_files(setup->options, capture, setup->uses);
     error = td_cause_or(td_images_failure(&capture->machine.images), error);
     if (!error && !td_report_end_input(setup->report, capture))
         error = td_no_memory();
@@ -222,7 +224,7 @@ static td_error *run_inputs(const td_strings *paths, const struct td_run_setup *
 static td_error *run_recording(struct td_file *file, const struct td_run_setup *setup)
 {
     struct td_capture capture;
-    td_capture_init(&capture, setup->sink->options);
+    td_options_init_capture(setup->options, setup->sink->options, &capture);
     capture.name = file->name;
     capture.is_live = true;
     td_error *error = td_source_read_as(&capture, file, &td_source_perf);
@@ -252,14 +254,16 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
     sink->drain = drain;
 
     const struct td_options *options = &session->options;
-    struct td_file_uses uses = {calloc(options->given.images.count + 1, sizeof(bool)),
+    struct td_file_uses uses = {calloc(options->images.given.count + 1, sizeof(bool)),
                                 td_max(options->inputs.count, 1)};
     setup.uses = &uses;
+    setup.options = options;
     td_usage_notice_files(options);
-    td_error *error = uses.were_needed ? td_protected_check(options->protected) : td_no_memory();
-    if (!error && !session->recording && (options->record || options->mmap_pages))
+    td_error *error =
+        uses.were_needed ? td_protected_check(options->images.protected) : td_no_memory();
+    if (!error && !session->recording && (options->live.record || options->live.mmap_pages))
         error = td_fail(TRACEDEC_ERROR_USAGE, "--%s goes with a command to record, after --",
-                        options->record ? "record" : "mmap-pages");
+                        options->live.record ? "record" : "mmap-pages");
     if (!error && sink->type->init)
         error = sink->type->init(sink);
     if (!error)
@@ -269,17 +273,17 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
         error = sink->type->finish(sink, report, &text);
     /* Where gaps fail the run, the first line must be the reason. */
     if (!error && (sink->remark.size || sink->remark.failed) &&
-        !td_report_remark(report, &sink->remark, !options->strict))
+        !td_report_remark(report, &sink->remark, !options->decoding.strict))
         error = td_no_memory();
-    error = error ?: td_protected_check(options->protected);
+    error = error ?: td_protected_check(options->images.protected);
     if (!error)
         error = td_write_text(fd, &text);
     else if (tracedec_error_code(error) == TRACEDEC_ERROR_INPUT &&
              (report->decoded || report->any_decoded))
         tracedec_error_destroy(td_write_text(fd, &text)); /* what was decoded before it */
     if (!error && (report->any_decoded || sink->type->always_has_result))
-        session->outcome =
-            options->strict && report->gaps ? TRACEDEC_OUTCOME_OPEN : TRACEDEC_OUTCOME_RESULT;
+        session->outcome = options->decoding.strict && report->gaps ? TRACEDEC_OUTCOME_OPEN
+                                                                    : TRACEDEC_OUTCOME_RESULT;
     if (!error && sink->outcome)
         session->outcome = sink->outcome;
     free(uses.were_needed);
@@ -290,7 +294,7 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
 
 td_error *tracedec_session_write(struct tracedec_session *session, int fd)
 {
-    const char *output = session->options.output;
+    const char *output = session->options.sink.output;
     size_t index = 0;
     while (output && strcmp(td_sink_type_at(index)->option.name, output) != 0)
         index++;
@@ -299,12 +303,14 @@ td_error *tracedec_session_write(struct tracedec_session *session, int fd)
     if (error)
         return error;
     const struct td_sink_type *type = td_sink_type_at(index);
-    return run(session, td_sink_create(type->choose ? type->choose(options) : type, options), fd);
+    return run(session,
+               td_sink_create(type->choose ? type->choose(&options->sink) : type, &options->sink),
+               fd);
 }
 
 td_error *tracedec_session_read(struct tracedec_session *session, tracedec_batch_fn *fn, void *arg)
 {
-    return run(session, td_sink_create_callback(&session->options, fn, arg), -1);
+    return run(session, td_sink_create_callback(&session->options.sink, fn, arg), -1);
 }
 
 enum tracedec_outcome tracedec_session_outcome(const struct tracedec_session *session)

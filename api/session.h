@@ -2,6 +2,7 @@
 #ifndef TD_SESSION_H
 #define TD_SESSION_H
 
+#include "api/options/options.h"
 #include "sinks/report.h"
 
 struct tracedec_session {

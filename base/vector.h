@@ -10,6 +10,8 @@
         size_t count, capacity;                                                                    \
     }
 
+typedef TD_VECTOR(const char *) td_strings;
+
 /* Makes room for `more` items past the count. False if memory ran out. */
 #define td_reserve(vector, more)                                                                   \
     ((vector)->capacity - (vector)->count >= (more) ||                                             \

@@ -139,7 +139,7 @@ void td_flow_exception_return(struct td_flow *flow);
 
 static inline bool td_flow_reports(const struct td_flow *flow, u8 type)
 {
-    return flow->machine->images.options->itrace.letters & td_event_letter(type);
+    return flow->machine->decoding->letters & td_event_letter(type);
 }
 
 /* Reports an enum td_event_type if the options ask for it, and leaves the state as it is. */
@@ -165,7 +165,7 @@ void td_flow_no_return_address(struct td_flow *flow);
 void td_flow_spin(struct td_flow *flow, u64 address);
 static inline bool td_flow_marks_syncs(const struct td_flow *flow)
 {
-    return flow->machine->images.options->shards;
+    return flow->machine->decoding->shards;
 }
 
 /* A sync point: earlier gaps can have no more effect. */

@@ -9,7 +9,7 @@
 #include "image/search.h"
 #include "stream/limits.h"
 
-void td_images_init(struct td_images *images, const struct td_options *options)
+void td_images_init(struct td_images *images, const struct td_image_options *options)
 {
     *images = (struct td_images){.options = options, .lock = PTHREAD_MUTEX_INITIALIZER};
 }

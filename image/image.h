@@ -14,8 +14,9 @@
 #include "base/buffer.h"
 #include "base/map.h"
 #include "image/elf.h"
+#include "image/options.h"
 #include "image/symbols.h"
-#include "stream/options.h"
+#include "stream/trace.h"
 
 enum td_image_kind {
     TD_IMAGE_FILE,
@@ -113,7 +114,7 @@ struct td_excess {
 };
 
 struct td_images {
-    const struct td_options *options;
+    const struct td_image_options *options;
     enum td_architecture architecture;
     const char *input; /* the path of the perf.data, or NULL for any other kind */
     bool is_from_here; /* this machine recorded it, under the kernel that runs now */
@@ -150,7 +151,7 @@ static inline bool td_names_may_differ(struct td_images *images)
     return !images->options->as_version_1;
 }
 
-void td_images_init(struct td_images *images, const struct td_options *options);
+void td_images_init(struct td_images *images, const struct td_image_options *options);
 void td_images_deinit(struct td_images *images);
 /*
  * What has made images lack bytes or names that they should have: want of memory, or a file that

@@ -220,7 +220,7 @@ static void try_usual_places(struct td_image *image, const char *root)
 
 bool td_kernel_search(struct td_image *image)
 {
-    const struct td_options *options = image->set->options;
+    const struct td_image_options *options = image->set->options;
     if (options->vmlinux && !vmlinux_is_core(image->set)) {
         td_try_file(image, td_file_path(NULL, "%s", options->vmlinux));
     } else {

@@ -76,7 +76,7 @@ bool td_file_exists(const struct td_file_path *path)
 
 bool td_cache_at(const struct td_images *images, size_t index, struct td_file_path *folder)
 {
-    const struct td_options *options = images->options;
+    const struct td_image_options *options = images->options;
     if (options->buildid_dir) {
         *folder = td_file_path(NULL, "%s", options->buildid_dir);
         return index == 0;
@@ -272,7 +272,7 @@ static void try_running_vdso(struct td_image *image)
 /* A file of --elf without an address also stands for the mapped one of its build ID or name. */
 static void try_given(struct td_image *image)
 {
-    td_each (given, &image->set->options->given.images) {
+    td_each (given, &image->set->options->given) {
         struct td_elf *elf;
         if (image->elf || !given->is_elf || given->has_address ||
             td_images_open(image->set, given->path, &elf))
@@ -440,7 +440,7 @@ static void try_debug_under(struct td_image *image, const struct td_build_id *id
 
 bool td_image_search_debug(struct td_image *image)
 {
-    const struct td_options *options = image->set->options;
+    const struct td_image_options *options = image->set->options;
     if (image->debug_searched || !image->elf)
         return true;
     image->debug_searched = true;

@@ -212,7 +212,7 @@ static bool search(struct job *job, const char *name)
     Dwarf_Attribute attribute;
     const char *folder =
         dwarf_formstring(dwarf_attr(&job->unit->skeleton, DW_AT_comp_dir, &attribute));
-    const struct td_options *options = job->image->set->options;
+    const struct td_image_options *options = job->image->set->options;
     struct td_file_path written =
         td_file_path(NULL, "%s%s%s", *name == '/' ? "" : folder ?: ".", *name == '/' ? "" : "/", name);
     struct td_buffer mapped = {0};

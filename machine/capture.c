@@ -4,9 +4,9 @@
 
 #include "base/protected.h"
 
-void td_capture_init(struct td_capture *capture, const struct td_options *options)
+void td_capture_init(struct td_capture *capture, const struct td_image_options *options)
 {
-    *capture = (struct td_capture){.options = options};
+    *capture = (struct td_capture){0};
     td_machine_init(&capture->machine, options);
 }
 
@@ -36,7 +36,7 @@ td_error *td_capture_open_file(struct td_capture *capture, const char *path, str
                        path);
     if (!td_reserve(&capture->files, 1))
         return td_no_memory();
-    td_protected_notice(capture->options->protected, path);
+    td_protected_notice(capture->machine.images.options->protected, path);
     td_error *error = td_file_open(path, file);
     if (!error)
         capture->files.items[capture->files.count++] = *file;

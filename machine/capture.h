@@ -4,6 +4,7 @@
 
 #include "machine/machine.h"
 #include "machine/sampled.h"
+#include "stream/filters.h"
 #include "stream/stream.h"
 #include "stream/trace.h"
 
@@ -55,7 +56,12 @@ struct td_trials {
 
 struct td_capture {
     const struct td_trials *trials;
-    const struct td_options *options;
+    /* Each layer's own options. Whoever opens the capture sets them. */
+    const struct td_source_options *reading;
+    const struct td_decode_options *options;
+    const struct td_filters *filters;
+    const struct td_unwind_options *unwinding;
+    const struct td_sink_options *writing;
     const char *name;
     const char *format; /* "perf.data", for instance */
     struct td_machine machine;
@@ -86,7 +92,7 @@ struct td_capture {
     unsigned event_width; /* the length of the longest event name */
 };
 
-void td_capture_init(struct td_capture *capture, const struct td_options *options);
+void td_capture_init(struct td_capture *capture, const struct td_image_options *options);
 void td_capture_deinit(struct td_capture *capture);
 
 /* Opens a file that stays open as long as the capture. All but the first must be regular files. */

@@ -18,7 +18,7 @@ struct program {
 
 typedef TD_VECTOR(struct program) process;
 
-void td_machine_init(struct td_machine *machine, const struct td_options *options)
+void td_machine_init(struct td_machine *machine, const struct td_image_options *options)
 {
     *machine = (struct td_machine){.kernel_start = (u64)1 << 63};
     td_images_init(&machine->images, options);

@@ -25,6 +25,7 @@ struct td_cpu {
 
 struct td_machine {
     struct td_images images;
+    const struct td_decode_options *decoding;
     struct td_space kernel;
     struct td_space given; /* --elf and --bin, which hold in every space */
     u64 kernel_start;      /* addresses from here up are in the kernel's space */
@@ -41,7 +42,7 @@ struct td_machine {
     struct td_map blurred; /* views, which are made as they are asked for; under the images' lock */
 };
 
-void td_machine_init(struct td_machine *machine, const struct td_options *options);
+void td_machine_init(struct td_machine *machine, const struct td_image_options *options);
 void td_machine_deinit(struct td_machine *machine);
 
 /* The sideband. Each is false if memory ran out, or after setting the images' `excess`. */

@@ -86,10 +86,10 @@ td_error *td_place(struct td_capture *capture, const struct td_given_image *give
 
 td_error *td_place_given(struct td_capture *capture)
 {
-    const struct td_given *given = &capture->options->given;
+    const struct td_image_options *options = capture->machine.images.options;
     td_error *error = NULL;
-    for (size_t i = given->images.count; i-- && !error;)
-        error = td_place(capture, &given->images.items[i]);
+    for (size_t i = options->given.count; i-- && !error;)
+        error = td_place(capture, &options->given.items[i]);
     return error;
 }
 

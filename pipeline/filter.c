@@ -29,7 +29,7 @@ static bool can_hide(const struct td_filter *filter)
 
 td_error *td_filter_init(struct td_filter *filter, struct td_capture *capture)
 {
-    const struct td_filters *lists = &capture->options->filters;
+    const struct td_filters *lists = capture->filters;
     bool by_time = lists->times.count || lists->time_shares.count;
     *filter = (struct td_filter){.lists = lists,
                                  .times = capture->times,

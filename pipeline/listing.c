@@ -164,7 +164,7 @@ static td_error *deliver_event(void *arg, const struct td_packet *packet)
 
 td_error *td_list_packets(struct td_capture *capture, const struct td_run_setup *setup)
 {
-    const struct td_filters *lists = &capture->options->filters;
+    const struct td_filters *lists = capture->filters;
     if (lists->pids.count || lists->tids.count || lists->comms.count || lists->dsos.count ||
         lists->symbols.count || lists->times.count || lists->time_shares.count ||
         lists->within.count || lists->outside.count)

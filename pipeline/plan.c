@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "decoder/arm/frames.h"
+#include "sources/options.h"
 
 enum {
     READ_SIZE = 1 << 16,
@@ -47,7 +48,7 @@ static struct td_track *track_of(struct planner *planner, const struct td_chunk 
 
 static bool is_wanted(const struct td_capture *capture, const struct td_unit *unit)
 {
-    const struct td_given *given = &capture->options->given;
+    const struct td_given *given = &capture->reading->given;
     td_each (id, &given->trace_ids)
         if (*id == unit->trace_id)
             return true;

@@ -13,7 +13,8 @@ struct td_run_setup {
     void *progress_arg;
     unsigned jobs;                    /* unless 0, in place of the option */
     struct td_kept_lines *kept_lines; /* or NULL */
-    struct td_file_uses *uses;        /* for the session */
+    struct td_file_uses *uses;        /* for the session, like the next */
+    const struct td_options *options;
 };
 
 td_error *td_decode_capture(struct td_capture *capture, const struct td_run_setup *setup);

@@ -1,6 +1,7 @@
 #include "pipeline/sampled.h"
 
 #include "pipeline/filter.h"
+#include "stack/unwind/options.h"
 #include "stack/unwind/unwind.h"
 
 enum {
@@ -142,7 +143,7 @@ static td_error *take_sample(void *arg, struct td_sampled *sample)
     if (error || !td_filter_shows_stack(&run->filter, &sample->stack))
         return error;
     run->shown++;
-    td_call_stack_limit(&sample->stack, run->capture->options);
+    td_call_stack_limit(&sample->stack, &run->capture->unwinding->limits);
     return hold(run, &sample->stack) ? release(run, sample->horizon) : td_no_memory();
 }
 

@@ -49,7 +49,7 @@ static td_error *find_cuts(struct td_shard *shard, const struct td_plan *plan,
         }
     }
     td_sort(&entries, by_order);
-    const struct td_options *options = capture->options;
+    const struct td_decode_options *options = capture->options;
     for (unsigned side = 0; side < 2; side++) {
         u64 number = options->shard - 1 + side;
         u64 left =
@@ -72,7 +72,7 @@ static td_error *find_cuts(struct td_shard *shard, const struct td_plan *plan,
 /* Whether the output can depend on more of the past than a sync point restates. */
 static bool needs_history(const struct td_capture *capture, const struct td_sink_type *sink)
 {
-    const struct td_filters *filters = &capture->options->filters;
+    const struct td_filters *filters = capture->filters;
     if (sink->tracks_stacks || filters->within.count || filters->outside.count)
         return true;
     /* Only a thread's open exceptions tell sysret from iret on Arm. */

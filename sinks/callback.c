@@ -84,8 +84,8 @@ static td_error *consume(struct td_sink *sink, const struct td_batch *batch, str
     return error;
 }
 
-struct td_sink *td_sink_create_callback(const struct td_options *options, tracedec_batch_fn *fn,
-                                        void *arg)
+struct td_sink *td_sink_create_callback(const struct td_sink_options *options,
+                                        tracedec_batch_fn *fn, void *arg)
 {
     static const struct td_sink_type type = {.size = sizeof(struct callback), .consume = consume};
     struct callback *self = (struct callback *)td_sink_create(&type, options);

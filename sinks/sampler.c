@@ -2,6 +2,7 @@
 #include "sinks/disassembly.h"
 #include "sinks/sink.h"
 #include "stack/stack.h"
+#include "stack/unwind/options.h"
 
 enum {
     USUAL_PERIOD = 10000,
@@ -27,7 +28,7 @@ static td_error *take(struct sampler *self, struct td_stack *stack, const struct
     self->taken.event = "instructions";
     self->taken.period = thread->instructions;
     thread->instructions = 0;
-    td_call_stack_limit(&self->taken, self->sink.options);
+    td_call_stack_limit(&self->taken, &self->stacks.capture->unwinding->limits);
     td_error *error = self->inner->type->put_stack(self->inner, &self->taken, out);
     return error ?: self->sink.drain(self->inner, out);
 }

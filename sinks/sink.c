@@ -13,7 +13,8 @@ const struct td_sink_type *td_sink_type_at(size_t index)
     return index < td_count_of(types) ? types[index] : NULL;
 }
 
-struct td_sink *td_sink_create(const struct td_sink_type *type, const struct td_options *options)
+struct td_sink *td_sink_create(const struct td_sink_type *type,
+                               const struct td_sink_options *options)
 {
     struct td_sink *sink = calloc(1, type->size);
     if (sink)

@@ -2,6 +2,7 @@
 #ifndef TD_SINK_H
 #define TD_SINK_H
 
+#include "sinks/options.h"
 #include "sinks/report.h"
 #include "stream/call_stack.h"
 #include "stream/packet.h"
@@ -9,7 +10,7 @@
 /* Every sink's state begins with this, and is zeroed past it. */
 struct td_sink {
     const struct td_sink_type *type;
-    const struct td_options *options;
+    const struct td_sink_options *options;
     struct td_capture *capture; /* the input at hand; only end_input() may add notes to it */
     int fd;                     /* of the output */
     /* Writes `out` and empties it if it has grown large, for a function that writes much. */
@@ -31,9 +32,9 @@ struct td_sink_type {
     u32 most_records;       /* that consume() takes at once, if they make much text; or 0 */
 
     /* Reads the value of its option, which may be NULL, as soon as that is set. */
-    td_error *(*configure)(struct td_options *options, const char *value);
+    td_error *(*configure)(struct td_sink_options *options, const char *value);
     /* The sink that does the job with these options, which may be another. */
-    const struct td_sink_type *(*choose)(const struct td_options *options);
+    const struct td_sink_type *(*choose)(const struct td_sink_options *options);
     /* Checks the options, before any input is opened. It may put others in their place. */
     td_error *(*init)(struct td_sink *sink);
     td_error *(*begin_input)(struct td_sink *sink);
@@ -96,14 +97,15 @@ extern const struct td_sink_type td_sink_summary;
 const struct td_sink_type *td_sink_type_at(size_t index);
 
 /* NULL if memory ran out. */
-struct td_sink *td_sink_create(const struct td_sink_type *type, const struct td_options *options);
+struct td_sink *td_sink_create(const struct td_sink_type *type,
+                               const struct td_sink_options *options);
 void td_sink_destroy(struct td_sink *sink);
 
 /* A sink that takes call stacks from the branch stream of `inner`'s capture, and gives it those. */
 struct td_sink *td_sink_create_sampler(struct td_sink *inner);
 
 /* A sink that hands the stream to a function of the library's user. */
-struct td_sink *td_sink_create_callback(const struct td_options *options, tracedec_batch_fn *fn,
-                                        void *arg);
+struct td_sink *td_sink_create_callback(const struct td_sink_options *options,
+                                        tracedec_batch_fn *fn, void *arg);
 
 #endif

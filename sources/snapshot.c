@@ -48,7 +48,7 @@ static const char *path_of(struct snapshot *self, const char *name)
 static td_error *require_inside(const struct snapshot *self, const char *path)
 {
     char folder[PATH_MAX];
-    const char *symfs = self->capture->options->symfs;
+    const char *symfs = self->capture->machine.images.options->symfs;
     snprintf(folder, sizeof(folder), "%.*s.", (int)self->folder_size, self->path.data ?: "");
     if (access(path, F_OK) != 0 || td_path_is_under(path, folder) ||
         td_path_is_under(path, self->real_folder) || (symfs && td_path_is_under(path, symfs)))
@@ -65,7 +65,7 @@ static td_error *read_ini(struct snapshot *self, struct td_ini *ini, const char 
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return td_fail(TRACEDEC_ERROR_INPUT, "%s: is not a regular file", path);
-    td_protected_notice(self->capture->options->protected, path);
+    td_protected_notice(self->capture->machine.images.options->protected, path);
     return require_inside(self, path) ?: td_ini_read(ini, path, &self->ini_size);
 }
 

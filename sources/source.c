@@ -12,7 +12,7 @@ static const struct td_source *const sources[] = {
 
 static void complete_pt(struct td_capture *capture)
 {
-    const struct td_address_filter *given = &capture->options->given.address_filter;
+    const struct td_address_filter *given = &capture->reading->given.address_filter;
     td_each (unit, &capture->units) {
         unit->pt.errata = td_pt_errata_of(unit->pt.family, unit->pt.model);
         if (given->count)
@@ -64,7 +64,7 @@ td_error *td_source_read(struct td_capture *capture, const char *path)
     size_t size = td_min(file->size, sizeof(head));
     if ((error = td_file_read(file, 0, head, size)))
         return error;
-    td_each (custom, &capture->options->sources)
+    td_each (custom, &capture->reading->custom)
         if (!file->is_directory && custom->table.recognizes(custom->arg, head, size))
             return read_custom(capture, file, custom);
     for (size_t i = 0; i < td_count_of(sources); i++)

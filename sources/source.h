@@ -3,6 +3,7 @@
 #define TD_SOURCE_H
 
 #include "machine/capture.h"
+#include "sources/options.h"
 
 struct td_source {
     const char *format;

@@ -40,12 +40,12 @@ static void cut(struct td_chain *chain, size_t depth)
     chain->flags |= TD_CHAIN_TRUNCATED;
 }
 
-void td_call_stack_limit(struct td_call_stack *stack, const struct td_options *options)
+void td_call_stack_limit(struct td_call_stack *stack, const struct td_depth_limits *limits)
 {
-    size_t room = options->max_stack ?: SIZE_MAX;
-    cut(&stack->kernel, td_min(room, options->max_kernel_stack ?: SIZE_MAX));
+    size_t room = limits->all ?: SIZE_MAX;
+    cut(&stack->kernel, td_min(room, limits->kernel ?: SIZE_MAX));
     room -= stack->kernel.links.count;
-    cut(&stack->user, td_min(room, options->max_user_stack ?: SIZE_MAX));
+    cut(&stack->user, td_min(room, limits->user ?: SIZE_MAX));
 }
 
 void td_call_stack_deinit(struct td_call_stack *stack)

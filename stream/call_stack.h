@@ -2,6 +2,7 @@
 #ifndef TD_CALL_STACK_H
 #define TD_CALL_STACK_H
 
+#include "base/vector.h"
 #include "stream/stream.h"
 
 enum td_link_flag {
@@ -102,8 +103,13 @@ static inline bool td_call_stack_truncated(const struct td_call_stack *stack)
 void td_call_stack_clear(struct td_call_stack *stack);
 /* `to` is a call stack too, whose memory is used again. False if memory ran out. */
 bool td_call_stack_copy(struct td_call_stack *to, const struct td_call_stack *from);
-/* Drops the outer frames that the options' limits of depth leave no room for. */
-void td_call_stack_limit(struct td_call_stack *stack, const struct td_options *options);
+/* In frames. 0 is no limit. */
+struct td_depth_limits {
+    unsigned all, kernel, user;
+};
+
+/* Drops the outer frames that the limits leave no room for. */
+void td_call_stack_limit(struct td_call_stack *stack, const struct td_depth_limits *limits);
 void td_call_stack_deinit(struct td_call_stack *stack);
 
 /* "completed" only if it is known to have its outermost frame. */

@@ -2,7 +2,9 @@
 #ifndef TD_STREAM_H
 #define TD_STREAM_H
 
-#include "stream/options.h"
+#include "base/buffer.h"
+#include "stream/decoding.h"
+#include "stream/trace.h"
 
 struct td_image;
 struct td_view;

@@ -5,7 +5,7 @@
 
 int main(int count, char **arguments)
 {
-    struct td_options options = {0};
+    struct td_image_options options = {0};
     struct td_images images;
     td_images_init(&images, &options);
     struct td_image *image =

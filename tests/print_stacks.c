@@ -47,16 +47,18 @@ int main(int count, char **arguments)
     if (count < 3)
         return 2;
     wanted = strtoull(arguments[1], NULL, 0);
-    struct td_options options = {0};
+    struct td_options options;
+    td_options_init(&options);
     td_error *error = NULL;
     for (int i = 2; i + 2 < count && !error; i += 2)
         error = td_options_set(&options, arguments[i], arguments[i + 1]);
 
     struct td_capture capture;
-    struct td_sink sink = {.type = &type, .options = &options, .capture = &capture, .drain = drain};
+    struct td_sink sink = {
+        .type = &type, .options = &options.sink, .capture = &capture, .drain = drain};
     struct td_buffer text = {0};
     struct td_report report = {0};
-    td_capture_init(&capture, &options);
+    td_options_init_capture(&options, &options.sink, &capture);
     td_stacks_init(&stacks, &capture, 0);
     if (!error)
         error = td_source_read(&capture, arguments[count - 1]);

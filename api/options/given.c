@@ -29,9 +29,10 @@ static i32 trace_id_in_force(const struct td_given *given)
     return given->trace_ids.count ? *td_last(&given->trace_ids) : -1;
 }
 
-static td_error *add_image(const char *option, const char *value, struct td_arena *arena,
-                           struct td_given *given)
+static td_error *add_image(const char *option, const char *value, struct td_options *options)
 {
+    struct td_arena *arena = &options->strings;
+    const struct td_given *given = &options->sources.given;
     char *path = td_arena_copy(arena, value, strlen(value));
     if (!path)
         return td_no_memory();
@@ -49,7 +50,7 @@ static td_error *add_image(const char *option, const char *value, struct td_aren
         image.offset = has_size ? first : second;
         image.size = has_size ? second : UINT64_MAX;
     }
-    return td_push(&given->images, image) ? NULL : td_no_memory();
+    return td_push(&options->images.given, image) ? NULL : td_no_memory();
 }
 
 /* Leaves in `*excluded` the bits of the four names that the list does not have. */
@@ -154,9 +155,10 @@ static td_error *set_filter(const char *value, struct td_arena *arena, struct td
     return placed;
 }
 
-td_error *td_parse_given(const char *option, const char *value, struct td_arena *arena,
-                         struct td_given *given)
+td_error *td_parse_given(const char *option, const char *value, struct td_options *options)
 {
+    struct td_arena *arena = &options->strings;
+    struct td_given *given = &options->sources.given;
     static const char *const levels[] = {"0", "1", "2", "3"};
     static const char *const securities[] = {"non-secure", "secure", "realm", "root"};
     if (strcmp(option, "level") == 0)
@@ -186,7 +188,7 @@ td_error *td_parse_given(const char *option, const char *value, struct td_arena 
                    : refuse(option, value, "give the write pointer as an offset in bytes");
     }
     if (strcmp(option, "trace-id") != 0)
-        return add_image(option, value, arena, given);
+        return add_image(option, value, options);
     u64 id;
     if (!td_parse_number(value, strlen(value), &id) || id < 1 || id >= TD_FIRST_RESERVED_ID)
         return refuse(option, value, "give a trace ID from 1 to 0x6f");

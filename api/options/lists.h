@@ -2,7 +2,7 @@
 #ifndef TD_LISTS_H
 #define TD_LISTS_H
 
-#include "stream/options.h"
+#include "api/options/options.h"
 
 /* "0,2-3" */
 td_error *td_parse_numbers(const char *option, const char *list, td_ranges *ranges);

@@ -80,8 +80,8 @@ static td_error *set_pac_mask(const struct option *option, void *member, const c
     if (!td_parse_number(value, strlen(value), &bits) || (u32)bits)
         return bad_value(option, value,
                          "give the bits to strip, none of the lowest 32, as in 0x007fff8000000000");
-    options->has_pac_mask = true;
-    options->pac_mask = bits;
+    options->unwinding.has_pac_mask = true;
+    options->unwinding.pac_mask = bits;
     return NULL;
 }
 
@@ -124,8 +124,8 @@ static td_error *set_shard(const struct option *option, void *member, const char
         return bad_value(option, value,
                          "give K/N, where K counts from 1 to N, and N is a million at most");
     struct td_options *options = member;
-    options->shard = (u32)shard;
-    options->shards = (u32)shards;
+    options->decoding.shard = (u32)shard;
+    options->decoding.shards = (u32)shards;
     return NULL;
 }
 
@@ -201,8 +201,7 @@ static td_error *add_times(const struct option *option, void *member, const char
 
 static td_error *add_given(const struct option *option, void *member, const char *value)
 {
-    struct td_options *options = (struct td_options *)((char *)member - option->offset);
-    return td_parse_given(option->public.name, value, &options->strings, member);
+    return td_parse_given(option->public.name, value, member);
 }
 
 #define MEMBER(name) offsetof(struct td_options, name)
@@ -222,111 +221,111 @@ static const struct option all[] = {
     {{"input", "FILE", input, "the capture; perf.data by default, - for standard input", 'i'},
      add_string, MEMBER(inputs)},
 
-    {{"symfs", "DIR", code, "look for the capture's files under DIR", 0}, set_path, MEMBER(symfs)},
+    {{"symfs", "DIR", code, "look for the capture's files under DIR", 0}, set_path, MEMBER(images.symfs)},
     {{"vmlinux", "FILE", code, "the kernel that ran, or its kcore", 'k'},
-     set_path, MEMBER(vmlinux)},
-    {{"kallsyms", "FILE", code, "the kernel's symbols", 0}, set_path, MEMBER(kallsyms)},
+     set_path, MEMBER(images.vmlinux)},
+    {{"kallsyms", "FILE", code, "the kernel's symbols", 0}, set_path, MEMBER(images.kallsyms)},
     {{"buildid-dir", "DIR", code, "perf's build-ID cache; ~/.debug by default", 0},
-     set_path, MEMBER(buildid_dir)},
+     set_path, MEMBER(images.buildid_dir)},
     {{"debuginfod", NULL, code, "download missing files from $DEBUGINFOD_URLS", 0},
-     set_flag, MEMBER(debuginfod)},
+     set_flag, MEMBER(images.debuginfod)},
     {{"source-map", "OLD=NEW", code, "sources that were under OLD are now under NEW", 0},
-     add_source_map, MEMBER(source_maps)},
+     add_source_map, MEMBER(images.source_maps)},
 
     {{"elf", "FILE[@ADDRESS]", code, "an ELF file at its own addresses, or loaded at ADDRESS", 0},
-     add_given, MEMBER(given)},
+     add_given, 0},
     {{"bin", "FILE[:OFFSET[:SIZE]]@ADDRESS", code, "code with no ELF header, loaded at ADDRESS", 0},
-     add_given, MEMBER(given)},
+     add_given, 0},
     {{"level", "LIST", code, "the images after this are for these exception levels", 0},
-     add_given, MEMBER(given)},
+     add_given, 0},
     {{"security", "LIST", code, "the images after this are for these security states", 0},
-     add_given, MEMBER(given)},
+     add_given, 0},
 
     {{"trace-id", "ID", raw, "decode this source; the options after it are for it alone", 0},
-     add_given, MEMBER(given)},
+     add_given, 0},
     {{"cpu-model", "MODEL", raw, "a core such as cortex-m4, or Intel's FAMILY/MODEL/STEPPING", 0},
-     add_given, MEMBER(given)},
+     add_given, 0},
     {{"reg", "NAME=VALUE", raw, "one ID or configuration register of an Arm trace unit", 0},
-     add_given, MEMBER(given)},
+     add_given, 0},
     {{"protocol", "NAME", raw, "pt, bts, etmv3, ptm, etmv4, ete or mtb", 0},
-     add_given, MEMBER(given)},
-    {{"framing", "NAME", raw, "none, frames, tpiu or dstream", 0}, add_given, MEMBER(given)},
+     add_given, 0},
+    {{"framing", "NAME", raw, "none, frames, tpiu or dstream", 0}, add_given, 0},
     {{"slice", "OFFSET[:SIZE]", raw, "the bytes of the dump that are trace", 0},
-     add_given, MEMBER(given)},
+     add_given, 0},
     {{"wrap", "OFFSET", raw, "the write pointer, in bytes, of a ring that has wrapped", 0},
-     add_given, MEMBER(given)},
+     add_given, 0},
     {{"address-filter", "LIST", raw, "what Intel PT was limited to, as in 'filter 0x1000/0x80'", 0},
-     add_given, MEMBER(given)},
+     add_given, 0},
 
     {{"record", "EVENT", live, "intel_pt, intel_bts, cs_etm or cpu-clock, then /TERMS/uk", 'e'},
-     set_string, MEMBER(record)},
+     set_string, MEMBER(live.record)},
     {{"mmap-pages", "N", live, "the size of each ring, a power of two", 0},
-     set_count, MEMBER(mmap_pages)},
+     set_count, MEMBER(live.mmap_pages)},
 
     {{"fields", "LIST", layout, "the fields of a line, or +FIELD and -FIELD", 'F'},
-     set_fields, MEMBER(fields)},
-    {{"ns", NULL, layout, "print times to the nanosecond", 0}, set_flag, MEMBER(ns)},
+     set_fields, MEMBER(sink.fields)},
+    {{"ns", NULL, layout, "print times to the nanosecond", 0}, set_flag, MEMBER(sink.ns)},
     {{"no-demangle", NULL, layout, "print C++ and Rust names as the linker has them", 0},
-     set_flag, MEMBER(no_demangle)},
-    {{"json", NULL, layout, "print one JSON object a line", 0}, set_flag, MEMBER(json)},
+     set_flag, MEMBER(images.no_demangle)},
+    {{"json", NULL, layout, "print one JSON object a line", 0}, set_flag, MEMBER(sink.json)},
 
     {{"inline", NULL, stacks, "show inlined functions in call stacks", 0},
-     set_flag, MEMBER(inlines)},
+     set_flag, MEMBER(sink.inlines)},
     {{"no-inline", NULL, stacks, "leave inlined functions out (the default)", 0},
-     clear_flag, MEMBER(inlines)},
+     clear_flag, MEMBER(sink.inlines)},
     {{"max-stack", "N", stacks, "show only the innermost N frames of a call stack", 0},
-     set_count, MEMBER(max_stack)},
+     set_count, MEMBER(sink.max_stack)},
     {{"max-kernel-stack", "N", stacks, "show only N frames of a sample's kernel part", 0},
-     set_count, MEMBER(max_kernel_stack)},
+     set_count, MEMBER(unwinding.limits.kernel)},
     {{"max-user-stack", "N", stacks, "show only N frames of a sample's user part", 0},
-     set_count, MEMBER(max_user_stack)},
+     set_count, MEMBER(unwinding.limits.user)},
     {{"weight", "instructions|time|samples|period", stacks, "what stacks are weighed by", 0},
-     set_choice, MEMBER(weight)},
+     set_choice, MEMBER(sink.weight)},
     {{"stacks-from", "trace|samples", stacks, "where stacks come from, if an input has both", 0},
-     set_choice, MEMBER(stacks_from)},
+     set_choice, MEMBER(decoding.stacks_from)},
     {{"stack-period", "N", stacks, "from trace, take a stack every N instructions (10000)", 0},
-     set_count, MEMBER(stack_period)},
+     set_count, MEMBER(sink.stack_period)},
     {{"pac-mask", "BITS", stacks, "the bits of a sampled return address that hold its signature", 0},
      set_pac_mask, 0},
 
     {{"match", "branches|calls|coverage", golden, "what must be the same; branches by default", 0},
-     set_choice, MEMBER(match)},
+     set_choice, MEMBER(sink.match)},
     {{"match-also", "LIST", golden, "what else must match: addresses, pids, time, interrupts", 0},
-     add_also, MEMBER(match_also)},
+     add_also, MEMBER(sink.match_also)},
 
     {{"cpu", "LIST", filters, "only these CPUs, as in 0,2-3", 'C'},
-     add_numbers, MEMBER(filters.cpus)},
-    {{"pid", "LIST", filters, "only these processes", 0}, add_numbers, MEMBER(filters.pids)},
-    {{"tid", "LIST", filters, "only these threads", 0}, add_numbers, MEMBER(filters.tids)},
+     add_numbers, MEMBER(sink.filters.cpus)},
+    {{"pid", "LIST", filters, "only these processes", 0}, add_numbers, MEMBER(sink.filters.pids)},
+    {{"tid", "LIST", filters, "only these threads", 0}, add_numbers, MEMBER(sink.filters.tids)},
     {{"comms", "LIST", filters, "only threads with these names", 'c'},
-     add_names, MEMBER(filters.comms)},
+     add_names, MEMBER(sink.filters.comms)},
     {{"dsos", "LIST", filters, "only branches from these files", 0},
-     add_names, MEMBER(filters.dsos)},
+     add_names, MEMBER(sink.filters.dsos)},
     {{"symbols", "LIST", filters, "only branches from these functions", 'S'},
-     add_names, MEMBER(filters.symbols)},
+     add_names, MEMBER(sink.filters.symbols)},
     {{"within", "FUNCTION", filters, "only while this function is on the stack", 0},
-     add_names, MEMBER(filters.within)},
+     add_names, MEMBER(sink.filters.within)},
     {{"outside", "FUNCTION", filters, "only while this function is not on the stack", 0},
-     add_names, MEMBER(filters.outside)},
+     add_names, MEMBER(sink.filters.outside)},
     {{"kernel-only", NULL, filters, "cover only the kernel's code", 0},
-     set_flag, MEMBER(filters.kernel_only)},
+     set_flag, MEMBER(sink.filters.kernel_only)},
     {{"cut-off", "ADDRESS", filters, "cover only code below this address", 0},
-     set_address, MEMBER(filters.cut_off)},
+     set_address, MEMBER(sink.filters.cut_off)},
     {{"events", "LIST", filters, "only samples of these events", 0},
-     add_names, MEMBER(filters.events)},
+     add_names, MEMBER(sink.filters.events)},
     {{"time", "START,STOP", filters, "only this time, in seconds, or as 10%-20%", 0},
-     add_times, MEMBER(filters)},
+     add_times, MEMBER(sink.filters)},
     {{"min-duration", "TIME", filters, "a timeline's shortest call, as in 10us", 0},
-     set_duration, MEMBER(min_duration)},
+     set_duration, MEMBER(sink.min_duration)},
 
     {{"jobs", "N", decoding, "use N threads; one for each processor by default", 'j'},
-     set_jobs, MEMBER(jobs)},
+     set_jobs, MEMBER(decoding.jobs)},
     {{"shard", "K/N", decoding, "decode only the Kth of N parts, from 1/N to N/N", 0},
      set_shard, 0},
     {{"engine", "fast|reference", decoding, "force one of the two engines", 0},
-     set_choice, MEMBER(engine)},
+     set_choice, MEMBER(decoding.engine)},
     {{"strict", NULL, decoding, "exit with status 3 if there is any gap", 0},
-     set_flag, MEMBER(strict)},
+     set_flag, MEMBER(decoding.strict)},
     {{"force", NULL, decoding, "does nothing; perf script has it", 'f'}, ignore, 0},
 };
 /* clang-format on */
@@ -345,21 +344,21 @@ static td_error *set_output(struct td_options *options, const struct td_sink_typ
                             const char *value)
 {
     const char *name = type->option.name;
-    if (options->output && strcmp(options->output, name) != 0)
+    if (options->sink.output && strcmp(options->sink.output, name) != 0)
         return td_fail(TRACEDEC_ERROR_USAGE, "--%s and --%s are both outputs; give one of them",
-                       options->output, name);
-    if (options->output_value && value && strcmp(options->output_value, value) != 0 &&
+                       options->sink.output, name);
+    if (options->sink.output_value && value && strcmp(options->sink.output_value, value) != 0 &&
         *type->option.value != '[')
         return td_fail(TRACEDEC_ERROR_USAGE, "--%s is given as both %s and %s; give one of them",
-                       name, options->output_value, value);
-    options->output = name;
-    options->output_value = value;
-    return type->configure ? type->configure(options, value) : NULL;
+                       name, options->sink.output_value, value);
+    options->sink.output = name;
+    options->sink.output_value = value;
+    return type->configure ? type->configure(&options->sink, value) : NULL;
 }
 
 bool td_output_is(const struct td_options *options, const char *name)
 {
-    return strcmp(options->output ?: "branches", name) == 0;
+    return strcmp(options->sink.output ?: "branches", name) == 0;
 }
 
 bool td_options_has(const struct td_options *options, const char *name)
@@ -368,6 +367,35 @@ bool td_options_has(const struct td_options *options, const char *name)
         if (strcmp(*given, name) == 0)
             return true;
     return false;
+}
+
+/* Each option has one owner. The few that other layers depend on too are copied to those. */
+static void share(struct td_options *options)
+{
+    options->live.kernel_only = options->sink.filters.kernel_only;
+    options->sources.is_only_input = options->inputs.count == 1;
+    options->sources.has_pac_mask = options->unwinding.has_pac_mask;
+    options->sources.lists_json = options->sink.json;
+    options->decoding.letters = options->sink.itrace.letters;
+    options->unwinding.limits.all = options->sink.max_stack;
+    options->sink.shard = options->decoding.shard;
+    options->sink.shards = options->decoding.shards;
+}
+
+void td_options_init(struct td_options *options)
+{
+    *options = (struct td_options){.sink.images = &options->images};
+}
+
+void td_options_init_capture(const struct td_options *options, const struct td_sink_options *sink,
+                             struct td_capture *capture)
+{
+    td_capture_init(capture, sink->images);
+    capture->reading = &options->sources;
+    capture->options = capture->machine.decoding = &options->decoding;
+    capture->filters = &sink->filters;
+    capture->unwinding = &options->unwinding;
+    capture->writing = sink;
 }
 
 td_error *td_options_set(struct td_options *options, const char *name, const char *value)
@@ -385,15 +413,19 @@ td_error *td_options_set(struct td_options *options, const char *name, const cha
         return td_no_memory();
     if (!td_options_has(options, name) && !td_push(&options->names, public->name))
         return td_no_memory();
-    for (const struct option *option = all; option < all + td_count_of(all); option++)
-        if (public == &option->public)
-            return option->set(option, (char *)options + option->offset, value);
-    return set_output(options, td_sink_type_at(index), value);
+    const struct option *option = all;
+    while (option < all + td_count_of(all) && public != &option->public)
+        option++;
+    td_error *error = option < all + td_count_of(all)
+                          ? option->set(option, (char *)options + option->offset, value)
+                          : set_output(options, td_sink_type_at(index), value);
+    share(options);
+    return error;
 }
 
 void td_options_deinit(struct td_options *options)
 {
-    struct td_filters *lists = &options->filters;
+    struct td_filters *lists = &options->sink.filters;
     void *vectors[] = {lists->cpus.items,    lists->pids.items,        lists->tids.items,
                        lists->times.items,   lists->time_shares.items, lists->comms.items,
                        lists->dsos.items,    lists->symbols.items,     lists->within.items,
@@ -403,11 +435,11 @@ void td_options_deinit(struct td_options *options)
     free(options->names.items);
     free(options->inputs.items);
     free(options->list_files.items);
-    free(options->protected);
-    free(options->sources.items);
-    free(options->source_maps.items);
-    free(options->given.images.items);
-    free(options->given.settings.items);
-    free(options->given.trace_ids.items);
+    free(options->images.protected);
+    free(options->sources.custom.items);
+    free(options->images.source_maps.items);
+    free(options->images.given.items);
+    free(options->sources.given.settings.items);
+    free(options->sources.given.trace_ids.items);
     td_arena_deinit(&options->strings);
 }

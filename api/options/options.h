@@ -1,10 +1,32 @@
-/* Reads options by name into a struct td_options. */
-#ifndef TD_PIPELINE_OPTIONS_H
-#define TD_PIPELINE_OPTIONS_H
+/* All that the user asked for: the layers' options, put together and set by name. */
+#ifndef TD_OPTIONS_H
+#define TD_OPTIONS_H
 
-#include "base/error.h"
-#include "stream/options.h"
+#include "machine/capture.h"
+#include "sinks/options.h"
+#include "sources/live/live.h"
+#include "sources/options.h"
+#include "stack/unwind/options.h"
 
+struct td_options {
+    struct td_arena strings;
+    td_strings names; /* of the options that have been set */
+    td_strings inputs;
+    td_strings list_files; /* those that filters were read from */
+
+    struct td_live_options live;
+    struct td_source_options sources;
+    struct td_image_options images;
+    struct td_decode_options decoding;
+    struct td_unwind_options unwinding;
+    struct td_sink_options sink;
+};
+
+/* They must not be moved afterwards. */
+void td_options_init(struct td_options *options);
+/* Begins a capture for a sink whose options are `sink`, which need not be those in `options`. */
+void td_options_init_capture(const struct td_options *options, const struct td_sink_options *sink,
+                             struct td_capture *capture);
 td_error *td_options_set(struct td_options *options, const char *name, const char *value);
 /* Whether an option has been set. */
 bool td_options_has(const struct td_options *options, const char *name);

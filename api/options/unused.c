@@ -2,13 +2,12 @@
 
 #include <inttypes.h>
 
-#include "api/options/options.h"
-
 /* Notes the first of some options that was given. */
-static td_error *note_any(struct td_capture *capture, const char *const *names, const char *purpose)
+static td_error *note_any(const struct td_options *options, struct td_capture *capture,
+                          const char *const *names, const char *purpose)
 {
     for (; *names; names++)
-        if (td_options_has(capture->options, *names))
+        if (td_options_has(options, *names))
             return td_capture_note(capture, 0, 0, "--%s is for %s, and was not used", *names,
                                    purpose);
     return NULL;
@@ -16,11 +15,11 @@ static td_error *note_any(struct td_capture *capture, const char *const *names, 
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-static td_error *note_left_out_samples(struct td_capture *capture)
+static td_error *note_left_out_samples(const struct td_options *options, struct td_capture *capture)
 {
-    const struct td_options *options = capture->options;
     if (!capture->samples || !capture->chunks.count || capture->uses_samples ||
-        options->stacks_from || td_output_is(options, "summary") || td_output_is(options, "last"))
+        options->decoding.stacks_from || td_output_is(options, "summary") ||
+        td_output_is(options, "last"))
         return NULL;
     return td_capture_remark(capture,
                              "this output is of the trace, and leaves out %" PRIu64
@@ -28,38 +27,39 @@ static td_error *note_left_out_samples(struct td_capture *capture)
                              capture->samples, capture->samples == 1 ? "" : "s");
 }
 
-td_error *td_note_unused_options(struct td_capture *capture)
+td_error *td_note_unused_options(const struct td_options *options, struct td_capture *capture)
 {
-    const struct td_options *options = capture->options;
-    td_error *error = note_left_out_samples(capture);
+    td_error *error = note_left_out_samples(options, capture);
     if (options->inputs.count > 1 || capture->golden) /* they may be for another input */
         return error;
     if (!capture->units.count || capture->units.items[0].protocol != TD_PROTOCOL_PT)
-        error = error ?: note_any(capture, NAMES("address-filter"), "Intel PT");
+        error = error ?: note_any(options, capture, NAMES("address-filter"), "Intel PT");
     if (!capture->is_bare)
         error = error
-                    ?: note_any(capture,
+                    ?: note_any(options, capture,
                                 NAMES("cpu-model", "reg", "protocol", "framing", "slice", "wrap"),
                                 "raw dumps");
     if (!capture->is_bare &&
         (!capture->units.count || capture->units.items[0].protocol == TD_PROTOCOL_PT ||
          capture->units.items[0].protocol == TD_PROTOCOL_BTS))
-        error = error ?: note_any(capture, NAMES("trace-id"), "CoreSight");
+        error = error ?: note_any(options, capture, NAMES("trace-id"), "CoreSight");
     if (td_output_is(options, "summary") && !capture->chunks.count)
         error = error
-                    ?: note_any(capture,
+                    ?: note_any(options, capture,
                                 NAMES("cpu", "pid", "tid", "comms", "dsos", "symbols", "within",
                                       "outside", "time", "shard"),
                                 "a summary of trace");
     if (capture->uses_samples)
-        return error ?: note_any(capture, NAMES("stack-period", "engine"), "trace");
+        return error ?: note_any(options, capture, NAMES("stack-period", "engine"), "trace");
     if (td_output_is(options, "last") && capture->samples)
         return error;
-    error = error ?: note_any(capture, NAMES("events", "pac-mask"), "samples");
+    error = error ?: note_any(options, capture, NAMES("events", "pac-mask"), "samples");
     if (td_output_is(options, "timeline"))
-        error = error ?: note_any(capture, NAMES("max-stack"), "a timeline of samples");
+        error = error ?: note_any(options, capture, NAMES("max-stack"), "a timeline of samples");
     if (!td_output_is(options, "stacks") && !td_output_is(options, "kdebug"))
-        error = error ?: note_any(capture, NAMES("max-kernel-stack", "max-user-stack"), "samples");
+        error = error
+                    ?: note_any(options, capture, NAMES("max-kernel-stack", "max-user-stack"),
+                                "samples");
     return error;
 }
 
@@ -71,9 +71,9 @@ static bool was_needed(const struct td_images *images, const char *path)
     return false;
 }
 
-td_error *td_note_unused_files(struct td_capture *capture, struct td_file_uses *uses)
+td_error *td_note_unused_files(const struct td_options *options, struct td_capture *capture,
+                               struct td_file_uses *uses)
 {
-    const struct td_options *options = capture->options;
     const struct td_images *images = &capture->machine.images;
     td_error *error = NULL;
     if (images->missing_split)
@@ -82,13 +82,13 @@ td_error *td_note_unused_files(struct td_capture *capture, struct td_file_uses *
                             "%s was not found, or is of another build, so inlined functions are "
                             "missing; put the .dwo files or a .dwp file beside the program",
                             images->missing_split);
-    const struct td_given_image *first = options->given.images.items;
+    const struct td_given_image *first = options->images.given.items;
     td_each (given,
-             &options->given.images) /* a core has its own message for a file that it lacks */
+             &options->images.given) /* a core has its own message for a file that it lacks */
         uses->were_needed[given - first] |= capture->is_final || was_needed(images, given->path);
-    if (uses->inputs_left || options->shards) /* another may need the file */
+    if (uses->inputs_left || options->decoding.shards) /* another may need the file */
         return error;
-    td_each (given, &options->given.images)
+    td_each (given, &options->images.given)
         if (!error && !uses->were_needed[given - first])
             error = td_capture_note(
                 capture, 0, 0, "--%s %s was not used: %s", given->is_elf ? "elf" : "bin",

@@ -2,7 +2,7 @@
 #ifndef TD_UNUSED_H
 #define TD_UNUSED_H
 
-#include "machine/capture.h"
+#include "api/options/options.h"
 
 /* What the inputs so far have needed. */
 struct td_file_uses {
@@ -11,8 +11,9 @@ struct td_file_uses {
 };
 
 /* Once the input is open. */
-td_error *td_note_unused_options(struct td_capture *capture);
+td_error *td_note_unused_options(const struct td_options *options, struct td_capture *capture);
 /* After it was decoded: each --elf or --bin that was of no use, and DWARF that was missing. */
-td_error *td_note_unused_files(struct td_capture *capture, struct td_file_uses *uses);
+td_error *td_note_unused_files(const struct td_options *options, struct td_capture *capture,
+                               struct td_file_uses *uses);
 
 #endif

@@ -1,7 +1,5 @@
 #include "api/options/usage.h"
 
-#include "api/options/options.h"
-
 #define OF_LINES "branches", "insn-trace", "call-trace", "call-ret-trace", "itrace", "stacks"
 #define OF_SAMPLES "stacks", "kdebug", "folded", "flamegraph", "timeline"
 
@@ -61,20 +59,20 @@ static u32 foreign_fields(const struct td_options *options)
 
 static td_error *check_fields(const struct td_options *options)
 {
-    if ((options->fields.added & (TD_FIELD_BRSTACK | TD_FIELD_BRSTACKSYM)) &&
-        !options->itrace.last_branches)
+    if ((options->sink.fields.added & (TD_FIELD_BRSTACK | TD_FIELD_BRSTACKSYM)) &&
+        !options->sink.itrace.last_branches)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "-F: brstack and brstacksym need last branches, as in --itrace=i1000il");
-    u32 foreign = options->fields.added & foreign_fields(options);
+    u32 foreign = options->sink.fields.added & foreign_fields(options);
     return foreign ? td_fail(TRACEDEC_ERROR_USAGE, "-F: --%s has no field %s; leave it out",
-                             options->output ?: "branches", td_field_name(foreign & -foreign))
+                             options->sink.output ?: "branches", td_field_name(foreign & -foreign))
                    : NULL;
 }
 
 static bool has_names(const struct td_options *options)
 {
-    const struct td_filters *lists = &options->filters;
-    if (td_output_is(options, "coverage") && strcmp(options->output_value, "lcov") == 0)
+    const struct td_filters *lists = &options->sink.filters;
+    if (td_output_is(options, "coverage") && strcmp(options->sink.output_value, "lcov") == 0)
         return true;
     return lists->symbols.count || lists->within.count || lists->outside.count ||
            !(td_output_is(options, "packets") || td_output_is(options, "kdebug") ||
@@ -82,27 +80,29 @@ static bool has_names(const struct td_options *options)
              td_output_is(options, "summary"));
 }
 
-static bool has_idle_scope(const struct td_given *given)
+static bool has_idle_scope(const struct td_options *options)
 {
-    struct td_scope last = given->images.count ? td_last(&given->images)->scope : TD_EVERYWHERE;
+    const struct td_given *given = &options->sources.given;
+    struct td_scope last =
+        options->images.given.count ? td_last(&options->images.given)->scope : TD_EVERYWHERE;
     return (given->excluded_levels & last.levels) || (given->excluded_securities & last.securities);
 }
 
 static td_error *check_others(const struct td_options *options)
 {
     const char *problem = NULL;
-    if (td_output_is(options, "itrace") && !options->itrace.chain &&
-        (options->inlines || options->max_stack))
+    if (td_output_is(options, "itrace") && !options->sink.itrace.chain &&
+        (options->sink.inlines || options->sink.max_stack))
         problem = "--inline and --max-stack need call chains, as in --itrace=i1000ig";
-    else if (td_output_is(options, "last") && !options->inlines &&
+    else if (td_output_is(options, "last") && !options->sink.inlines &&
              td_options_has(options, "no-inline"))
         problem = "--no-inline does not go with --last, which always shows inlined functions";
-    else if (td_output_is(options, "packets") && options->engine)
+    else if (td_output_is(options, "packets") && options->decoding.engine)
         problem = "--engine does not go with --packets, which decodes nothing";
-    else if (has_idle_scope(&options->given))
+    else if (has_idle_scope(options))
         problem =
             "--level and --security are for the --elf and --bin after them, and there is none";
-    else if (options->no_demangle && !has_names(options))
+    else if (options->images.no_demangle && !has_names(options))
         problem = "--no-demangle does not go with an output that has no names of functions";
     return problem ? td_fail(TRACEDEC_ERROR_USAGE, "%s", problem) : NULL;
 }
@@ -117,15 +117,15 @@ td_error *td_usage_check(const struct td_options *options)
 
 void td_usage_notice_files(const struct td_options *options)
 {
-    struct td_protected *file = options->protected;
+    struct td_protected *file = options->images.protected;
     td_each (path, &options->inputs)
         td_protected_notice(file, *path);
     td_each (path, &options->list_files)
         td_protected_notice(file, *path);
-    td_each (image, &options->given.images)
+    td_each (image, &options->images.given)
         td_protected_notice(file, image->path);
-    td_protected_notice(file, options->vmlinux);
-    td_protected_notice(file, options->kallsyms);
+    td_protected_notice(file, options->images.vmlinux);
+    td_protected_notice(file, options->images.kallsyms);
     if (td_options_has(options, "compare"))
-        td_protected_notice(file, options->output_value);
+        td_protected_notice(file, options->sink.output_value);
 }

@@ -2,7 +2,7 @@
 #ifndef TD_USAGE_H
 #define TD_USAGE_H
 
-#include "stream/options.h"
+#include "api/options/options.h"
 
 /* Refuses the options that have no effect on the chosen output. */
 td_error *td_usage_check(const struct td_options *options);

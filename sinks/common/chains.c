@@ -64,7 +64,7 @@ static void put_link(const struct td_layout *layout, const struct td_capture *ca
     struct td_source_frame frames[MAX_INLINED];
     u64 position;
     struct td_image *image =
-        capture->options->inlines ? td_view_image(link->view, td_link_site(link), &position) : NULL;
+        capture->writing->inlines ? td_view_image(link->view, td_link_site(link), &position) : NULL;
     size_t count = image ? td_image_frames(image, position, frames, MAX_INLINED) : 0;
     for (size_t i = 0; i + 1 < count; i++)
         put_frame(layout, capture, link, &frames[i], true, out);

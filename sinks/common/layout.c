@@ -5,7 +5,7 @@
 
 struct td_layout td_layout(const struct td_capture *capture, const char *event, u32 extra)
 {
-    const struct td_options *options = capture->options;
+    const struct td_sink_options *options = capture->writing;
     u32 usual = TD_FIELD_COMM | TD_FIELD_TID | TD_FIELD_IP | TD_FIELD_SYM | TD_FIELD_SYMOFF |
                 TD_FIELD_DSO | extra;
     usual |= options->json ? TD_FIELD_PID : TD_FIELD_PERIOD | TD_FIELD_EVENT;

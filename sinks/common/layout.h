@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "image/lines.h"
 #include "machine/capture.h"
+#include "sinks/options.h"
 #include "stream/stream.h"
 
 struct td_layout {

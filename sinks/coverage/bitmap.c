@@ -46,8 +46,8 @@ static td_error *put_total(struct td_sink *sink, const struct td_edge *edge, u64
     return NULL;
 }
 
-struct td_sink *td_sink_create_bitmap(const struct td_options *options, void *bitmap, size_t size,
-                                      u64 *new_edges)
+struct td_sink *td_sink_create_bitmap(const struct td_sink_options *options, void *bitmap,
+                                      size_t size, u64 *new_edges)
 {
     static const struct td_sink_type type = {
         .size = sizeof(struct bitmap), .describe = describe, .put_total = put_total};

@@ -19,7 +19,7 @@ static const struct {
     {"honggfuzz", &td_sink_honggfuzz},
 };
 
-static const struct td_sink_type *choose(const struct td_options *options)
+static const struct td_sink_type *choose(const struct td_sink_options *options)
 {
     for (size_t i = 0; i < td_count_of(formats); i++)
         if (strcmp(formats[i].name, options->output_value) == 0)
@@ -27,7 +27,7 @@ static const struct td_sink_type *choose(const struct td_options *options)
     return NULL;
 }
 
-static td_error *configure(struct td_options *options, const char *value)
+static td_error *configure(struct td_sink_options *options, const char *value)
 {
     return choose(options) ? NULL
                            : td_fail(TRACEDEC_ERROR_USAGE, "--coverage %s: give one of %s", value,

@@ -21,7 +21,7 @@ static inline bool td_edge_is_mapped(const struct td_sink *sink, const struct td
 }
 
 /* A sink that sets a bit for each edge, and counts those that it was the first to set. */
-struct td_sink *td_sink_create_bitmap(const struct td_options *options, void *bitmap, size_t size,
-                                      u64 *new_edges);
+struct td_sink *td_sink_create_bitmap(const struct td_sink_options *options, void *bitmap,
+                                      size_t size, u64 *new_edges);
 
 #endif

@@ -9,11 +9,12 @@ struct golden {
     struct td_sink sink;
     struct td_recorder recorder;
     struct td_golden expected;
-    struct td_options options; /* the user's, with the filters of `expected` */
+    struct td_sink_options options; /* the user's, with the filters of `expected` */
+    struct td_image_options images; /* and with its way of naming */
 };
 
 /* It cuts by bytes of trace, which are not the same in the next run. */
-static td_error *refuse_unrepeatable(const struct td_options *options)
+static td_error *refuse_unrepeatable(const struct td_sink_options *options)
 {
     return options->shards ? td_fail(TRACEDEC_ERROR_USAGE,
                                      "--shard does not apply to golden traces; narrow one with "
@@ -23,7 +24,7 @@ static td_error *refuse_unrepeatable(const struct td_options *options)
 
 static td_error *init_golden(struct td_sink *sink)
 {
-    const struct td_options *options = sink->options;
+    const struct td_sink_options *options = sink->options;
     if (isatty(sink->fd))
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "--golden is binary, and the output is a terminal; give -o FILE");
@@ -37,8 +38,8 @@ static td_error *init_golden(struct td_sink *sink)
     const struct td_filters *lists = &options->filters;
     bool names_functions = lists->symbols.count || lists->within.count || lists->outside.count;
     ((struct golden *)sink)->recorder.settings = (struct td_golden_settings){
-        options->match ?: TD_MATCH_BRANCHES, options->match_also, options->no_demangle, *lists,
-        names_functions ? TD_GOLDEN_VERSION : 1};
+        options->match ?: TD_MATCH_BRANCHES, options->match_also, options->images->no_demangle,
+        *lists, names_functions ? TD_GOLDEN_VERSION : 1};
     return refuse_unrepeatable(options);
 }
 
@@ -78,7 +79,7 @@ static td_error *adopt_filter(struct golden *self, const struct td_golden_filter
 static td_error *init_compare(struct td_sink *sink)
 {
     struct golden *self = (struct golden *)sink;
-    const struct td_options *options = sink->options;
+    const struct td_sink_options *options = sink->options;
     const struct td_golden_settings *settings = &self->expected.settings;
     struct td_file *file = NULL;
     td_error *error = refuse_unrepeatable(options) ?: td_file_open(options->output_value, &file);
@@ -97,14 +98,16 @@ static td_error *init_compare(struct td_sink *sink)
                        "%s: was not written with this --match-also; give that to --golden",
                        options->output_value);
 
-    if (options->no_demangle && !settings->no_demangle)
+    if (options->images->no_demangle && !settings->no_demangle)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "%s: was not written with --no-demangle; give that to --golden",
                        options->output_value);
 
     self->options = *options;
-    self->options.no_demangle = settings->no_demangle;
-    self->options.as_version_1 = settings->version == 1;
+    self->images = *options->images;
+    self->options.images = &self->images;
+    self->images.no_demangle = settings->no_demangle;
+    self->images.as_version_1 = settings->version == 1;
     const struct td_golden_filter *filter;
     for (size_t i = 0; !error && (filter = td_golden_filter_at(i)); i++)
         error = adopt_filter(self, filter);
@@ -145,7 +148,8 @@ static td_error *end_golden_input(struct td_sink *sink, struct td_buffer *out)
 static td_error *end_compared_input(struct td_sink *sink, struct td_buffer *out)
 {
     td_error *error = end_input(sink, out);
-    if (error || !sink->options->as_version_1 || !sink->capture->machine.images.names_differ)
+    if (error || !sink->options->images->as_version_1 ||
+        !sink->capture->machine.images.names_differ)
         return error;
     return td_capture_note(
         sink->capture, 0, 0,

@@ -2,6 +2,7 @@
 #ifndef TD_GOLDEN_MATCH_H
 #define TD_GOLDEN_MATCH_H
 
+#include "sinks/options.h"
 #include "stream/golden/golden.h"
 
 enum {
@@ -46,6 +47,6 @@ void td_comparison_deinit(struct td_comparison *self);
 
 /* verdict.c. `name` is the golden trace's. */
 void td_put_verdict(struct td_buffer *out, const struct td_comparison *comparison, const char *name,
-                    const struct td_options *options);
+                    const struct td_sink_options *options);
 
 #endif

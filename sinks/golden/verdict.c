@@ -104,7 +104,7 @@ static void put_frame(struct td_buffer *out, const struct td_path *path, u64 pla
 }
 
 static void put_frames(struct td_buffer *out, const struct scene *scene,
-                       const struct td_options *options)
+                       const struct td_sink_options *options)
 {
     if (!scene->step)
         return;
@@ -167,7 +167,7 @@ static void put_taker(struct td_buffer *out, const struct scene *scenes, int sid
 }
 
 static void put_divergence(struct td_buffer *out, const struct td_comparison *comparison,
-                           const struct td_options *options)
+                           const struct td_sink_options *options)
 {
     bool json = options->json;
     struct scene scenes[TD_SIDES] = {{comparison->parted[0]}, {comparison->parted[1]}};
@@ -255,7 +255,7 @@ static void put_summary(struct td_buffer *out, const struct td_comparison *compa
 }
 
 void td_put_verdict(struct td_buffer *out, const struct td_comparison *comparison, const char *name,
-                    const struct td_options *options)
+                    const struct td_sink_options *options)
 {
     static const char *const results[] = {[TRACEDEC_OUTCOME_RESULT] = "same",
                                           [TRACEDEC_OUTCOME_DIFFERENT] = "different",

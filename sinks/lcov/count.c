@@ -19,6 +19,7 @@ struct body_count {
 };
 
 struct counter {
+    const struct td_sink_options *options;
     struct td_graph *graph;
     const struct td_tally *tally;
     struct td_tracefile *tracefile;
@@ -119,7 +120,7 @@ static int by_line_and_step(const void *left, const void *right)
 /* What was under way when a shard began has been counted by an earlier one. */
 static struct td_hits in_part(const struct counter *self, struct td_hits hits)
 {
-    hits.ran &= self->graph->image->set->options->shard <= 1;
+    hits.ran &= self->options->shard <= 1;
     return hits;
 }
 
@@ -197,9 +198,9 @@ static void count_function(struct counter *self, size_t index)
         (!counted->has_first_line && !td_source_add_line(file, body->declared.line, hits));
 }
 
-static bool is_wanted(struct td_image *image, const struct td_routine *routine)
+static bool is_wanted(const td_strings *names, struct td_image *image,
+                      const struct td_routine *routine)
 {
-    const td_strings *names = &image->set->options->filters.symbols;
     td_each (name, names) {
         td_each (range, &routine->code) {
             u64 offset;
@@ -214,7 +215,7 @@ static bool is_wanted(struct td_image *image, const struct td_routine *routine)
 static bool count_routine(void *arg, const struct td_routine *routine)
 {
     struct counter *self = arg;
-    if (!is_wanted(self->graph->image, routine))
+    if (!is_wanted(&self->options->filters.symbols, self->graph->image, routine))
         return true;
     self->routine = routine;
     self->marks.count = 0;
@@ -240,10 +241,10 @@ static bool count_routine(void *arg, const struct td_routine *routine)
     return !self->failed;
 }
 
-bool td_count_sources(struct td_graph *graph, const struct td_tally *tally,
-                      struct td_tracefile *tracefile)
+bool td_count_sources(const struct td_sink_options *options, struct td_graph *graph,
+                      const struct td_tally *tally, struct td_tracefile *tracefile)
 {
-    struct counter self = {graph, tally, tracefile};
+    struct counter self = {options, graph, tally, tracefile};
     bool ok = td_image_routines(graph->image, count_routine, &self);
     td_blocks_deinit(&self.blocks);
     free(self.marks.items);

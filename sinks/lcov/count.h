@@ -7,7 +7,7 @@
 #include "sinks/lcov/tracefile.h"
 
 /* Adds each routine of the graph's image that --symbols leaves. False if memory ran out. */
-bool td_count_sources(struct td_graph *graph, const struct td_tally *tally,
-                      struct td_tracefile *tracefile);
+bool td_count_sources(const struct td_sink_options *options, struct td_graph *graph,
+                      const struct td_tally *tally, struct td_tracefile *tracefile);
 
 #endif

@@ -23,7 +23,7 @@ struct lcov {
 
 static td_error *init(struct td_sink *sink)
 {
-    td_images_init(&((struct lcov *)sink)->images, sink->options);
+    td_images_init(&((struct lcov *)sink)->images, sink->options->images);
     if (sink->options->json)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "--coverage=lcov has no JSON form; try --coverage=edges --json");
@@ -55,9 +55,9 @@ static struct binary *add_binary(struct lcov *self, struct td_image *image)
     return !has_lines || td_graph_init(&binary->graph, binary->image) ? binary : NULL;
 }
 
-static bool passes_dsos(const struct td_image *image)
+static bool passes_dsos(const struct lcov *self, const struct td_image *image)
 {
-    const td_strings *dsos = &image->set->options->filters.dsos;
+    const td_strings *dsos = &self->sink.options->filters.dsos;
     td_each (name, dsos)
         if (td_image_is_named(image, *name))
             return true;
@@ -68,7 +68,7 @@ static bool passes_dsos(const struct td_image *image)
 static struct binary *binary_of(struct lcov *self, struct td_image *image)
 {
     struct binary *binary = td_map_get(&self->by_image, image->index);
-    if (binary || !passes_dsos(image) || !td_image_found(image) || !image->elf)
+    if (binary || !passes_dsos(self, image) || !td_image_found(image) || !image->elf)
         return binary;
     pthread_mutex_lock(&image->set->lock); /* workers are still using libelf */
     if (image->elf->has_dwarf || td_image_search_debug(image))
@@ -141,7 +141,7 @@ static td_error *put_total(struct td_sink *sink, const struct td_edge *edge, u64
 /* A file that the user named is listed even if nothing ran in it. */
 static void add_named_images(struct lcov *self, struct td_capture *capture)
 {
-    if (capture->options->filters.dsos.count)
+    if (capture->filters->dsos.count)
         td_each (image, &capture->machine.images.all)
             binary_of(self, *image);
     td_each (placed, &capture->placed)
@@ -187,7 +187,7 @@ static td_error *finish(struct td_sink *sink, const struct td_report *report, st
         struct binary *binary = *item;
         td_tally_seal(&binary->tally);
         if (binary->has_lines &&
-            !td_count_sources(&binary->graph, &binary->tally, &self->tracefile))
+            !td_count_sources(sink->options, &binary->graph, &binary->tally, &self->tracefile))
             return td_images_failure(&self->images) ?: td_no_memory();
     }
     td_error *error = td_images_failure(&self->images);

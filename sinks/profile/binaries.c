@@ -58,7 +58,7 @@ static struct td_binary *add(struct td_binaries *binaries, const struct td_image
     if (!binary)
         return NULL;
     const struct td_elf *elf = image->elf;
-    const td_strings *dsos = &image->set->options->filters.dsos;
+    const td_strings *dsos = binaries->dsos;
     *binary = (struct td_binary){
         .name = td_arena_copy(&binaries->arena, image->name, strlen(image->name)),
         .build = td_arena_copy(&binaries->arena, build, strlen(build)),
@@ -101,7 +101,7 @@ static bool names_a_build(const td_strings *dsos)
 
 bool td_binaries_end_input(struct td_binaries *binaries, struct td_capture *capture)
 {
-    const td_strings *dsos = &capture->options->filters.dsos;
+    const td_strings *dsos = binaries->dsos;
     bool ok = true;
     td_each (image, &capture->machine.images.all) {
         struct td_buffer build = {0};
@@ -212,7 +212,7 @@ static td_error *refuse_none(const struct td_binaries *binaries, const td_string
     return error;
 }
 
-td_error *td_binaries_choose(struct td_binaries *binaries, const struct td_options *options,
+td_error *td_binaries_choose(struct td_binaries *binaries, const struct td_sink_options *options,
                              struct td_binary **chosen, struct td_buffer *remark)
 {
     const td_strings *dsos = &options->filters.dsos;

@@ -4,6 +4,7 @@
 
 #include "machine/capture.h"
 #include "sinks/common/pairs.h"
+#include "sinks/options.h"
 
 /* Each is by ELF address. */
 enum td_profile_table {
@@ -27,8 +28,9 @@ struct td_binary {
     struct td_pairs tables[TD_PROFILE_TABLES];
 };
 
-/* A zeroed set is empty. */
+/* Set `dsos` in a zeroed one. */
 struct td_binaries {
+    const td_strings *dsos;
     TD_VECTOR(struct td_binary *) all;
     struct td_map by_image; /* of the input at hand */
     struct td_arena arena;
@@ -42,7 +44,7 @@ bool td_binaries_find(struct td_binaries *binaries, struct td_image *image,
 /* Notes the files that --dsos names even if they did not run. False if memory ran out. */
 bool td_binaries_end_input(struct td_binaries *binaries, struct td_capture *capture);
 /* Picks the binary, adds the counts of its copies at other paths, and says so in `remark`. */
-td_error *td_binaries_choose(struct td_binaries *binaries, const struct td_options *options,
+td_error *td_binaries_choose(struct td_binaries *binaries, const struct td_sink_options *options,
                              struct td_binary **chosen, struct td_buffer *remark);
 
 #endif

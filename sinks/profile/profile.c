@@ -35,7 +35,7 @@ static enum format format_named(const char *name)
     return format;
 }
 
-static td_error *configure(struct td_options *options, const char *value)
+static td_error *configure(struct td_sink_options *options, const char *value)
 {
     (void)options;
     if (format_named(value) == FORMATS)
@@ -46,6 +46,7 @@ static td_error *configure(struct td_options *options, const char *value)
 
 static td_error *init(struct td_sink *sink)
 {
+    ((struct profile *)sink)->binaries.dsos = &sink->options->filters.dsos;
     ((struct profile *)sink)->format = format_named(sink->options->output_value);
     if (sink->options->json)
         return td_fail(TRACEDEC_ERROR_USAGE,

@@ -14,7 +14,7 @@ struct branches {
 };
 
 /* Indenting needs each thread's stack. */
-static const struct td_sink_type *choose(const struct td_options *options)
+static const struct td_sink_type *choose(const struct td_sink_options *options)
 {
     return options->fields.added & TD_FIELD_CALLINDENT ? &td_sink_itrace : &td_sink_branches;
 }

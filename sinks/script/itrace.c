@@ -35,14 +35,14 @@ struct itrace {
 
 /* Options. */
 
-static td_error *configure(struct td_options *options, const char *letters)
+static td_error *configure(struct td_sink_options *options, const char *letters)
 {
     td_error *error = td_itrace_parse(&options->itrace, letters ?: "cexwp");
     options->itrace.implied = !letters;
     return error;
 }
 
-static td_error *configure_calls(struct td_options *options, const char *value)
+static td_error *configure_calls(struct td_sink_options *options, const char *value)
 {
     (void)value;
     bool returns = strcmp(options->output, td_sink_call_ret_trace.option.name) == 0;
@@ -52,7 +52,7 @@ static td_error *configure_calls(struct td_options *options, const char *value)
 }
 
 /* What needs no state goes to a sink that all threads render at once. */
-static const struct td_sink_type *choose(const struct td_options *options)
+static const struct td_sink_type *choose(const struct td_sink_options *options)
 {
     const struct td_itrace *itrace = &options->itrace;
     if (itrace->chain || itrace->last_branches || itrace->skip ||
@@ -284,7 +284,7 @@ static td_error *consume(struct td_sink *sink, const struct td_batch *batch, str
 
 static td_error *note_events(struct td_capture *capture)
 {
-    const struct td_itrace *itrace = &capture->options->itrace;
+    const struct td_itrace *itrace = &capture->writing->itrace;
     static const struct {
         u32 letter;
         const char *what;

@@ -3,7 +3,7 @@
 static void put_chain(const struct td_layout *layout, const struct td_itrace_sample *sample,
                       struct td_buffer *out)
 {
-    const struct td_options *options = sample->capture->options;
+    const struct td_sink_options *options = sample->capture->writing;
     size_t most = td_min(options->itrace.chain, options->max_stack ?: UINT32_MAX);
     const struct td_instruction *insn = &sample->insn;
     if (td_stack_take(sample->stack, insn->view, insn->address, most, sample->chain))
@@ -57,7 +57,7 @@ static void put_last_branches(const struct td_layout *layout, const struct td_it
                               struct td_buffer *out)
 {
     const struct td_last_branches *last = sample->stack->user;
-    u32 room = sample->capture->options->itrace.last_branches;
+    u32 room = sample->capture->writing->itrace.last_branches;
     if (layout->json)
         td_json_array(out, "brstack");
     for (u32 age = 1; age <= last->count; age++)

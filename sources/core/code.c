@@ -28,7 +28,7 @@ static bool take_back_given(struct td_core *core)
 {
     struct td_capture *capture = core->capture;
     bool can_say = td_cursor_left(&core->files) || td_cursor_left(&core->auxv);
-    td_each (given, &capture->options->given.images) {
+    td_each (given, &capture->machine.images.options->given) {
         struct td_image *image = NULL;
         size_t kept = 0;
         td_each (placed, &capture->placed) {

@@ -186,8 +186,8 @@ static td_error *check(const struct td_core *core, u64 whole_size)
 
 static td_error *read_core(struct td_capture *capture, struct td_file *file)
 {
-    const struct td_options *options = capture->options;
-    if (options->given.slice_offset && options->inputs.count == 1) { /* a trace buffer lies in it */
+    const struct td_source_options *options = capture->reading;
+    if (options->given.slice_offset && options->is_only_input) { /* a trace buffer lies in it */
         capture->format = td_source_raw.format;
         return td_source_raw.read(capture, file);
     }

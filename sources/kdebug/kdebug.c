@@ -64,7 +64,7 @@ static td_error *deliver(void *arg, struct td_sampled *sample)
     const struct kdebug *self = delivery->self;
     u64 block = delivery->count++ / BLOCK_SAMPLES;
     sample->horizon = block < self->horizons.count ? self->horizons.items[block] : 0;
-    if (self->layout.is_apple_arm && !self->capture->options->has_pac_mask) {
+    if (self->layout.is_apple_arm && !self->capture->reading->has_pac_mask) {
         int bits = self->address_bits >> PHONE_ADDRESS_BITS ? MAC_ADDRESS_BITS : PHONE_ADDRESS_BITS;
         u64 mask = UINT64_MAX << bits & ~((u64)1 << KERNEL_BIT);
         strip(&sample->stack, &sample->stack.kernel, mask);
@@ -86,7 +86,7 @@ static td_error *each(void *state, td_sampled_fn *fn, void *arg)
 static td_error *list(void *state, td_packet_fn *fn, void *arg)
 {
     const struct kdebug *self = state;
-    return td_kdebug_list(&self->layout, self->capture->options->json, fn, arg);
+    return td_kdebug_list(&self->layout, self->capture->reading->lists_json, fn, arg);
 }
 
 static void destroy(void *state)

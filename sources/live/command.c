@@ -198,8 +198,8 @@ static td_error *follow(struct recorder *recorder, int *status)
     return error;
 }
 
-td_error *td_live_record(const struct td_options *options, char *const *argv, struct td_file **file,
-                         int *status)
+td_error *td_live_record(const struct td_live_options *options, char *const *argv,
+                         struct td_file **file, int *status)
 {
     struct recorder recorder = {.name = argv[0], .channel = -1};
     td_error *error = td_pmu_choose(&recorder.live.pmu, options->record);

@@ -4,10 +4,18 @@
 
 #include <linux/perf_event.h>
 
+#include "base/buffer.h"
 #include "base/cursor.h"
 #include "base/file.h"
+#include "base/vector.h"
 #include "sources/live/ring.h"
-#include "stream/options.h"
+#include "stream/trace.h"
+
+struct td_live_options {
+    const char *record;  /* the event, or NULL */
+    unsigned mmap_pages; /* 0: the usual */
+    bool kernel_only;    /* only an attached thread heeds it */
+};
 
 /* pmu.c */
 
@@ -98,7 +106,7 @@ td_error *td_live_put_system(struct td_buffer *out, const struct td_pmu *pmu);
 /* command.c */
 
 /* Runs a command to its end. `status` is waitpid()'s. Close `file` even if this fails. */
-td_error *td_live_record(const struct td_options *options, char *const *argv, struct td_file **file,
-                         int *status);
+td_error *td_live_record(const struct td_live_options *options, char *const *argv,
+                         struct td_file **file, int *status);
 
 #endif

@@ -22,7 +22,7 @@ enum {
 static const char pt_start[] = "\2\202\2\202\2\202\2\202\2\202\2\202\2\202\2\202\2\43";
 
 /* Edges need neither time nor threads, and no return may refer to a call of an earlier run. */
-static td_error *choose_event(struct td_pmu *pmu, const struct td_options *options)
+static td_error *choose_event(struct td_pmu *pmu, const struct td_live_options *options)
 {
     static const char *const needless[] = {"tsc",       "mtc",       "mtc_period", "cyc",
                                            "timestamp", "contextid", "contextid1", "contextid2"};
@@ -33,8 +33,8 @@ static td_error *choose_event(struct td_pmu *pmu, const struct td_options *optio
     for (size_t i = 0; i < td_count_of(needless); i++)
         attr->config &= ~td_pmu_bits(pmu, needless[i]);
     attr->config |= td_pmu_bits(pmu, "noretcomp");
-    attr->exclude_user |= options->filters.kernel_only;
-    attr->exclude_kernel &= !options->filters.kernel_only;
+    attr->exclude_user |= options->kernel_only;
+    attr->exclude_kernel &= !options->kernel_only;
     if (pmu->kind == TD_PMU_SOFTWARE) /* it takes no samples */
         attr->sample_freq = attr->freq = 0;
     return NULL;
@@ -57,8 +57,8 @@ static bool has_siblings(i32 tid)
     return stat(path, &status) == 0 && status.st_nlink > 3;
 }
 
-td_error *td_live_thread_attach(struct td_live_thread *thread, const struct td_options *options,
-                                i32 tid)
+td_error *td_live_thread_attach(struct td_live_thread *thread,
+                                const struct td_live_options *options, i32 tid)
 {
     struct td_live *live = &thread->live;
     bool is_first = !thread->header.size;

@@ -33,8 +33,8 @@ struct td_live_thread {
 };
 
 /* In place of any earlier thread, whose mappings stay unless this one has others there. */
-td_error *td_live_thread_attach(struct td_live_thread *thread, const struct td_options *options,
-                                i32 tid);
+td_error *td_live_thread_attach(struct td_live_thread *thread,
+                                const struct td_live_options *options, i32 tid);
 td_error *td_live_thread_enable(struct td_live_thread *thread);
 /* Stops the tracing and empties the rings, whose content is then the latest run. */
 td_error *td_live_thread_take(struct td_live_thread *thread);

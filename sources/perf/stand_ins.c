@@ -126,7 +126,7 @@ bool td_perf_find_stand_ins(struct td_perf *perf)
     struct td_images *images = &perf->capture->machine.images;
     candidates all = {0};
     bool ok = true;
-    td_each (given, &images->options->given.images) {
+    td_each (given, &images->options->given) {
         if (!ok || !given->is_elf || given->has_address)
             continue;
         const struct td_image *placed = td_images_add(images, TD_IMAGE_FILE, given->path, NULL);

@@ -96,7 +96,7 @@ static enum td_protocol find_plain_protocol(const struct td_capture *capture, co
                    : TD_PROTOCOL_OTHER;
     if (model)
         td_model_apply(model->name, &unit);
-    if (capture->options->given.framing > TD_FRAMING_NONE)
+    if (capture->reading->given.framing > TD_FRAMING_NONE)
         return TD_PROTOCOL_OTHER;
     if (td_raw_has_psb(bytes, size))
         return TD_PROTOCOL_PT;
@@ -331,7 +331,7 @@ td_error *td_raw_find_layout(struct td_capture *capture, const u8 *bytes, size_t
     judge->bytes = bytes;
     judge->size = size;
     judge->may_be_port = may_be_port;
-    enum td_framing given = capture->options->given.framing;
+    enum td_framing given = capture->reading->given.framing;
     td_error *error = add_readings(judge, given) ? NULL : td_no_memory();
     if (!error && judge->count)
         error = choose(judge, layout);

@@ -49,7 +49,7 @@ static bool is_packed(const u8 *head, size_t size)
 
 static td_error *open_ring(struct dump *dump, struct td_file *file)
 {
-    const struct td_given *given = &dump->capture->options->given;
+    const struct td_given *given = &dump->capture->reading->given;
     size_t size = td_min(file->size, sizeof(dump->window));
     td_error *error = td_file_read(file, 0, dump->window, size);
     if (error)
@@ -108,11 +108,11 @@ static td_error *find_layout(struct dump *dump)
                        "the buffer were enabled, and the address that was read",
                        capture->name, dump->window[0]);
     if (dump->layout.protocol != TD_PROTOCOL_OTHER &&
-        capture->options->given.framing > TD_FRAMING_NONE)
+        capture->reading->given.framing > TD_FRAMING_NONE)
         return td_fail(TRACEDEC_ERROR_USAGE, "%s: %s trace has no frames; leave out --framing",
                        capture->name, td_protocol_name(dump->layout.protocol));
     if (!dump->layout.framing)
-        dump->layout.framing = capture->options->given.framing;
+        dump->layout.framing = capture->reading->given.framing;
     if (!dump->layout.framing && td_raw_setting(capture, TD_SETS_PROTOCOL, 0))
         dump->layout.framing = TD_FRAMING_NONE;
     if (dump->layout.framing)
@@ -208,7 +208,7 @@ static td_error *choose_cures(const struct dump *dump)
                                         "the probe's wiring and rate, or trace less";
         return NULL;
     }
-    if ((size % PAGE && size & (size - 1)) || dump->capture->options->given.has_wrap ||
+    if ((size % PAGE && size & (size - 1)) || dump->capture->reading->given.has_wrap ||
         (framed && !dump->streams.id))
         return NULL;
     cures[TRACEDEC_GAP_NO_SYNC] = give_pointer;

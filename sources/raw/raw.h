@@ -3,6 +3,7 @@
 #define TD_RAW_H
 
 #include "machine/capture.h"
+#include "sources/options.h"
 #include "stream/frame.h"
 
 #define TD_RAW_WINDOW (1 << 16) /* how much of a dump is judged at a time */
@@ -85,7 +86,7 @@ const struct td_setting *td_raw_setting(const struct td_capture *capture, unsign
 /* Whether the options say what kind of trace the input is. */
 static inline bool td_raw_is_named(const struct td_capture *capture)
 {
-    return capture->options->given.framing || td_raw_setting(capture, TD_SETS_PROTOCOL, 0);
+    return capture->reading->given.framing || td_raw_setting(capture, TD_SETS_PROTOCOL, 0);
 }
 void td_raw_set_registers(const struct td_capture *capture, struct td_unit *unit);
 /*

@@ -14,7 +14,7 @@ static bool applies(i32 scope, u8 id)
 const struct td_setting *td_raw_setting(const struct td_capture *capture, unsigned kind, u8 id)
 {
     const struct td_setting *last = NULL;
-    td_each (setting, &capture->options->given.settings)
+    td_each (setting, &capture->reading->given.settings)
         if (setting->kind == kind && applies(setting->trace_id, id))
             last = setting;
     return last;
@@ -22,14 +22,14 @@ const struct td_setting *td_raw_setting(const struct td_capture *capture, unsign
 
 void td_raw_set_registers(const struct td_capture *capture, struct td_unit *unit)
 {
-    td_each (setting, &capture->options->given.settings)
+    td_each (setting, &capture->reading->given.settings)
         if (setting->kind == TD_SETS_REGISTER && applies(setting->trace_id, unit->trace_id))
             td_register_set(unit, setting->name, strlen(setting->name), setting->value);
 }
 
 static bool is_wanted(const struct td_capture *capture, u8 id)
 {
-    const struct td_given *given = &capture->options->given;
+    const struct td_given *given = &capture->reading->given;
     return !id || !given->trace_ids.count ||
            memchr(given->trace_ids.items, id, given->trace_ids.count);
 }
@@ -61,7 +61,7 @@ static bool is_etm(enum td_protocol protocol, bool etm4)
 static bool is_named(const struct td_capture *capture, const struct td_setting *setting, u8 id)
 {
     return setting &&
-           (setting->trace_id >= 0 || !id || capture->options->given.trace_ids.count == 1);
+           (setting->trace_id >= 0 || !id || capture->reading->given.trace_ids.count == 1);
 }
 
 td_error *td_raw_identify(struct td_capture *capture, const struct td_raw_stream *stream,
@@ -181,7 +181,7 @@ static td_error *add_coresight(struct td_capture *capture, const struct td_raw_s
         const struct td_raw_stream *stream = &streams->of[id];
         struct td_unit unit = {TD_PROTOCOL_OTHER, .cpu = -1, .trace_id = id};
         bool wanted = is_wanted(capture, id);
-        if (!stream->size && id && wanted && capture->options->given.trace_ids.count)
+        if (!stream->size && id && wanted && capture->reading->given.trace_ids.count)
             error = td_capture_note(capture, 0, 0,
                                     "ID 0x%x: wrote nothing to this buffer; "
                                     "without --trace-id, the report lists those that did",

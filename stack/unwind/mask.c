@@ -36,7 +36,7 @@ static u64 infer(const struct td_sampled *sample, const struct td_view *view)
     return KERNEL_BIT - ((u64)1 << *width);
 }
 
-struct td_stripper td_stripper_for(const struct td_options *options,
+struct td_stripper td_stripper_for(const struct td_unwind_options *options,
                                    const struct td_sampled *sample, const struct td_view *view)
 {
     struct td_stripper stripper = {sample->stack.mask, view};

@@ -4,6 +4,7 @@
 
 #include "machine/sampled.h"
 #include "machine/space.h"
+#include "stack/unwind/options.h"
 
 struct td_stripper {
     struct td_pac_mask mask;
@@ -12,7 +13,7 @@ struct td_stripper {
 };
 
 /* Takes the options' mask, or else the sample's, or else infers one. */
-struct td_stripper td_stripper_for(const struct td_options *options,
+struct td_stripper td_stripper_for(const struct td_unwind_options *options,
                                    const struct td_sampled *sample, const struct td_view *view);
 /* For a value that is known to be a code address. */
 u64 td_strip(struct td_stripper *stripper, u64 address);

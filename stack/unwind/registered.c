@@ -1,7 +1,7 @@
 /* Hands a frame to the unwinder that the program registered, and checks what comes back. */
 #include "stack/unwind/walk.h"
 
-enum td_stride td_ask_registered(struct td_walk *walk, const struct td_options *options)
+enum td_stride td_ask_registered(struct td_walk *walk, const struct td_unwind_options *options)
 {
     if (!options->unwinder)
         return TD_STRIDE_UNRECOGNIZED;

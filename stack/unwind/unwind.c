@@ -113,7 +113,7 @@ static enum td_stride leave_frame(struct job *job, struct td_walk *walk, const s
     enum td_stride stride =
         site->has_cfi ? td_follow_rule(walk, site->rule) : TD_STRIDE_UNRECOGNIZED;
     if (stride == TD_STRIDE_UNRECOGNIZED)
-        stride = td_ask_registered(walk, job->unwinding->capture->options);
+        stride = td_ask_registered(walk, job->unwinding->capture->unwinding);
     if (stride == TD_STRIDE_UNRECOGNIZED && !site->spot.image)
         stride = leave_wild_call(job, walk);
     if (stride != TD_STRIDE_UNRECOGNIZED || site->has_cfi)
@@ -163,7 +163,7 @@ static bool end_early(struct job *job, const struct td_walk *walk, enum td_strid
 static bool walk_stack(struct job *job)
 {
     struct td_call_stack *stack = &job->sample->stack;
-    const struct td_options *options = job->unwinding->capture->options;
+    const struct td_unwind_options *options = job->unwinding->capture->unwinding;
     const struct td_registers *registers = &job->sample->registers;
     const struct td_convention *abi = td_convention(job->sample->abi);
     stack->user.flags |= TD_CHAIN_VALID | (abi && abi->word == 8 ? TD_CHAIN_64_BIT : 0);
@@ -172,8 +172,9 @@ static bool walk_stack(struct job *job)
         return td_chain_add(&stack->user, registers->pc, TD_LINK_EXACT) &&
                td_endings_add(&job->unwinding->endings, TD_ENDING_NO_ABI, NULL);
     }
-    size_t room = td_min(options->max_user_stack ?: SIZE_MAX, options->max_stack ?: SIZE_MAX);
-    if (options->filters.within.count || options->filters.outside.count)
+    const struct td_filters *filters = job->unwinding->capture->filters;
+    size_t room = td_min(options->limits.user ?: SIZE_MAX, options->limits.all ?: SIZE_MAX);
+    if (filters->within.count || filters->outside.count)
         room = SIZE_MAX; /* they look at all frames, and the limits apply afterwards */
     struct td_walk walk;
     td_walk_init(&walk, job->sample, registers);
@@ -305,7 +306,7 @@ td_error *td_unwind(struct td_unwinding *unwinding, struct td_sampled *sample,
     if (!td_call_stack_depth(stack) && !sample->registers.has_pc)
         return NULL;
     struct job job = {unwinding, sample, view,
-                      td_stripper_for(unwinding->capture->options, sample, view)};
+                      td_stripper_for(unwinding->capture->unwinding, sample, view)};
     td_each (link, &stack->kernel.links)
         link->address = td_strip_recorded(&job.stripper, link->address);
     td_each (link, &stack->user.links) {

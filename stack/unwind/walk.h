@@ -3,6 +3,7 @@
 #define TD_WALK_H
 
 #include "machine/space.h"
+#include "stack/unwind/options.h"
 #include "stack/unwind/rule.h"
 
 /* How an unwinder fared with one frame. */
@@ -64,7 +65,7 @@ enum td_stride td_walk_move(struct td_walk *walk, const struct td_registers *cal
 
 enum td_stride td_follow_record(struct td_walk *walk);
 enum td_stride td_follow_rule(struct td_walk *walk, const struct td_rule *rule);
-enum td_stride td_ask_registered(struct td_walk *walk, const struct td_options *options);
+enum td_stride td_ask_registered(struct td_walk *walk, const struct td_unwind_options *options);
 
 /* The first step of td_follow_rule(), which needs fewer registers. */
 enum td_stride td_rule_return_address(const struct td_walk *walk, const struct td_rule *rule,

@@ -2,10 +2,11 @@
 #ifndef TD_GOLDEN_H
 #define TD_GOLDEN_H
 
+#include "base/buffer.h"
 #include "base/cursor.h"
 #include "base/file.h"
 #include "base/intern.h"
-#include "stream/options.h"
+#include "stream/filters.h"
 
 #define TD_GOLDEN_MAGIC "\x89TDG\r\n\x1a\n"
 
@@ -26,6 +27,29 @@ enum {
 
 _Static_assert(TRACEDEC_KIND_UNKNOWN == 15 && TRACEDEC_GAP_UNSUPPORTED == 7,
                "golden traces store these numbers");
+
+/* Files store the values of these two. */
+enum td_match {
+    TD_MATCH_USUAL,
+    TD_MATCH_BRANCHES,
+    TD_MATCH_CALLS,
+    TD_MATCH_COVERAGE,
+};
+
+enum td_also {
+    TD_ALSO_ADDRESSES = 1,
+    TD_ALSO_PIDS = 2,
+    TD_ALSO_TIME = 4,
+    TD_ALSO_INTERRUPTS = 8,
+    TD_ALSO_ALL = 15,
+};
+
+/* How --match-also spells a bit of enum td_also. NULL past the last. */
+static inline const char *td_also_name(unsigned bit)
+{
+    static const char *const names[] = {"addresses", "pids", "time", "interrupts"};
+    return bit < td_count_of(names) ? names[bit] : NULL;
+}
 
 /* Names, places, chains and steps are numbers in the tables of their path, from 1. 0 is none. */
 struct td_golden_place {

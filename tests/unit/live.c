@@ -7,7 +7,7 @@
 #include "sources/live/thread.h"
 #include "tests/unit/unit.h"
 
-static const struct td_options clock_options = {.record = "cpu-clock", .mmap_pages = 1};
+static const struct td_live_options clock_options = {.record = "cpu-clock", .mmap_pages = 1};
 
 static void need_events(void)
 {

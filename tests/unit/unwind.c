@@ -1,5 +1,6 @@
 /* The frame-pointer unwinder and the masks, on stacks whose frames and flaws are made to order. */
 #include "stack/unwind/unwind.h"
+#include "stack/unwind/options.h"
 #include "tests/unit/unit.h"
 
 enum {
@@ -91,7 +92,7 @@ static u64 bad_pointer(const struct trial *trial, enum flaw flaw, size_t at)
     }
 }
 
-static void run_trial(struct td_unwinding *unwinding, struct td_options *options,
+static void run_trial(struct td_unwinding *unwinding, struct td_unwind_options *options,
                       const struct shape *shape, enum flaw flaw)
 {
     struct trial trial = {shape};
@@ -107,7 +108,7 @@ static void run_trial(struct td_unwinding *unwinding, struct td_options *options
 
     /* The flaw is in this record, whose return address is the last good one. */
     size_t at = 1 + random_below(trial.count - 2);
-    options->max_user_stack = flaw == LIMIT ? (unsigned)at + 2 : 0;
+    options->limits.user = flaw == LIMIT ? (unsigned)at + 2 : 0;
     if (flaw == CUT) {
         memory[1].size = trial.records[at + 1] - shape->base + random_below(shape->word);
         sample.memory_is_cut = true;
@@ -131,7 +132,7 @@ static void run_trial(struct td_unwinding *unwinding, struct td_options *options
 }
 
 struct fixture {
-    struct td_options options;
+    struct td_unwind_options options;
     struct td_capture capture;
     struct td_unwinding *unwinding;
 };
@@ -139,7 +140,11 @@ struct fixture {
 static void begin(struct fixture *fixture)
 {
     *fixture = (struct fixture){0};
-    td_capture_init(&fixture->capture, &fixture->options);
+    static const struct td_image_options images;
+    static const struct td_filters filters;
+    td_capture_init(&fixture->capture, &images);
+    fixture->capture.filters = &filters;
+    fixture->capture.unwinding = &fixture->options;
     require((fixture->unwinding = td_unwinding_create(&fixture->capture)));
 }
 

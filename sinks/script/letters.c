@@ -1,5 +1,5 @@
 /* Reads the letters of --itrace as perf script does. */
-#include "stream/options.h"
+#include "sinks/script/letters.h"
 
 enum {
     USUAL_PERIOD = 100000,

@@ -1,5 +1,7 @@
 /* Reads the argument of -F as perf script does. */
-#include "stream/options.h"
+#include "sinks/common/fields.h"
+
+#include "base/buffer.h"
 
 /* In the order of enum td_field. */
 static const char *const names[] = {
