@@ -15,6 +15,7 @@ struct lcov {
     struct td_sink sink;
     struct td_images images; /* of the binaries, which outlive their captures */
     TD_VECTOR(struct binary *) binaries;
+    struct td_map by_build;
     struct td_map by_image; /* of the input at hand */
     size_t explained;       /* how many binaries the inputs before it had */
     struct td_tracefile tracefile;
@@ -39,17 +40,28 @@ static bool is_same_build(const struct td_elf *a, const struct td_elf *b)
            memcmp(a->bytes, b->bytes, a->size) == 0;
 }
 
+static u64 hash_build(const struct td_elf *elf)
+{
+    if (elf->build_id.size)
+        return td_hash_bytes(elf->build_id.bytes, sizeof(elf->build_id.bytes));
+    return td_contents_load(elf->contents, elf->bytes, elf->size)
+               ? td_hash_bytes(elf->bytes, elf->size)
+               : 0;
+}
+
 static struct binary *add_binary(struct lcov *self, struct td_image *image)
 {
     const struct td_elf *elf = image->elf;
     bool has_lines =
         elf->type != ET_REL && (elf->has_dwarf || (image->debug && image->debug->has_dwarf));
-    td_each (known, &self->binaries)
-        if ((*known)->has_lines == has_lines && is_same_build((*known)->image->elf, elf))
-            return *known;
-    struct binary *binary = td_arena_alloc(&self->images.arena, sizeof(*binary));
+    u64 key = hash_build(elf);
+    struct binary *binary;
+    for (size_t probe = 0; (binary = td_map_next(&self->by_build, key, &probe));)
+        if (binary->has_lines == has_lines && is_same_build(binary->image->elf, elf))
+            return binary;
+    binary = td_arena_alloc(&self->images.arena, sizeof(*binary));
     if (!binary || !(binary->image = td_images_adopt(&self->images, image)) ||
-        !td_push(&self->binaries, binary))
+        !td_push(&self->binaries, binary) || !td_map_add(&self->by_build, key, binary))
         return NULL;
     binary->has_lines = has_lines;
     return !has_lines || td_graph_init(&binary->graph, binary->image) ? binary : NULL;
@@ -214,6 +226,7 @@ static void deinit(struct td_sink *sink)
         td_tally_deinit(&(*binary)->tally);
     }
     free(self->binaries.items);
+    td_map_deinit(&self->by_build, NULL);
     td_map_deinit(&self->by_image, NULL);
     td_tracefile_deinit(&self->tracefile);
     td_images_deinit(&self->images);

@@ -48,12 +48,25 @@ static void put_build(struct td_buffer *text, const struct td_elf *elf)
     td_printf(text, "hash-%016" PRIx64, hash);
 }
 
+static u64 key_of(const char *name, const char *build)
+{
+    return td_mix(td_hash_bytes(name, strlen(name)), td_hash_bytes(build, strlen(build)));
+}
+
+static struct td_binary *find(const struct td_binaries *binaries, const char *name,
+                              const char *build)
+{
+    u64 key = key_of(name, build);
+    struct td_binary *known;
+    for (size_t probe = 0; (known = td_map_next(&binaries->by_name, key, &probe));)
+        if (strcmp(known->name, name) == 0 && strcmp(known->build, build) == 0)
+            break;
+    return known;
+}
+
 static struct td_binary *add(struct td_binaries *binaries, const struct td_image *image,
                              const char *build)
 {
-    td_each (known, &binaries->all)
-        if (strcmp((*known)->name, image->name) == 0 && strcmp((*known)->build, build) == 0)
-            return *known;
     struct td_binary *binary = td_arena_alloc(&binaries->arena, sizeof(*binary));
     if (!binary)
         return NULL;
@@ -72,7 +85,8 @@ static struct td_binary *add(struct td_binaries *binaries, const struct td_image
     for (size_t i = elf->segments.count; i--;)
         if (elf->segments.items[i].is_code)
             binary->code_base = elf->segments.items[i].address & -(u64)PAGE_SIZE_OF_LLVM;
-    return binary->name && binary->build && binary->segments && td_push(&binaries->all, binary)
+    return binary->name && binary->build && binary->segments && td_push(&binaries->all, binary) &&
+                   td_map_add(&binaries->by_name, key_of(image->name, build), binary)
                ? binary
                : NULL;
 }
@@ -86,7 +100,9 @@ bool td_binaries_find(struct td_binaries *binaries, struct td_image *image,
         return true;
     struct td_buffer build = {0};
     put_build(&build, image->elf);
-    *binary = td_buffer_string(&build) ? add(binaries, image, build.data) : NULL;
+    *binary = td_buffer_string(&build)
+                  ? find(binaries, image->name, build.data) ?: add(binaries, image, build.data)
+                  : NULL;
     td_buffer_deinit(&build);
     return *binary && td_map_add(&binaries->by_image, image->index, *binary);
 }
@@ -144,9 +160,10 @@ static bool join_copies(struct td_binaries *binaries)
     td_each (item, &binaries->all) {
         struct td_binary *copy = *item;
         if (!first || !copy->wanted || strcmp(first->build, copy->build) != 0) {
-            first = copy;
+            copy->first = first = copy;
             continue;
         }
+        copy->first = first;
         for (size_t i = 0; i < TD_PROFILE_TABLES; i++)
             td_each (pair, &copy->tables[i].all)
                 if (!td_pairs_add(&first->tables[i], pair->from, pair->to, pair->count))
@@ -155,19 +172,6 @@ static bool join_copies(struct td_binaries *binaries)
         copy->instructions = 0;
     }
     return true;
-}
-
-/* Whether two builds ever had one path. */
-static bool share_a_path(const struct td_binaries *binaries, const char *build, const char *other)
-{
-    td_each (a, &binaries->all) {
-        if (strcmp((*a)->build, build) != 0)
-            continue;
-        td_each (b, &binaries->all)
-            if (strcmp((*b)->build, other) == 0 && strcmp((*a)->name, (*b)->name) == 0)
-                return true;
-    }
-    return false;
 }
 
 static void put_size(struct td_buffer *text, const struct td_binary *binary)
@@ -222,12 +226,15 @@ td_error *td_binaries_choose(struct td_binaries *binaries, const struct td_sink_
     struct td_binary *best = *chosen = binaries->all.count ? binaries->all.items[0] : NULL;
     if (!best || !best->wanted || (!dsos->count && !best->instructions))
         return refuse_none(binaries, dsos);
+    td_each (binary, &binaries->all)
+        if (find(binaries, (*binary)->name, best->build))
+            (*binary)->first->shares_a_path = true;
     for (size_t i = 1; i < binaries->all.count; i++) {
         const struct td_binary *other = binaries->all.items[i];
         /* What did not run in one shard may have in another. */
         bool counts = other->instructions || options->shards;
         if (other->wanted && counts && strcmp(best->build, other->build) != 0 &&
-            (dsos->count || share_a_path(binaries, best->build, other->build)))
+            (dsos->count || other->first->shares_a_path))
             return td_fail(TRACEDEC_ERROR_USAGE,
                            "--profile is for one build of one binary, but there is %s (build %s) "
                            "and %s (build %s); give one of those builds to --dsos",
@@ -251,6 +258,7 @@ void td_binaries_deinit(struct td_binaries *binaries)
         for (size_t i = 0; i < TD_PROFILE_TABLES; i++)
             free((*binary)->tables[i].all.items);
     free(binaries->all.items);
+    td_map_deinit(&binaries->by_name, NULL);
     td_map_deinit(&binaries->by_image, NULL);
     td_arena_deinit(&binaries->arena);
 }

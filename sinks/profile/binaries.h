@@ -22,8 +22,10 @@ struct td_binary {
     u64 code_base; /* the ELF address of the 4 KiB page where its first executable segment begins */
     const struct td_segment *segments;
     size_t segment_count;
-    u8 rank;     /* the highest is the likeliest to be meant */
-    bool wanted; /* --dsos names it, or nothing */
+    u8 rank;                 /* the highest is the likeliest to be meant */
+    bool wanted;             /* --dsos names it, or nothing */
+    bool shares_a_path;      /* of `first` only: the build had a path that the chosen one had too */
+    struct td_binary *first; /* the path of this build that gets its counts */
     u64 instructions;
     struct td_pairs tables[TD_PROFILE_TABLES];
 };
@@ -32,6 +34,7 @@ struct td_binary {
 struct td_binaries {
     const td_strings *dsos;
     TD_VECTOR(struct td_binary *) all;
+    struct td_map by_name;  /* and build */
     struct td_map by_image; /* of the input at hand */
     struct td_arena arena;
 };
