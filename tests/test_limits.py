@@ -17,6 +17,7 @@ import pytest
 
 from builder.packing import packed, zstd_raw, zstd_run, zstd_start
 from builder.perfdata import _name, _record
+from builder.scale import many_threads
 from builder.simple import LOOP, begin, laps
 from builder.stacks import USER, Sample, Samples
 from command import ROOT, TRACEDEC
@@ -413,3 +414,12 @@ def test_the_count_of_a_cores_segments(tmp_path):
     (tmp_path / "core").write_bytes(data + struct.pack("<44xI16x", LIMITS["MAPPINGS"] + 1))
     os.truncate(tmp_path / "core", 56 * LIMITS["MAPPINGS"] + 4096)
     refused(capped("-i", tmp_path / "core", "--stacks", mebibytes=768), "segments, more than")
+
+
+def test_a_golden_trace_of_30000_threads_takes_under_300_mib(tmp_path):
+    capture = many_threads("pt", tmp_path, 30_000)
+    golden = tmp_path / "golden"
+    works(capped("-i", capture.perf_data, "--symfs", capture.symfs, "--golden", "-o", golden,
+                 mebibytes=300))
+    head = works(capped("-i", golden, "--json")).stdout.partition("\n")[0]
+    assert json.loads(head)["paths"] == 30_000

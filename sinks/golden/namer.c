@@ -6,6 +6,7 @@
 
 enum {
     MAX_INLINED = 64,
+    SHORT_PATH = 256, /* in steps */
     MAX_INSTRUCTION_SIZE = 15,
     RUST_HASH_SIZE = 20, /* 17h, sixteen digits and E */
 };
@@ -114,6 +115,9 @@ static u64 look_up(struct td_namer *namer, struct td_path_writer *path, const st
 u64 td_namer_place(struct td_namer *namer, struct td_path_writer *path, const struct td_view *view,
                    u64 address)
 {
+    /* Remembering a place takes more memory than the place, and only a long path gains by it. */
+    if (address && path->count < SHORT_PATH)
+        return look_up(namer, path, view, address);
     u64 *known = address ? remember(namer, path, (uintptr_t)view, address) : NULL;
     if (!known || *known)
         return known ? *known : 0;

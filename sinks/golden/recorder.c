@@ -350,6 +350,7 @@ static void end_thread(struct td_recorder *recorder, struct td_stack *stack)
     if (recorder->has_gap && !thread->path.certain)
         thread->path.certain = 1;
     td_golden_add_path(&recorder->writer, &thread->path);
+    td_path_writer_deinit(&thread->path);
 }
 
 td_error *td_recorder_end_input(struct td_recorder *recorder, struct td_capture *capture)

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/intern.h"
 #include "stream/filters.h"
+#include "stream/golden/table.h"
 
 #define TD_GOLDEN_MAGIC "\x89TDG\r\n\x1a\n"
 
@@ -110,7 +111,7 @@ static inline void *td_golden_list(const struct td_filters *filters,
 
 /* One thread's path while it grows. A zeroed one is empty. Failures show when it is finished. */
 struct td_path_writer {
-    struct td_intern names, places, chains, steps;
+    struct td_golden_table names, places, chains, steps;
     u64 count;
     u64 certain; /* how many steps came before a gap, plus 1; or 0 */
 

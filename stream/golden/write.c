@@ -33,18 +33,18 @@ static void put_string(struct td_buffer *out, const char *string)
 }
 
 /* The entry is a structure of nothing but u64s. */
-static u32 add_entry(struct td_intern *table, const void *entry, size_t entry_size)
+static u32 add_entry(struct td_golden_table *table, const void *entry, size_t entry_size)
 {
     char bytes[sizeof(struct td_golden_place) / sizeof(u64) * TD_MAX_VARINT];
     size_t size = 0;
     for (size_t at = 0; at < entry_size; at += sizeof(u64))
         size += td_encode_varint(bytes + size, td_load64((const u8 *)entry + at));
-    return td_intern(table, bytes, size);
+    return td_golden_table_add(table, bytes, size);
 }
 
 u64 td_path_name(struct td_path_writer *path, const char *name)
 {
-    return name && *name ? td_intern(&path->names, name, strlen(name) + 1) : 0;
+    return name && *name ? td_golden_table_add(&path->names, name, strlen(name) + 1) : 0;
 }
 
 u64 td_path_place(struct td_path_writer *path, const struct td_golden_place *place)
@@ -150,10 +150,10 @@ void td_path_append(struct td_path_writer *path, u32 step)
 
 void td_path_writer_deinit(struct td_path_writer *path)
 {
-    td_intern_deinit(&path->names);
-    td_intern_deinit(&path->places);
-    td_intern_deinit(&path->chains);
-    td_intern_deinit(&path->steps);
+    td_golden_table_deinit(&path->names);
+    td_golden_table_deinit(&path->places);
+    td_golden_table_deinit(&path->chains);
+    td_golden_table_deinit(&path->steps);
     free(path->recent.items);
     td_buffer_deinit(&path->tokens);
     *path = (struct td_path_writer){0};
@@ -168,14 +168,6 @@ void td_golden_add_image(struct td_golden_writer *writer, const char *name, cons
     td_buffer_deinit(&entry);
 }
 
-static void put_table(struct td_buffer *out, const struct td_intern *table)
-{
-    out->failed |= table->failed;
-    td_put_varint(out, table->entries.count);
-    td_each (entry, &table->entries)
-        td_put_bytes(out, (*entry)->bytes, (*entry)->size);
-}
-
 void td_golden_add_path(struct td_golden_writer *writer, struct td_path_writer *path)
 {
     if (!path->count)
@@ -186,10 +178,10 @@ void td_golden_add_path(struct td_golden_writer *writer, struct td_path_writer *
     struct td_buffer body = {0};
     td_put_varint(&body, path->count);
     td_put_varint(&body, path->certain);
-    put_table(&body, &path->names);
-    put_table(&body, &path->places);
-    put_table(&body, &path->chains);
-    put_table(&body, &path->steps);
+    td_put_golden_table(&body, &path->names);
+    td_put_golden_table(&body, &path->places);
+    td_put_golden_table(&body, &path->chains);
+    td_put_golden_table(&body, &path->steps);
     td_put_bytes(&body, path->tokens.data, path->tokens.size);
     if (body.failed || path->tokens.failed || !td_push(&writer->paths, body)) {
         writer->failed = true;
