@@ -15,6 +15,7 @@ struct lcov {
     struct td_sink sink;
     struct td_images images; /* of the binaries, which outlive their captures */
     TD_VECTOR(struct binary *) binaries;
+    struct td_map by_build;
     struct td_map by_image; /* of the input at hand */
     size_t explained;       /* how many binaries the inputs before it had */
     struct td_tracefile tracefile;
@@ -23,7 +24,7 @@ struct lcov {
 
 static td_error *init(struct td_sink *sink)
 {
-    td_images_init(&((struct lcov *)sink)->images, sink->options);
+    td_images_init(&((struct lcov *)sink)->images, sink->options->images);
     if (sink->options->json)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "--coverage=lcov has no JSON form; try --coverage=edges --json");
@@ -39,25 +40,36 @@ static bool is_same_build(const struct td_elf *a, const struct td_elf *b)
            memcmp(a->bytes, b->bytes, a->size) == 0;
 }
 
+static u64 hash_build(const struct td_elf *elf)
+{
+    if (elf->build_id.size)
+        return td_hash_bytes(elf->build_id.bytes, sizeof(elf->build_id.bytes));
+    return td_contents_load(elf->contents, elf->bytes, elf->size)
+               ? td_hash_bytes(elf->bytes, elf->size)
+               : 0;
+}
+
 static struct binary *add_binary(struct lcov *self, struct td_image *image)
 {
     const struct td_elf *elf = image->elf;
     bool has_lines =
         elf->type != ET_REL && (elf->has_dwarf || (image->debug && image->debug->has_dwarf));
-    td_each (known, &self->binaries)
-        if ((*known)->has_lines == has_lines && is_same_build((*known)->image->elf, elf))
-            return *known;
-    struct binary *binary = td_arena_alloc(&self->images.arena, sizeof(*binary));
+    u64 key = hash_build(elf);
+    struct binary *binary;
+    for (size_t probe = 0; (binary = td_map_next(&self->by_build, key, &probe));)
+        if (binary->has_lines == has_lines && is_same_build(binary->image->elf, elf))
+            return binary;
+    binary = td_arena_alloc(&self->images.arena, sizeof(*binary));
     if (!binary || !(binary->image = td_images_adopt(&self->images, image)) ||
-        !td_push(&self->binaries, binary))
+        !td_push(&self->binaries, binary) || !td_map_add(&self->by_build, key, binary))
         return NULL;
     binary->has_lines = has_lines;
     return !has_lines || td_graph_init(&binary->graph, binary->image) ? binary : NULL;
 }
 
-static bool passes_dsos(const struct td_image *image)
+static bool passes_dsos(const struct lcov *self, const struct td_image *image)
 {
-    const td_strings *dsos = &image->set->options->filters.dsos;
+    const td_strings *dsos = &self->sink.options->filters.dsos;
     td_each (name, dsos)
         if (td_image_is_named(image, *name))
             return true;
@@ -68,7 +80,7 @@ static bool passes_dsos(const struct td_image *image)
 static struct binary *binary_of(struct lcov *self, struct td_image *image)
 {
     struct binary *binary = td_map_get(&self->by_image, image->index);
-    if (binary || !passes_dsos(image) || !td_image_found(image) || !image->elf)
+    if (binary || !passes_dsos(self, image) || !td_image_found(image) || !image->elf)
         return binary;
     pthread_mutex_lock(&image->set->lock); /* workers are still using libelf */
     if (image->elf->has_dwarf || td_image_search_debug(image))
@@ -141,7 +153,7 @@ static td_error *put_total(struct td_sink *sink, const struct td_edge *edge, u64
 /* A file that the user named is listed even if nothing ran in it. */
 static void add_named_images(struct lcov *self, struct td_capture *capture)
 {
-    if (capture->options->filters.dsos.count)
+    if (capture->filters->dsos.count)
         td_each (image, &capture->machine.images.all)
             binary_of(self, *image);
     td_each (placed, &capture->placed)
@@ -187,7 +199,7 @@ static td_error *finish(struct td_sink *sink, const struct td_report *report, st
         struct binary *binary = *item;
         td_tally_seal(&binary->tally);
         if (binary->has_lines &&
-            !td_count_sources(&binary->graph, &binary->tally, &self->tracefile))
+            !td_count_sources(sink->options, &binary->graph, &binary->tally, &self->tracefile))
             return td_images_failure(&self->images) ?: td_no_memory();
     }
     td_error *error = td_images_failure(&self->images);
@@ -214,6 +226,7 @@ static void deinit(struct td_sink *sink)
         td_tally_deinit(&(*binary)->tally);
     }
     free(self->binaries.items);
+    td_map_deinit(&self->by_build, NULL);
     td_map_deinit(&self->by_image, NULL);
     td_tracefile_deinit(&self->tracefile);
     td_images_deinit(&self->images);

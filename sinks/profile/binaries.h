@@ -4,6 +4,7 @@
 
 #include "machine/capture.h"
 #include "sinks/common/pairs.h"
+#include "sinks/options.h"
 
 /* Each is by ELF address. */
 enum td_profile_table {
@@ -21,15 +22,19 @@ struct td_binary {
     u64 code_base; /* the ELF address of the 4 KiB page where its first executable segment begins */
     const struct td_segment *segments;
     size_t segment_count;
-    u8 rank;     /* the highest is the likeliest to be meant */
-    bool wanted; /* --dsos names it, or nothing */
+    u8 rank;                 /* the highest is the likeliest to be meant */
+    bool wanted;             /* --dsos names it, or nothing */
+    bool shares_a_path;      /* of `first` only: the build had a path that the chosen one had too */
+    struct td_binary *first; /* the path of this build that gets its counts */
     u64 instructions;
     struct td_pairs tables[TD_PROFILE_TABLES];
 };
 
-/* A zeroed set is empty. */
+/* Set `dsos` in a zeroed one. */
 struct td_binaries {
+    const td_strings *dsos;
     TD_VECTOR(struct td_binary *) all;
+    struct td_map by_name;  /* and build */
     struct td_map by_image; /* of the input at hand */
     struct td_arena arena;
 };
@@ -42,7 +47,7 @@ bool td_binaries_find(struct td_binaries *binaries, struct td_image *image,
 /* Notes the files that --dsos names even if they did not run. False if memory ran out. */
 bool td_binaries_end_input(struct td_binaries *binaries, struct td_capture *capture);
 /* Picks the binary, adds the counts of its copies at other paths, and says so in `remark`. */
-td_error *td_binaries_choose(struct td_binaries *binaries, const struct td_options *options,
+td_error *td_binaries_choose(struct td_binaries *binaries, const struct td_sink_options *options,
                              struct td_binary **chosen, struct td_buffer *remark);
 
 #endif

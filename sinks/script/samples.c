@@ -3,7 +3,7 @@
 static void put_chain(const struct td_layout *layout, const struct td_itrace_sample *sample,
                       struct td_buffer *out)
 {
-    const struct td_options *options = sample->capture->options;
+    const struct td_sink_options *options = sample->capture->writing;
     size_t most = td_min(options->itrace.chain, options->max_stack ?: UINT32_MAX);
     const struct td_instruction *insn = &sample->insn;
     if (td_stack_take(sample->stack, insn->view, insn->address, most, sample->chain))
@@ -36,12 +36,12 @@ static void put_taken(const struct td_layout *layout, const struct td_last_branc
         struct td_layout ends = *layout;
         ends.fields = TD_FIELD_IP | TD_FIELD_ADDR | (layout->fields & TD_FIELD_DSO);
         ends.fields |= layout->fields & TD_FIELD_BRSTACKSYM ? TD_FIELD_SYM | TD_FIELD_SYMOFF : 0;
-        td_put_char(out, '{');
+        td_json_object(out, NULL);
         td_layout_place(&ends, taken->from_view, taken->from, false, out);
         td_layout_place(&ends, taken->to_view, taken->to, true, out);
-        td_put(out, taken->in_transaction ? "\"in_transaction\":true," : "");
-        td_put(out, taken->aborts ? "\"abort\":true," : "");
-        td_layout_close(out, "},");
+        td_json_flag(out, "in_transaction", taken->in_transaction);
+        td_json_flag(out, "abort", taken->aborts);
+        td_json_end_object(out);
         return;
     }
     td_put(out, layout->fields & TD_FIELD_BRSTACK ? " " : "");
@@ -57,12 +57,13 @@ static void put_last_branches(const struct td_layout *layout, const struct td_it
                               struct td_buffer *out)
 {
     const struct td_last_branches *last = sample->stack->user;
-    u32 room = sample->capture->options->itrace.last_branches;
-    td_put(out, layout->json ? "\"brstack\":[" : "");
+    u32 room = sample->capture->writing->itrace.last_branches;
+    if (layout->json)
+        td_json_array(out, "brstack");
     for (u32 age = 1; age <= last->count; age++)
         put_taken(layout, &last->ring[(last->next + room - age) % room], out);
     if (layout->json)
-        td_layout_close(out, "],");
+        td_json_end_array(out);
 }
 
 void td_put_sample(const struct td_layout *layout, struct td_disassembler *disassembler,
