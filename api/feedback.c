@@ -1,5 +1,6 @@
 #include "api/feedback.h"
 
+#include "api/batch.h"
 #include "decoder/trial.h"
 #include "machine/placed.h"
 #include "sinks/coverage/edge_maps.h"
@@ -64,8 +65,7 @@ td_error *td_feedback_run(struct tracedec_feedback *feedback,
 
 void td_feedback_return(struct tracedec_feedback_result *to, struct tracedec_feedback_result from)
 {
-    from.size = to->size;
-    memcpy(to, &from, td_min(to->size, sizeof(from)));
+    td_give(to, &from, sizeof(from));
 }
 
 static td_error *begin_like_input(struct tracedec_feedback *feedback, const char *path)
@@ -116,7 +116,7 @@ td_error *tracedec_feedback_create(struct tracedec_session *session, void *bitma
     init_capture(feedback);
     struct td_sink *sink =
         td_sink_create_bitmap(&session->options.sink, bitmap, bitmap_size, &feedback->new_edges);
-    feedback->setup = (struct td_run_setup){sink, -1, .report = &session->report, .jobs = 1};
+    feedback->setup = (struct td_run_setup){sink, -1, .report = &session->report, .repeats = true};
     td_error *error = sink ? NULL : td_no_memory();
     if (!error) {
         sink->capture = &feedback->capture;

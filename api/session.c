@@ -1,6 +1,7 @@
 /* The public sessions: each input in turn goes from its source to the sink. */
 #include "api/session.h"
 
+#include "api/batch.h"
 #include "api/options/unused.h"
 #include "api/options/usage.h"
 #include "decoder/trial.h"
@@ -111,17 +112,23 @@ void tracedec_session_set_unwinder(struct tracedec_session *session, tracedec_un
     session->options.unwinding.unwinder_arg = arg;
 }
 
-static td_error *open_input(struct td_capture *capture, const char *path,
-                            const struct td_run_setup *setup)
+td_error *td_session_open_input(struct tracedec_session *session,
+                                const struct td_sink_options *sink, size_t index,
+                                struct td_kept_lines *kept_lines, struct td_capture *capture)
 {
-    const struct td_sink *sink = setup->sink;
-    td_options_init_capture(setup->options, sink->options, capture);
-    capture->machine.images.kept_lines = setup->kept_lines;
+    const struct td_options *options = &session->options;
+    const char *path = options->inputs.count ? options->inputs.items[index] : "perf.data";
+    td_options_init_capture(options, sink, capture);
+    if (session->recording) {
+        capture->name = session->recording->name;
+        capture->is_live = true;
+        return td_source_read_as(capture, session->recording, &td_source_perf);
+    }
+    capture->machine.images.kept_lines = kept_lines;
     capture->trials = &td_trials;
     td_error *error = td_source_read(capture, path);
-    capture->uses_samples = td_uses_samples(capture, sink->type);
-    td_protected_notice(setup->options->images.protected, path);
-    return error ?: td_protected_check(setup->options->images.protected) ?: td_note_unused_options(setup->options, capture);
+    td_protected_notice(options->images.protected, path);
+    return error ?: td_protected_check(options->images.protected);
 }
 
 /* Inputs that are open together. */
@@ -177,19 +184,27 @@ static td_error *run_input(struct inputs *inputs, struct td_capture *capture,
     error = td_cause_or(td_images_failure(&capture->machine.images), error);
     if (!error && !td_report_end_input(setup->report, capture))
         error = td_no_memory();
+    td_stage_destroy(sink->stage);
+    sink->stage = NULL;
     sink->capture = NULL;
     return error;
 }
 
-static td_error *run_together(const char *const *paths, size_t count,
+static td_error *run_together(struct tracedec_session *session, size_t first, size_t count,
                               const struct td_run_setup *setup)
 {
     struct inputs inputs = {calloc(count, sizeof(struct td_capture))};
     if (!inputs.captures)
         return td_no_memory();
     td_error *error = NULL;
-    for (; inputs.count < count && !error; inputs.count++)
-        error = open_input(&inputs.captures[inputs.count], paths[inputs.count], setup);
+    for (; inputs.count < count && !error; inputs.count++) {
+        struct td_capture *capture = &inputs.captures[inputs.count];
+        error = td_session_open_input(session, setup->sink->options, first + inputs.count,
+                                      setup->kept_lines, capture);
+        capture->uses_samples = td_uses_samples(capture, setup->sink->type);
+        if (!error && !capture->is_live)
+            error = td_note_unused_options(setup->options, capture);
+    }
     for (size_t i = 0; i < count && !error; i++)
         if (!is_witness(&inputs, &inputs.captures[i]))
             error = run_input(&inputs, &inputs.captures[i], setup);
@@ -206,33 +221,33 @@ static td_error *run_together(const char *const *paths, size_t count,
 }
 
 /* One at a time, unless the sink joins them. */
-static td_error *run_inputs(const td_strings *paths, const struct td_run_setup *setup)
+static td_error *run_inputs(struct tracedec_session *session, const struct td_run_setup *setup)
 {
-    if (!paths->count)
-        return run_together(&(const char *){"perf.data"}, 1, setup);
-    size_t step = setup->sink->type->join_stack ? paths->count : 1;
+    size_t count = session->recording ? 1 : td_max(session->options.inputs.count, 1);
+    size_t step = setup->sink->type->join_stack ? count : 1;
     struct td_kept_lines kept = {0};
     struct td_run_setup sharing = *setup;
     sharing.kept_lines = &kept;
     td_error *error = NULL;
-    for (size_t i = 0; i < paths->count && !error; i += step)
-        error = run_together(paths->items + i, step, &sharing);
+    for (size_t i = 0; i < count && !error; i += step)
+        error = run_together(session, i, step, &sharing);
     td_kept_lines_deinit(&kept);
     return error;
 }
 
-static td_error *run_recording(struct td_file *file, const struct td_run_setup *setup)
+void td_session_begin_run(struct tracedec_session *session)
 {
-    struct td_capture capture;
-    td_options_init_capture(setup->options, setup->sink->options, &capture);
-    capture.name = file->name;
-    capture.is_live = true;
-    td_error *error = td_source_read_as(&capture, file, &td_source_perf);
-    capture.uses_samples = td_uses_samples(&capture, setup->sink->type);
-    if (!error)
-        error = run_input(&(struct inputs){&capture, 1}, &capture, setup);
-    td_capture_deinit(&capture);
-    return error;
+    td_report_deinit(&session->report);
+    session->outcome = TRACEDEC_OUTCOME_NOTHING;
+    session->options.used_names = session->options.names.count;
+    session->options.output_is_used = true;
+}
+
+void td_session_has_result(struct tracedec_session *session)
+{
+    session->outcome = session->options.decoding.strict && session->report.gaps
+                           ? TRACEDEC_OUTCOME_OPEN
+                           : TRACEDEC_OUTCOME_RESULT;
 }
 
 static td_error *drain(const struct td_sink *sink, struct td_buffer *out)
@@ -246,8 +261,7 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
     struct td_report *report = &session->report;
     struct td_buffer text = {0};
     struct td_run_setup setup = {sink, fd, &text, report, session->progress, session->progress_arg};
-    td_report_deinit(report);
-    session->outcome = TRACEDEC_OUTCOME_NOTHING;
+    td_session_begin_run(session);
     if (!sink)
         return td_no_memory();
     sink->fd = fd;
@@ -267,8 +281,7 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
     if (!error && sink->type->init)
         error = sink->type->init(sink);
     if (!error)
-        error = session->recording ? run_recording(session->recording, &setup)
-                                   : run_inputs(&options->inputs, &setup);
+        error = run_inputs(session, &setup);
     if (!error && sink->type->finish)
         error = sink->type->finish(sink, report, &text);
     /* Where gaps fail the run, the first line must be the reason. */
@@ -282,8 +295,7 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
              (report->decoded || report->any_decoded))
         tracedec_error_destroy(td_write_text(fd, &text)); /* what was decoded before it */
     if (!error && (report->any_decoded || sink->type->always_has_result))
-        session->outcome = options->decoding.strict && report->gaps ? TRACEDEC_OUTCOME_OPEN
-                                                                    : TRACEDEC_OUTCOME_RESULT;
+        td_session_has_result(session);
     if (!error && sink->outcome)
         session->outcome = sink->outcome;
     free(uses.were_needed);
@@ -308,9 +320,36 @@ td_error *tracedec_session_write(struct tracedec_session *session, int fd)
                fd);
 }
 
+struct callback {
+    struct td_sink sink;
+    tracedec_batch_fn *fn;
+    void *arg;
+    struct td_public_batch public;
+};
+
+static td_error *call_back(struct td_sink *sink, const struct td_slice *slice,
+                           struct td_buffer *out)
+{
+    (void)out;
+    struct callback *self = (struct callback *)sink;
+    if (slice->batch.type != TD_BATCH_EVENT && td_publish(&self->public, slice) &&
+        self->fn(self->arg, &self->public.batch))
+        return td_fail(TRACEDEC_ERROR_STOPPED, "the reader asked to stop");
+    return NULL;
+}
+
 td_error *tracedec_session_read(struct tracedec_session *session, tracedec_batch_fn *fn, void *arg)
 {
-    return run(session, td_sink_create_callback(&session->options.sink, fn, arg), -1);
+    static const struct td_sink_type type = {.size = sizeof(struct callback),
+                                             .needs = TD_NEEDS_CYCLES,
+                                             .most_records = TD_PUBLIC_RECORDS,
+                                             .consume = call_back};
+    struct callback *self = (struct callback *)td_sink_create(&type, &session->options.sink);
+    if (self) {
+        self->fn = fn;
+        self->arg = arg;
+    }
+    return run(session, (struct td_sink *)self, -1);
 }
 
 enum tracedec_outcome tracedec_session_outcome(const struct tracedec_session *session)
@@ -322,4 +361,16 @@ const char *tracedec_session_problem(const struct tracedec_session *session, siz
 {
     const struct td_report *report = &session->report;
     return index < report->first_of_input ? report->losses.items[index]->message : NULL;
+}
+
+int tracedec_session_problem_at(const struct tracedec_session *session, size_t index,
+                                struct tracedec_problem *problem)
+{
+    if (index >= session->report.first_of_input)
+        return 0;
+    const struct td_loss *loss = session->report.losses.items[index];
+    struct tracedec_problem whole = {0,           loss->message, loss->path,        loss->cure,
+                                     loss->count, loss->bytes,   loss->gap.address, loss->reason};
+    td_give(problem, &whole, sizeof(whole));
+    return 1;
 }

@@ -14,4 +14,14 @@ struct tracedec_session {
     enum tracedec_outcome outcome;
 };
 
+struct td_kept_lines;
+
+/* Forgets how the last run went. */
+void td_session_begin_run(struct tracedec_session *session);
+/* Opens the recording, or else one of the inputs. Deinit the capture even after an error. */
+td_error *td_session_open_input(struct tracedec_session *session,
+                                const struct td_sink_options *sink, size_t index,
+                                struct td_kept_lines *kept_lines, struct td_capture *capture);
+void td_session_has_result(struct tracedec_session *session);
+
 #endif

@@ -7,6 +7,7 @@
 
 #include "arch/insn.h"
 #include "base/cursor.h"
+#include "base/vector.h"
 
 struct td_function_code;
 struct td_rule;

@@ -1,4 +1,5 @@
 #include "base/arena.h"
+#include "base/pool.h"
 
 #include <sys/mman.h>
 
@@ -65,10 +66,16 @@ static bool own_room(struct td_arena *arena, size_t size)
 void *td_arena_alloc_lines(struct td_arena *arena, size_t size)
 {
     arena = arena->parent ?: arena;
-    if (size > SIZE_MAX / 2 || !own_room(arena, size + (size_t)2 * LINE))
-        return NULL;
-    take(arena, -(uintptr_t)arena->at & (LINE - 1));
-    return take(arena, (size + LINE - 1) & -(size_t)LINE);
+    void *object = NULL;
+    if (arena->lock)
+        td_lock_briefly(arena->lock);
+    if (size <= SIZE_MAX / 2 && own_room(arena, size + (size_t)2 * LINE)) {
+        take(arena, -(uintptr_t)arena->at & (LINE - 1));
+        object = take(arena, (size + LINE - 1) & -(size_t)LINE);
+    }
+    if (arena->lock)
+        pthread_mutex_unlock(arena->lock);
+    return object;
 }
 
 void *td_arena_alloc(struct td_arena *arena, size_t size)

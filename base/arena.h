@@ -2,15 +2,19 @@
 #ifndef TD_ARENA_H
 #define TD_ARENA_H
 
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "base/common.h"
 
 struct td_arena {
     struct td_slab *slabs;
     u8 *at;
     size_t left;
-    size_t total;
-    /* Set either before the first use. */
+    atomic_size_t total;
+    /* Set these before the first use. */
     struct td_arena *parent; /* owns the memory; this one only keeps its objects together */
+    pthread_mutex_t *lock;   /* for a parent whose children belong to different threads */
     bool is_hot;             /* once it has grown, it asks for huge pages */
 };
 

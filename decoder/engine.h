@@ -44,6 +44,7 @@ struct td_engine {
     /* Optional: frees what the state holds. */
     void (*release)(struct td_flow_state *state);
     size_t sync_reach; /* how far past a sync point the trace may first say where it is */
+    u64 slip;          /* by how many ticks its clock may be ahead of the next timestamp */
 };
 
 /* decoder/protocols.c has the table that this reads. */

@@ -1,19 +1,6 @@
 /* Ranges, branches and exceptions become records. */
 #include "decoder/flow_parts.h"
 
-static struct td_batch *emit(struct td_flow *flow, enum td_batch_type type,
-                             const struct td_edge *like)
-{
-    const struct td_edge *edge = td_table_edge(flow->table, like);
-    struct td_batch *batch = edge ? td_flow_open_batch(flow, type, &flow->state->who) : NULL;
-    if (!batch || !td_push(&flow->output->records, edge)) {
-        flow->output->failed = true;
-        return NULL;
-    }
-    batch->count++;
-    return batch;
-}
-
 /* The edge that ends the run so far. */
 static void run_edge(struct td_flow *flow, u8 kind, struct td_edge *edge)
 {
@@ -38,7 +25,7 @@ static void emit_arm_return(struct td_flow *flow, struct td_edge *edge, unsigned
 {
     bool is_sysret = edge->to && td_table_follows_svc(flow->table, edge->to_view, edge->to, mode);
     edge->kind = is_sysret ? TRACEDEC_KIND_SYSRET : TRACEDEC_KIND_IRET;
-    struct td_batch *batch = emit(flow, TD_BATCH_RETURN, edge);
+    struct td_batch *batch = td_flow_emit(flow, TD_BATCH_RETURN, edge);
     edge->kind = is_sysret ? TRACEDEC_KIND_IRET : TRACEDEC_KIND_SYSRET;
     if (batch)
         batch->other_return = td_table_edge(flow->table, edge);
@@ -62,7 +49,7 @@ static void emit_branch(struct td_flow *flow, u64 to, unsigned mode, u8 flags)
     if (state->branch.flags & TD_EDGE_NOWHERE)
         edge.from_view = NULL;
     if (edge.flags & TD_EDGE_EXCEPTION) {
-        struct td_batch *batch = emit(flow, TD_BATCH_EXCEPTION, &edge);
+        struct td_batch *batch = td_flow_emit(flow, TD_BATCH_EXCEPTION, &edge);
         if (batch) {
             batch->exception.kind = edge.kind;
             batch->exception.cause = edge.cause;
@@ -70,7 +57,7 @@ static void emit_branch(struct td_flow *flow, u64 to, unsigned mode, u8 flags)
     } else if (edge.kind == TRACEDEC_KIND_IRET && td_flow_is_coresight(flow)) {
         emit_arm_return(flow, &edge, mode);
     } else {
-        emit(flow, TD_BATCH_BRANCHES, &edge);
+        td_flow_emit(flow, TD_BATCH_BRANCHES, &edge);
     }
     state->ticks = now;
 }
@@ -111,7 +98,7 @@ void td_flow_enter(struct td_flow *flow, u64 address, unsigned mode)
             .kind = TRACEDEC_KIND_TRACE_START,
             .flags = mode & TD_MODE_IN_TRANSACTION ? TD_EDGE_IN_TRANSACTION : 0,
         };
-        emit(flow, TD_BATCH_BRANCHES, &start);
+        td_flow_emit(flow, TD_BATCH_BRANCHES, &start);
     }
     if (state->phase != TD_FLOW_RUNNING)
         begin_run(state, TD_FLOW_RUNNING, address, mode);
@@ -261,7 +248,7 @@ void td_flow_leave(struct td_flow *flow, u64 to)
         edge.flags |= TD_EDGE_ENDS_TRACE;
         edge.to = to;
         edge.to_view = to ? td_flow_view_of(flow, &state->next_who, to) : NULL;
-        emit(flow, TD_BATCH_BRANCHES, &edge);
+        td_flow_emit(flow, TD_BATCH_BRANCHES, &edge);
     }
     td_flow_stop(state);
 }
@@ -271,7 +258,7 @@ void td_flow_drop(struct td_flow *flow)
     if (flow->state->run.count) {
         struct td_edge edge;
         run_edge(flow, TRACEDEC_KIND_RUN, &edge);
-        emit(flow, TD_BATCH_RUN, &edge);
+        td_flow_emit(flow, TD_BATCH_RUN, &edge);
     }
     td_flow_stop(flow->state);
 }

@@ -14,22 +14,37 @@
 #include "machine/machine.h"
 #include "stream/trace.h"
 
-/* What a decoder makes of some trace. The batches' records are consecutive in `records`. */
+/* What is wanted of a flow besides its records. */
+struct td_flow_config {
+    u32 events; /* a bit for each enum tracedec_event */
+    bool ticks; /* these two are columns */
+    bool cycles;
+};
+
+typedef TD_VECTOR(struct td_stamp) td_stamps;
+
+/* What a decoder makes of some trace. The batches' records and stamps are consecutive. */
 struct td_output {
+    struct td_flow_config config;
     TD_VECTOR(const struct td_edge *) records;
     TD_VECTOR(struct td_batch) batches;
-    size_t limit; /* the decoder pauses soon after this many of either */
-    bool failed;  /* memory ran out */
+    td_stamps ticks, cycles;
+    u64 latest;   /* the ticks of the last record */
+    size_t limit; /* the decoder pauses soon after this many records or batches */
+    const struct td_cache *cache;
+    bool failed; /* memory ran out */
 };
 
 static inline bool td_output_is_full(const struct td_output *output)
 {
-    return output->records.count >= output->limit || output->batches.count >= output->limit ||
-           output->failed;
+    return output->records.count >= output->limit || output->batches.count >= output->limit / 8 ||
+           output->failed || (output->batches.count && td_cache_is_full(output->cache));
 }
 
-/* Points each batch at its records, once they have stopped moving. */
+void td_output_clear(struct td_output *output);
+/* Points each batch at its records and columns, once they have stopped moving. */
 void td_output_seal(struct td_output *output);
+void td_output_deinit(struct td_output *output);
 
 enum td_flow_phase {
     TD_FLOW_OFF,
@@ -54,6 +69,7 @@ struct td_who {
 struct td_flow_state {
     u64 position; /* of the packet at hand, in all that the unit wrote */
     u64 ticks;
+    u64 cycles; /* since the latest record, if they are wanted */
     struct td_run run;
     struct td_who who;      /* runs the run */
     struct td_who next_who; /* runs what comes next */
@@ -99,6 +115,13 @@ struct td_flow {
 /* A chunk begins. */
 void td_flow_begin_chunk(struct td_flow *flow);
 void td_flow_time(struct td_flow *flow, u64 ticks);
+
+/* They count for the branch that waits, or else for the next record. */
+static inline void td_flow_cycles(struct td_flow *flow, u64 cycles)
+{
+    flow->state->cycles += flow->output->config.cycles ? cycles : 0;
+}
+
 /* The address space in which the next code, at `address`, runs. */
 const struct td_view *td_flow_view(struct td_flow *flow, u64 address);
 /* The same for code that only might run: it settles nothing about the thread. */
@@ -139,10 +162,10 @@ void td_flow_exception_return(struct td_flow *flow);
 
 static inline bool td_flow_reports(const struct td_flow *flow, u8 type)
 {
-    return flow->machine->decoding->letters & td_event_letter(type);
+    return flow->output->config.events >> type & 1;
 }
 
-/* Reports an enum td_event_type if the options ask for it, and leaves the state as it is. */
+/* Reports an enum tracedec_event if the options ask for it, and leaves the state as it is. */
 void td_flow_event(struct td_flow *flow, u8 type, u64 payload, u64 address, u64 ticks);
 
 /* Discontinuities. */
@@ -163,34 +186,12 @@ void td_flow_blocked(struct td_flow *flow, u64 address, const struct td_stretch 
 void td_flow_no_return_address(struct td_flow *flow);
 /* Notes that the code spins at `address` for turns that the trace does not count. */
 void td_flow_spin(struct td_flow *flow, u64 address);
-static inline bool td_flow_marks_syncs(const struct td_flow *flow)
-{
-    return flow->machine->decoding->shards;
-}
-
 /* A sync point: earlier gaps can have no more effect. */
 void td_flow_synced(struct td_flow *flow);
 /* The end of the trace, or of a part of it that does not go on in the next. */
 void td_flow_finish(struct td_flow *flow);
 
-/*
- * A hot loop replays the edges that the table has linked, in place of the calls above. It borrows
- * room for records in a running flow, and gives it back at the block where it stopped.
- */
-struct td_room {
-    const struct td_edge **next;
-    const struct td_edge **limit; /* TD_ROOM_SLACK more fit past this */
-};
-
-#define TD_ROOM_SLACK 384
-
 /* Whether a running flow that left the trace now would come back as the same thread. */
 bool td_flow_resumes_alike(struct td_flow *flow);
-
-/* Both pointers are NULL if memory ran out. */
-struct td_room td_flow_lend(struct td_flow *flow);
-/* With `waits`, a branch that was just taken goes back to waiting. */
-void td_flow_take_back(struct td_flow *flow, const struct td_edge **next,
-                       const struct td_block *block, bool waits);
 
 #endif

@@ -124,8 +124,6 @@ void td_flow_spin(struct td_flow *flow, u64 address)
 
 void td_flow_synced(struct td_flow *flow)
 {
-    if (td_flow_marks_syncs(flow))
-        td_flow_open_batch(flow, TD_BATCH_SYNC, &flow->state->next_who);
     if (!flow->state->in_gap) {
         flow->state->gap_reason = 0;
         flow->state->gap_image = NULL;

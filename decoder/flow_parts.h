@@ -26,6 +26,8 @@ void td_flow_settle(struct td_flow *flow, u64 address);
 /* The kernel is changing stacks: the CPU's next thread runs from here on. */
 void td_flow_change_thread(struct td_flow *flow);
 const struct td_view *td_flow_view_of(struct td_flow *flow, const struct td_who *who, u64 address);
+/* The ticks before which time cannot change the running thread, its name or its code. */
+u64 td_flow_steady_until(struct td_flow *flow);
 struct td_context td_flow_context(struct td_flow *flow, const struct td_who *who);
 
 /* flow_output.c */
@@ -33,6 +35,10 @@ struct td_context td_flow_context(struct td_flow *flow, const struct td_who *who
 /* A new batch, or the last one if it can take more ordinary branches. NULL if memory ran out. */
 struct td_batch *td_flow_open_batch(struct td_flow *flow, enum td_batch_type type,
                                     const struct td_who *who);
+
+/* Adds a record to such a batch. */
+struct td_batch *td_flow_emit(struct td_flow *flow, enum td_batch_type type,
+                              const struct td_edge *like);
 
 /* flow_gaps.c */
 

@@ -74,6 +74,34 @@ const struct td_view *td_flow_view_of(struct td_flow *flow, const struct td_who 
     return address >= flow->machine->kernel_start ? thread->kernel : thread->user;
 }
 
+static bool follows_chunk(const struct td_flow *flow)
+{
+    const struct td_chunk *chunk = flow->chunk;
+    return (chunk->flags & TD_CHUNK_OF_THREAD) ||
+           (!has_clock(flow) && chunk->tid >= 0 && chunk->cpu == cpu_of(flow));
+}
+
+u64 td_flow_steady_until(struct td_flow *flow)
+{
+    const struct td_who *who = &flow->state->who;
+    const struct td_clock *clock = &flow->unit->clock;
+    u64 ticks = flow->state->ticks;
+    u64 now = sideband_time(flow);
+    thread_of(flow, who->tid);
+    struct td_period period = flow->period;
+    if (who->level && !who->named && !follows_chunk(flow) && !flow->machine->switch_address) {
+        i32 tid = td_machine_running(flow->machine, cpu_of(flow), now, false, &period);
+        if (tid >= 0 && tid != who->tid)
+            return 0;
+    }
+    if (!ticks || !clock->valid || period.until == UINT64_MAX)
+        return ticks ? UINT64_MAX : 0;
+    /* It may fall a little short, which only leaves the last packets to the walk. */
+    double left = (double)(period.until - now - 1) * (double)((u64)1 << clock->shift) /
+                  (clock->multiplier + 1.0);
+    return td_add_clamped(ticks, left < 0x1p40 ? (u64)left : (u64)1 << 40);
+}
+
 void td_flow_settle(struct td_flow *flow, u64 address)
 {
     struct td_flow_state *state = flow->state;
@@ -86,8 +114,7 @@ void td_flow_settle(struct td_flow *flow, u64 address)
     if (who->named)
         return;
     const struct td_chunk *chunk = flow->chunk;
-    if ((chunk->flags & TD_CHUNK_OF_THREAD) ||
-        (!has_clock(flow) && chunk->tid >= 0 && chunk->cpu == cpu_of(flow))) {
+    if (follows_chunk(flow)) {
         who->tid = chunk->tid;
     } else if (starting || (state->time_moved && who->level && !flow->machine->switch_address)) {
         struct td_period period = {0, UINT64_MAX};
@@ -103,7 +130,7 @@ bool td_flow_resumes_alike(struct td_flow *flow)
 {
     struct td_flow_state *state = flow->state;
     struct td_who before = state->next_who;
-    /* With a clock, a time packet comes in between, and leaves the hot loop anyway. */
+    /* With a clock, the time decides that. */
     if (has_clock(flow) || state->in_gap || state->awaits_exec)
         return false;
     state->phase = TD_FLOW_OFF;
@@ -180,6 +207,7 @@ struct td_context td_flow_context(struct td_flow *flow, const struct td_who *who
         .ticks = state->ticks,
         .time = has_clock(flow) ? sideband_time(flow) : flow->chunk->time,
         .comm = thread->comm,
+        .program = thread->program,
         .pid = thread->pid,
         .tid = td_who_tid(who),
         .cpu = cpu_of(flow),

@@ -1,12 +1,10 @@
-#include "decoder/hops.h"
+#include "decoder/table.h"
 
 enum {
     FIRST_SLOTS = 1 << 10,
     SPARE_SLOTS = 64,    /* past the last that a hash names */
     FREE_HOPS = 1 << 12, /* so many are kept at first sight */
-    MAX_HOPS = 1 << 17,
-    MAX_MEMORY = 16 << 20,
-    SEEN_BITS = 19, /* of a hash */
+    SEEN_BITS = 19,      /* of a hash */
     /* So far from a full stack, no push within a hop can have displaced what it reads or drops. */
     MIN_DEPTH_KEPT = TD_RETURN_STACK_DEPTH / 2,
 };
@@ -16,16 +14,19 @@ static bool allocate_slots(struct td_hops *hops, size_t count)
     struct td_hop *slots =
         td_arena_alloc_lines(&hops->memory, (count + SPARE_SLOTS) * sizeof(*slots));
     if (slots) {
+        hops->taken += count * sizeof(*slots);
         hops->slots = slots;
         hops->mask = (u32)((count - 1) * sizeof(*slots));
     }
     return slots;
 }
 
-bool td_hops_init(struct td_hops *hops, struct td_arena *memory, bool bundles)
+bool td_hops_init(struct td_table *table, size_t share, bool bundles)
 {
-    *hops = (struct td_hops){.bundles = bundles};
-    hops->memory.parent = hops->bundle_memory.parent = memory;
+    struct td_hops *hops = &table->hops;
+    *hops = (struct td_hops){.bundles = bundles, .credit = TD_HOP_CREDIT, .share = share};
+    hops->places.counter = &table->cache->place_count;
+    hops->memory.parent = &table->cache->memory;
     return allocate_slots(hops, FIRST_SLOTS);
 }
 
@@ -46,10 +47,11 @@ static bool make_room(struct td_hops *hops, size_t more)
     const struct td_hop *slots = hops->slots;
     if (hops->count + more <= (size < (1 << 14) ? size / 4 : size / 2))
         return true;
-    if (!allocate_slots(hops, size < (1 << 13) ? 4 * size : 2 * size))
+    size_t larger = size < (1 << 13) ? 4 * size : 2 * size;
+    if (hops->taken + larger * sizeof(*slots) > hops->share || !allocate_slots(hops, larger))
         return false;
     for (const struct td_hop *old = slots; old < slots + size + SPARE_SLOTS; old++) {
-        struct td_hop_key key = {old->bits, old->target, old->place};
+        struct td_hop_key key = {old->bits, old->target, (u32)old->place, old->place >> 32 << 32};
         struct td_hop *slot = old->place ? free_slot(hops, key) : NULL;
         if (slot)
             *slot = *old;
@@ -65,21 +67,19 @@ static u32 add(struct td_hops *hops, struct td_hop_key key, struct td_hop hop)
         return 0;
     hop.bits = key.bits;
     hop.target = key.target;
-    hop.place = key.place;
+    hop.place = key.place | key.salt;
     hop.next = hop.next ?: td_hops_new_place(hops);
     *slot = hop;
     hops->count++;
     return hop.next;
 }
 
-static const struct td_edge *bundle(struct td_hops *hops, const struct td_hop_end *end)
+static const struct td_edge *bundle(struct td_table *table, const struct td_hop_end *end)
 {
-    struct td_edge *edge =
-        td_arena_alloc(&hops->bundle_memory, sizeof(*edge) + end->count * sizeof(void *));
+    struct td_edge like = {.from = end->count, .kind = TD_KIND_BUNDLE};
+    struct td_edge *edge = td_table_copy_edge(table, &like, end->count * sizeof(void *));
     if (!edge)
         return NULL;
-    edge->kind = TD_KIND_BUNDLE;
-    edge->text_size = (u32)end->count;
     memcpy(edge + 1, end->edges, end->count * sizeof(void *));
     for (size_t i = 0; i < end->count; i++)
         edge->instructions |= end->edges[i]->instructions;
@@ -99,9 +99,11 @@ static bool is_worth_keeping(struct td_hops *hops, struct td_hop_key key)
 }
 
 /* False if memory ran out. */
-static bool make_hop(struct td_hops *hops, const struct td_draft *draft,
+static bool make_hop(struct td_table *table, const struct td_draft *draft,
                      const struct td_hop_end *end, struct td_hop *hop)
 {
+    struct td_hops *hops = &table->hops;
+    hops->taken += sizeof(struct td_edge) + end->count * sizeof(void *);
     size_t records = hops->bundles ? 0 : end->count;
     size_t far = draft->pushes > TD_HOP_NEAR_PUSHES ? draft->pushes : 0;
     struct td_hop_tail *tail =
@@ -124,27 +126,28 @@ static bool make_hop(struct td_hops *hops, const struct td_draft *draft,
     }
     if (!hops->bundles || !end->count)
         return true;
-    return (hop->bundle = end->count > 1 ? bundle(hops, end) : end->edges[0]);
+    return (hop->bundle = end->count > 1 ? bundle(table, end) : end->edges[0]);
 }
 
-u32 td_hops_learn(struct td_hops *hops, struct td_hop_key key, const struct td_draft *draft,
+u32 td_hops_learn(struct td_table *table, struct td_hop_key key, const struct td_draft *draft,
                   const struct td_hop_end *end)
 {
-    if (hops->count >= MAX_HOPS || hops->memory.total + hops->bundle_memory.total > MAX_MEMORY ||
-        !is_worth_keeping(hops, key) || end->count > TD_HOP_MAX_EDGES ||
-        draft->reads > TD_HOP_MAX_READS || draft->pushes > TD_HOP_MAX_PUSHES ||
-        draft->most < MIN_DEPTH_KEPT + draft->pushes || !make_room(hops, 1 + draft->reads))
+    struct td_hops *hops = &table->hops;
+    if (hops->taken > hops->share || !is_worth_keeping(hops, key) ||
+        end->count > TD_HOP_MAX_EDGES || draft->reads > TD_HOP_MAX_READS ||
+        draft->pushes > TD_HOP_MAX_PUSHES || draft->most < MIN_DEPTH_KEPT + draft->pushes ||
+        !make_room(hops, 1 + draft->reads))
         return 0;
     for (u32 i = 0; key.place && i < draft->reads; i++) {
         const struct td_hop *known = td_hop_find(hops->slots, hops->mask, key, false);
-        if (known && !known->asks)
+        if (known && known->most)
             return 0;
-        u32 next = known ? known->next : add(hops, key, (struct td_hop){.asks = true});
-        key = (struct td_hop_key){0, draft->entries[i], next};
+        u32 next = known ? known->next : add(hops, key, (struct td_hop){0});
+        key = (struct td_hop_key){0, draft->entries[i], next, key.salt};
     }
     struct td_hop hop;
     return key.place && !td_hop_find(hops->slots, hops->mask, key, false) &&
-                   make_hop(hops, draft, end, &hop)
+                   make_hop(table, draft, end, &hop)
                ? add(hops, key, hop)
                : 0;
 }

@@ -21,6 +21,12 @@ enum {
     TD_HOP_NEAR_PUSHES = 2,
     TD_HOP_MAX_READS = 8,
     TD_HOP_COPY = 8, /* this many records may be copied from any hop */
+
+    /* In bytes of trace. */
+    TD_HOP_STOP_COST = 16,
+    TD_HOP_CREDIT = 128 << 10,
+    TD_HOP_TRIAL = 8 << 10,
+    TD_HOP_REST = 128 << 10,
 };
 
 /* What a loop needs of a hop only now and then, and its records unless they are a bundle. */
@@ -37,43 +43,85 @@ struct td_hop_key {
     u64 bits; /* the packets' bytes */
     u64 target;
     u32 place;
+    u64 salt; /* the table's */
 };
 
 /* A slot of the table. It fills one cache line, which is all that most hops touch. */
 struct td_hop {
     u64 bits;
     u64 target;
-    u32 place; /* 0 in a free slot */
+    u64 place; /* with the salt; 0 in a free slot */
     u32 next;
-    bool asks; /* for the return stack's next entry, from the top down */
     u8 count;
     u8 drops, pushes;
-    u8 most; /* the stack's depth afterwards, if it was full */
+    u8 most; /* the stack's depth afterwards, if it was full; 0 if it only asks for an entry */
     u64 pushed[TD_HOP_NEAR_PUSHES];
     const struct td_edge *bundle;
     const struct td_hop_tail *tail;
 };
 
+/* Numbers that are unique among workers, who take them from a counter some at a time. */
+struct td_numbers {
+    atomic_uint *counter;
+    u32 next, end;
+};
+
+static inline u32 td_take_number_from(struct td_numbers *numbers)
+{
+    const u32 some = 256;
+    if (numbers->next == numbers->end) {
+        numbers->next = atomic_fetch_add_explicit(numbers->counter, some, memory_order_relaxed);
+        numbers->end = numbers->next + some;
+    }
+    return numbers->next++;
+}
+
 struct td_hops {
     struct td_hop *slots;
     u32 mask; /* makes a hash the offset of a slot, in bytes */
     size_t count;
-    u32 places;
     u8 variant;   /* 1 + that of the trace units whose hops these are, or 0 */
     bool bundles; /* a hop has one record, of TD_KIND_BUNDLE */
+    i64 credit;   /* in bytes of trace; see td_hops_pay() */
+    u64 rest;     /* how many to step through before hops are tried again */
     u8 *seen;     /* a bit for each hash: most keys that come once never come again */
+    struct td_numbers places;
     struct td_arena memory;
-    struct td_arena bundle_memory; /* apart, since another thread writes their counts */
+    size_t share; /* how many bytes they may take, and have */
+    size_t taken;
 };
 
-/* They live in `memory`. False if that ran out. */
-bool td_hops_init(struct td_hops *hops, struct td_arena *memory, bool bundles);
+struct td_table;
+
+/* Sets up a table's hops. False if memory ran out. */
+bool td_hops_init(struct td_table *table, size_t share, bool bundles);
 
 /* Its bits are mixed already, so that a look-up waits only for an addition. */
 static inline u32 td_hops_new_place(struct td_hops *hops)
 {
-    u32 mixed = ++hops->places * 0x9e3779b1U;
-    return __builtin_bswap32(mixed);
+    return __builtin_bswap32((td_take_number_from(&hops->places) + 1) * 0x9e3779b1U);
+}
+
+/*
+ * Where branches are irregular or timing packets are dense, plain steps are faster than hops. So
+ * hops earn credit for the bytes that they cover, and lose some each time that they stop. Once it
+ * is used up, the hot loop only steps for a while.
+ */
+static inline void td_hops_pay(struct td_hops *hops, size_t covered)
+{
+    hops->credit += (i64)covered - TD_HOP_STOP_COST;
+    if (hops->credit > TD_HOP_CREDIT)
+        hops->credit = TD_HOP_CREDIT;
+    if (hops->credit < 0) {
+        hops->credit = TD_HOP_TRIAL;
+        hops->rest = TD_HOP_REST;
+    }
+}
+
+static inline void td_hops_trust(struct td_hops *hops)
+{
+    hops->credit = TD_HOP_CREDIT;
+    hops->rest = 0;
 }
 
 /* Whether a trace unit may use the hops. `variant` is all else that its steps depend on. */
@@ -86,7 +134,7 @@ static inline bool td_hops_serve(struct td_hops *hops, bool variant)
 TD_INLINE u32 td_hop_hash(struct td_hop_key key)
 {
     u64 mixed = key.bits * 0xd6e8feb86659fd93U + key.target * 0xff51afd7ed558ccdU;
-    return (u32)__builtin_bswap64(mixed) + key.place;
+    return (u32)__builtin_bswap64(mixed + key.salt * 0x9e3779b1U) + key.place;
 }
 
 TD_INLINE struct td_hop *td_hop_home(struct td_hop *slots, u32 mask, struct td_hop_key key)
@@ -96,7 +144,7 @@ TD_INLINE struct td_hop *td_hop_home(struct td_hop *slots, u32 mask, struct td_h
 
 TD_INLINE bool td_hop_has_key(const struct td_hop *hop, struct td_hop_key key)
 {
-    return td_likely(hop->place == key.place) && td_likely(hop->bits == key.bits) &&
+    return td_likely(hop->place == (key.place | key.salt)) && td_likely(hop->bits == key.bits) &&
            td_likely(hop->target == key.target);
 }
 
@@ -118,7 +166,7 @@ TD_INLINE struct td_hop *td_hop_find(struct td_hop *slots, u32 mask, struct td_h
         if (!hop++->place)
             return NULL;
     } while (!td_hop_has_key(hop, key));
-    if (!promotes || hop->asks)
+    if (!promotes || !hop->most)
         return hop;
     struct td_hop displaced = *home;
     *home = *hop;
@@ -131,6 +179,7 @@ struct td_hopper {
     struct td_hop *slots;
     u32 mask;
     u32 place;
+    u64 salt;
     const struct td_hop *last; /* or NULL */
     const struct td_edge **out;
     u64 *stack; /* a return stack's slots, with its top and depth */
@@ -138,25 +187,26 @@ struct td_hopper {
     i32 depth;
 };
 
-TD_INLINE struct td_hopper td_hopper(const struct td_hops *hops, u32 place,
+TD_INLINE struct td_hopper td_hopper(const struct td_hops *hops, u32 place, u64 salt,
                                      const struct td_edge **out, struct td_return_stack *stack)
 {
-    return (struct td_hopper){hops->slots, hops->mask,   place,      NULL,
-                              out,         stack->slots, stack->top, (i32)stack->depth};
+    return (struct td_hopper){hops->slots, hops->mask,       place, salt, NULL, out, stack->slots,
+                              stack->top,  (i32)stack->depth};
 }
 
 /* Takes the hop for a key. False if there is none. The last two arguments should be constants. */
 TD_INLINE bool td_hop(struct td_hopper *hopper, u64 bits, u64 target, bool has_stack, bool bundles)
 {
     bool promotes = (uintptr_t)hopper->out / sizeof(void *) % 16 == 0;
-    const struct td_hop *hop = td_hop_find(
-        hopper->slots, hopper->mask, (struct td_hop_key){bits, target, hopper->place}, promotes);
-    for (u32 down = 1; has_stack && hop && hop->asks; down++) {
+    const struct td_hop *hop =
+        td_hop_find(hopper->slots, hopper->mask,
+                    (struct td_hop_key){bits, target, hopper->place, hopper->salt}, promotes);
+    for (u32 down = 1; has_stack && hop && !hop->most; down++) {
         if (td_unlikely(hopper->depth < (i32)down))
             return false;
         u64 entry = hopper->stack[(hopper->top - down) % TD_RETURN_STACK_SLOTS];
-        hop = td_hop_find(hopper->slots, hopper->mask, (struct td_hop_key){0, entry, hop->next},
-                          promotes);
+        hop = td_hop_find(hopper->slots, hopper->mask,
+                          (struct td_hop_key){0, entry, hop->next, hopper->salt}, promotes);
     }
     if (td_unlikely(!hop))
         return false;
@@ -232,8 +282,8 @@ struct td_hop_end {
     u64 rest;
 };
 
-/* May remember the hop, and returns the place where it ends, or else 0. Memory may lack. */
-u32 td_hops_learn(struct td_hops *hops, struct td_hop_key key, const struct td_draft *draft,
+/* Returns the place where the hop ends. If it is not worth keeping, or memory runs out, 0. */
+u32 td_hops_learn(struct td_table *table, struct td_hop_key key, const struct td_draft *draft,
                   const struct td_hop_end *end);
 
 #endif

@@ -36,6 +36,7 @@ struct td_key_form {
     u8 extension; /* PT: how many of the address's top bits copy the one under them */
     u8 entry;     /* ETMv4: which earlier address */
     u8 adds;      /* ETMv4: 1 if there is an address, to add to the history */
+    u8 is_thumb;  /* ETMv4 */
 };
 
 #define TD_BYTES_MASK(count) (((u64)1 << 8 * (count)) - 1)

@@ -4,6 +4,7 @@
 
 enum {
     OUTPUT_LIMIT = 4096,
+    TABLE_SHARE = 1 << 20,
 };
 
 /* `*return_address` is that of the latest call, until something has used it. */
@@ -29,19 +30,13 @@ static void tally(const struct td_batch *batch, u64 *return_address, struct td_f
     }
 }
 
-static u8 describe_nothing(void *arg, const struct td_edge *edge, struct td_buffer *text)
-{
-    (void)arg, (void)edge, (void)text;
-    return false;
-}
-
 static bool run(const struct td_engine *engine, struct td_flow *flow, const struct td_span *span,
                 struct td_fit *fit)
 {
     struct td_output *output = flow->output;
     u64 return_address = 0;
     for (bool done = false; !done && !output->failed;) {
-        output->records.count = output->batches.count = 0;
+        td_output_clear(output);
         done = engine->decode(flow, span);
         if (done)
             td_flow_finish(flow);
@@ -62,11 +57,13 @@ static td_error *decode(const struct td_capture *capture, const struct td_unit *
     td_error *error = td_engine_choose(unit, TD_ENGINE_BEST, &engine);
     if (error)
         return error;
-    struct td_output output = {.limit = OUTPUT_LIMIT};
+    struct td_cache cache;
+    td_cache_init(&cache, &capture->machine, SIZE_MAX);
+    struct td_output output = {.limit = OUTPUT_LIMIT, .cache = &cache};
     struct td_chunk chunk = {.cpu = -1, .pid = -1, .tid = -1, .flags = TD_CHUNK_CUT};
     struct td_flow flow = {
         .state = calloc(1, engine->state_size),
-        .table = td_table_create((struct td_describer){describe_nothing, NULL}, &capture->machine),
+        .table = td_table_create(&cache, TABLE_SHARE, false),
         .output = &output,
         .machine = &capture->machine,
         .unit = unit,
@@ -78,12 +75,10 @@ static td_error *decode(const struct td_capture *capture, const struct td_unit *
         memcpy(padded, bytes, size);
         ok = run(engine, &flow, &(struct td_span){padded, 0, size, size, true}, fit);
     }
-    if (flow.table)
-        td_table_release(flow.table);
+    td_cache_deinit(&cache);
     free(padded);
     free(flow.state);
-    free(output.records.items);
-    free(output.batches.items);
+    td_output_deinit(&output);
     return ok ? NULL : td_no_memory();
 }
 

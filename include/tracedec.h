@@ -54,7 +54,9 @@ void tracedec_session_destroy(struct tracedec_session *session);
 /*
  * Sets a long option of tracedec(1), named without its dashes: ("input", "perf.data"), or ("ns",
  * NULL) for one that takes no value. Both strings are copied. An option stays set for all of the
- * session's runs. "output", "quiet", "verbose", "help" and "version" are the command's alone.
+ * session's runs, but for this: after a run, another output takes the place of the last one, and of
+ * the options that shaped it, such as "json" or "weight". "output", "quiet", "verbose", "help" and
+ * "version" are the command's alone.
  */
 struct tracedec_error *tracedec_session_set(struct tracedec_session *session, const char *name,
                                             const char *value);
@@ -113,6 +115,7 @@ enum tracedec_kind {
     TRACEDEC_KIND_UNKNOWN,   /* a BTS branch whose instruction could not be read */
     TRACEDEC_KIND_RUN,       /* no branch: the last instructions that the trace proves */
     TRACEDEC_KIND_GAP,       /* trace that was lost or could not be followed */
+    TRACEDEC_KIND_EVENT,     /* with TRACEDEC_READ_EVENTS: `to` is its payload */
 };
 
 enum tracedec_record_flag {
@@ -140,9 +143,46 @@ struct tracedec_record {
     uint8_t flags;         /* enum tracedec_record_flag */
     uint8_t gap_reason;    /* enum tracedec_gap_reason */
     uint8_t reserved;      /* 0 */
+    uint64_t cycles;       /* that the trace has counted since the CPU's record before, or 0 */
 };
 
-/* Records that share a thread, a CPU and a time. Valid until the callback returns. */
+/* Why an Arm processor took an exception. Intel PT does not say. */
+enum tracedec_cause {
+    TRACEDEC_CAUSE_NONE,
+    TRACEDEC_CAUSE_OTHER,
+    TRACEDEC_CAUSE_RESET,
+    TRACEDEC_CAUSE_DEBUG_HALT,
+    TRACEDEC_CAUSE_CALL, /* svc, hvc or smc */
+    TRACEDEC_CAUSE_TRAP,
+    TRACEDEC_CAUSE_SYSTEM_ERROR,
+    TRACEDEC_CAUSE_INSTRUCTION_DEBUG,
+    TRACEDEC_CAUSE_DATA_DEBUG,
+    TRACEDEC_CAUSE_ALIGNMENT,
+    TRACEDEC_CAUSE_INSTRUCTION_FAULT,
+    TRACEDEC_CAUSE_DATA_FAULT,
+    TRACEDEC_CAUSE_IRQ,
+    TRACEDEC_CAUSE_FIQ,
+    TRACEDEC_CAUSE_UNDEFINED,
+    TRACEDEC_CAUSE_M =
+        0x100, /* plus the M profile's exception number: 3 is HardFault, 16 is IRQ 0 */
+};
+
+/* The payloads are those of Intel PT's packets. */
+enum tracedec_event {
+    TRACEDEC_EVENT_TRANSACTION,
+    TRACEDEC_EVENT_PTWRITE,
+    TRACEDEC_EVENT_EXSTOP,
+    TRACEDEC_EVENT_MWAIT,
+    TRACEDEC_EVENT_PWRE,
+    TRACEDEC_EVENT_PWRX,
+    TRACEDEC_EVENT_CBR,
+    TRACEDEC_EVENT_PSB, /* its payload is its position in the trace */
+};
+
+/*
+ * Records that share a thread, a CPU and a time. Valid until the callback returns, or until the
+ * next call of its reader.
+ */
 struct tracedec_batch {
     const void *records; /* see tracedec_batch_record() */
     size_t count;
@@ -153,8 +193,13 @@ struct tracedec_batch {
     int32_t pid;     /* -1 where unknown, like tid and cpu */
     int32_t tid;
     int32_t cpu;
-    uint8_t level;    /* Arm's exception level; on x86, 0 for user code and 1 for the kernel */
-    uint8_t security; /* Arm's state: 0 non-secure, 1 secure, 2 realm, 3 root */
+    uint8_t level;        /* Arm's exception level; on x86, 0 for user code and 1 for the kernel */
+    uint8_t security;     /* Arm's state: 0 non-secure, 1 secure, 2 realm, 3 root */
+    uint16_t cause;       /* enum tracedec_cause, if its record is an exception */
+    uint64_t ticks;       /* the trace's own clock, or 0 */
+    uint64_t instruction; /* from a reader: how many the stream has before it, shown or not */
+    uint32_t depth; /* with TRACEDEC_READ_STACKS: how many frames wait while its records run */
+    uint32_t event; /* enum tracedec_event, if its record is one */
 };
 
 /* Records may grow, so they are no array to index. */
@@ -175,9 +220,10 @@ struct tracedec_error *tracedec_session_read(struct tracedec_session *session,
 enum tracedec_side {
     TRACEDEC_SIDE_FROM,
     TRACEDEC_SIDE_TO,
+    TRACEDEC_SIDE_FRAME, /* the index is that of a frame of the stack, and not of a record */
 };
 
-/* The strings are not escaped, NULL where unknown, and valid until the callback returns. */
+/* The strings are not escaped, NULL where unknown, and valid as long as the batch. */
 struct tracedec_place {
     size_t size;      /* the caller sets this to the structure's size */
     const char *file; /* the program or library */
@@ -191,6 +237,63 @@ struct tracedec_place {
  */
 void tracedec_batch_place(const struct tracedec_batch *batch, size_t index, enum tracedec_side side,
                           struct tracedec_place *place);
+
+struct tracedec_line {
+    size_t size; /* the caller sets this to the structure's size */
+    const char *file;
+    const char *function;
+    uint32_t line;
+};
+
+/*
+ * The source line of that same place, from its file's DWARF. Level 0 is the innermost function that
+ * was inlined there, and each further level is the call of the one before. Returns 0 past the last.
+ */
+int tracedec_batch_line(const struct tracedec_batch *batch, size_t index, enum tracedec_side side,
+                        size_t level, struct tracedec_line *line);
+
+/* A place on the stack that waits to go on. */
+struct tracedec_caller {
+    size_t size;             /* the caller sets this to the structure's size */
+    uint64_t address;        /* of the call, or where the exception was taken */
+    uint64_t return_address; /* 0 if the trace left by a jump */
+    uint16_t cause;          /* enum tracedec_cause */
+    uint8_t kind;            /* enum tracedec_kind, of the branch */
+    uint8_t inferred;        /* it was kept across a gap, or by a guess */
+};
+
+/* Frame 0 is the innermost. Returns 0 from the batch's `depth` on. */
+int tracedec_batch_caller(const struct tracedec_batch *batch, size_t frame,
+                          struct tracedec_caller *caller);
+
+/* Readers: the same stream, pulled a batch at a time, and from anywhere. */
+
+struct tracedec_reader;
+
+enum tracedec_reader_flag {
+    TRACEDEC_READ_STACKS = 1, /* only the last record of a batch then leaves its function */
+    TRACEDEC_READ_EVENTS = 2,
+};
+
+/*
+ * Opens the session's one input. Until the reader is closed, the session must be left alone. It
+ * then has the outcome, and the problems of all that was read.
+ */
+struct tracedec_error *tracedec_reader_open(struct tracedec_session *session, uint32_t flags,
+                                            struct tracedec_reader **reader);
+struct tracedec_error *tracedec_reader_close(struct tracedec_reader *reader);
+
+/* `*batch` is NULL at the end. After an error, a reader can only be closed. */
+struct tracedec_error *tracedec_reader_next(struct tracedec_reader *reader,
+                                            const struct tracedec_batch **batch);
+
+/*
+ * The next batch begins at the first record with that time or a later one; or at the record whose
+ * run has that instruction, counted from 0. Going back takes about as long however far it is.
+ */
+struct tracedec_error *tracedec_reader_seek_time(struct tracedec_reader *reader, uint64_t time);
+struct tracedec_error *tracedec_reader_seek_instruction(struct tracedec_reader *reader,
+                                                        uint64_t instruction);
 
 /* Sources of your own. */
 
@@ -325,6 +428,22 @@ enum tracedec_outcome tracedec_session_outcome(const struct tracedec_session *se
  * Valid until the session runs again or is destroyed.
  */
 const char *tracedec_session_problem(const struct tracedec_session *session, size_t index);
+
+/* The same as data. The strings are valid for as long, and `file` and `cure` may be NULL. */
+struct tracedec_problem {
+    size_t size; /* the caller sets this to the structure's size */
+    const char *message;
+    const char *file; /* whose code was missing or wrong */
+    const char *cure;
+    uint64_t count;
+    uint64_t bytes;      /* of trace */
+    uint64_t address;    /* of the first one, or 0 */
+    uint32_t gap_reason; /* enum tracedec_gap_reason; 0 for a problem that is no gap */
+};
+
+/* Returns 0 past the last. */
+int tracedec_session_problem_at(const struct tracedec_session *session, size_t index,
+                                struct tracedec_problem *problem);
 
 #ifdef __cplusplus
 }

@@ -81,9 +81,9 @@ struct td_capture {
     struct td_sampler sampler;
     bool is_final;     /* its samples are of where the threads stopped for good, as a core's are */
     bool uses_samples; /* the output is made of those, and not of the trace */
-    bool lost_frames;  /* a stack that was rebuilt from it went past a limit of depth */
-    bool has_ticks;    /* its trace may have timestamps */
-    struct td_range times; /* of its first and last record, where they have one */
+    atomic_bool lost_frames; /* a stack that was rebuilt from it went past a limit of depth */
+    bool has_ticks;          /* its trace may have timestamps */
+    struct td_range times;   /* of its first and last record, where they have one */
 
     /* What perf script would show by default. */
     bool has_cpu;
@@ -91,6 +91,12 @@ struct td_capture {
     char modifiers[8];    /* of the event, as in "branches:uH" */
     unsigned event_width; /* the length of the longest event name */
 };
+
+/* Whether the trace's records have times of their own. */
+static inline bool td_has_clock(const struct td_capture *capture)
+{
+    return capture->has_time && !capture->machine.coarse_time;
+}
 
 void td_capture_init(struct td_capture *capture, const struct td_image_options *options);
 void td_capture_deinit(struct td_capture *capture);

@@ -102,27 +102,64 @@ bool td_machine_comm(struct td_machine *machine, u64 time, i32 pid, i32 tid, con
     return copy && identify(machine, tid, (struct identity){time, pid, copy});
 }
 
-static struct td_space *begin_program(struct td_machine *machine, u64 time, i32 pid, bool by_exec)
+static struct td_space *add_space(struct td_machine *machine)
 {
-    process *history = history_of(machine, &machine->processes, pid, sizeof(*history));
     struct td_space *space = td_arena_alloc(&machine->arena, sizeof(*space));
-    if (!history || !space || !count_mapping(machine) || !td_push(&machine->spaces, space) ||
-        !td_push(history, (struct program){time, space, by_exec}))
-        return NULL;
-    return space;
+    return space && td_push(&machine->spaces, space) ? space : NULL;
 }
 
-static struct td_space *current_space(struct td_machine *machine, u64 time, i32 pid)
+static bool begin_program(struct td_machine *machine, i32 pid, struct program program)
 {
-    const process *history = td_map_get(&machine->processes, (u32)pid);
-    if (history && history->count)
-        return td_last(history)->space;
-    return begin_program(machine, time, pid, false);
+    process *history = history_of(machine, &machine->processes, pid, sizeof(*history));
+    return history && program.space && count_mapping(machine) && td_push(history, program);
+}
+
+static struct program *current_program(struct td_machine *machine, u64 time, i32 pid)
+{
+    process *history = history_of(machine, &machine->processes, pid, sizeof(*history));
+    return history && (history->count ||
+                       begin_program(machine, pid, (struct program){time, add_space(machine)}))
+               ? td_last(history)
+               : NULL;
+}
+
+/* The process's space, which it no longer shares. */
+static struct td_space *own_space(struct td_machine *machine, u64 time, i32 pid)
+{
+    struct program *program = current_program(machine, time, pid);
+    if (!program || !program->space->is_shared)
+        return program ? program->space : NULL;
+    struct td_space *space = add_space(machine);
+    if (space) {
+        *space = *program->space;
+        space->is_shared = false;
+        program->space = space;
+    }
+    return space;
 }
 
 bool td_machine_exec(struct td_machine *machine, u64 time, i32 pid)
 {
-    return begin_program(machine, time, pid, true);
+    /* The space before an exec looks into the one after it. */
+    return (!td_map_get(&machine->processes, (u32)pid) || own_space(machine, time, pid)) &&
+           begin_program(machine, pid, (struct program){time, add_space(machine), true});
+}
+
+static struct td_space *space_of_child(struct td_machine *machine, u64 time,
+                                       struct td_space *parent)
+{
+    if (parent->is_shared || parent->children)
+        return parent->children ?: parent;
+    struct td_space *space = parent->children = add_space(machine);
+    if (!space)
+        return NULL;
+    /* Keep a long line of forks that map nothing from becoming a long walk. */
+    bool is_empty = !parent->code.mappings.count;
+    space->parent = is_empty ? parent->parent : parent;
+    space->fork_time = is_empty ? parent->fork_time : time;
+    space->ancestors = space->parent ? space->parent->ancestors + 1 : 0;
+    space->is_shared = true;
+    return space;
 }
 
 bool td_machine_fork(struct td_machine *machine, u64 time, i32 pid, i32 tid, i32 parent_pid,
@@ -134,18 +171,12 @@ bool td_machine_fork(struct td_machine *machine, u64 time, i32 pid, i32 tid, i32
         return false;
     if (pid != tid || pid == parent_pid)
         return true;
-    struct td_space *inherited = parent_pid < 0 ? NULL : current_space(machine, time, parent_pid);
-    struct td_space *space = begin_program(machine, time, pid, false);
-    if (!space || (parent_pid >= 0 && !inherited))
+    struct program *forking = parent_pid < 0 ? NULL : current_program(machine, time, parent_pid);
+    struct td_space *space =
+        forking ? space_of_child(machine, time, forking->space) : add_space(machine);
+    if ((parent_pid >= 0 && !forking) ||
+        !begin_program(machine, pid, (struct program){time, space}))
         return false;
-    space->parent = inherited;
-    space->fork_time = time;
-    /* Keep a long line of forks that map nothing from becoming a long walk. */
-    if (inherited && !inherited->code.mappings.count) {
-        space->parent = inherited->parent;
-        space->fork_time = inherited->fork_time;
-    }
-    space->ancestors = space->parent ? space->parent->ancestors + 1 : 0;
     return space->ancestors <= TD_MAX_FORK_DEPTH ||
            refuse(machine, "forks in a line that each map code", TD_MAX_FORK_DEPTH);
 }
@@ -159,7 +190,7 @@ bool td_machine_map(struct td_machine *machine, i32 pid, const struct td_mapping
             machine->kernel_start = td_min(machine->kernel_start, mapping->start);
         return td_space_map(&machine->kernel, mapping);
     }
-    struct td_space *space = current_space(machine, mapping->time, pid);
+    struct td_space *space = own_space(machine, mapping->time, pid);
     return space && td_space_map(space, mapping);
 }
 
@@ -258,6 +289,7 @@ struct td_thread td_machine_thread_at(const struct td_machine *machine, i32 tid,
     if (runs && runs->count) {
         size_t index = td_in_force(runs->items, runs->count, sizeof(*runs->items), time, period);
         answer.user = td_space_view(runs->items[index].space, time, period);
+        answer.program = &runs->items[index];
     } else {
         answer.user = machine->given.views.items;
     }

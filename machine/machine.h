@@ -25,7 +25,6 @@ struct td_cpu {
 
 struct td_machine {
     struct td_images images;
-    const struct td_decode_options *decoding;
     struct td_space kernel;
     struct td_space given; /* --elf and --bin, which hold in every space */
     u64 kernel_start;      /* addresses from here up are in the kernel's space */
@@ -72,6 +71,7 @@ struct td_thread {
     const char *comm;
     const struct td_view *user; /* or NULL */
     const struct td_view *kernel;
+    const void *program; /* as in struct td_context */
 };
 
 struct td_thread td_machine_thread_at(const struct td_machine *machine, i32 tid, u64 time,

@@ -12,6 +12,7 @@ static bool layer_add(struct td_layer *layer, const struct td_mapping *mapping)
 bool td_space_map(struct td_space *space, const struct td_mapping *mapping)
 {
     space->has_moved_code |= mapping->was_moved;
+    space->children = NULL;
     return layer_add(&space->code, mapping);
 }
 
@@ -80,14 +81,14 @@ static bool layer_seal(struct td_layer *layer)
 struct found {
     const struct td_mapping *past;   /* the last one made by that time */
     const struct td_mapping *future; /* the first one made after it */
-    u64 end;                         /* where the answer may change */
+    u64 start, end;                  /* between these addresses the answer is the same */
 };
 
 static struct found layer_find(const struct td_layer *layer, u64 address, u64 time)
 {
     const struct td_mapping *all = layer->mappings.items;
     size_t rank = td_rank(&layer->bounds, address);
-    struct found found = {.end = UINT64_MAX};
+    struct found found = {.start = rank ? layer->bounds.items[rank - 1] : 0, .end = UINT64_MAX};
     if (rank == layer->bounds.count)
         return found;
     found.end = layer->bounds.items[rank];
@@ -228,33 +229,38 @@ const struct td_view *td_space_view(const struct td_space *space, u64 time,
     return count ? &views[td_in_force(views, count, sizeof(*views), time, period)] : NULL;
 }
 
-/* Looks in a space and in what it inherited. Lowers `*end` to where the answer may change. */
-static const struct td_mapping *space_find(const struct td_space *space, u64 address, u64 time,
-                                           u64 *end)
+static struct found narrow(struct td_region *region, struct found found)
 {
-    struct found own = layer_find(&space->code, address, time);
+    region->start = td_max(region->start, found.start);
+    region->end = td_min(region->end, found.end);
+    return found;
+}
+
+#define ANYWHERE (&(struct td_region){.end = UINT64_MAX})
+
+/* Looks in a space and in what it inherited. Narrows the region to where the answer holds. */
+static const struct td_mapping *space_find(const struct td_space *space, u64 address, u64 time,
+                                           struct td_region *region)
+{
+    struct found own = narrow(region, layer_find(&space->code, address, time));
     struct found found = own;
-    *end = td_min(*end, own.end);
-    for (; !found.past && space->parent; space = space->parent) {
-        found = layer_find(&space->parent->code, address, space->fork_time);
-        *end = td_min(*end, found.end);
-    }
+    for (; !found.past && space->parent; space = space->parent)
+        found = narrow(region, layer_find(&space->parent->code, address, space->fork_time));
     return found.past ? found.past : own.future;
 }
 
-static bool is_unsure(const struct td_view *view, u64 address, u64 *end)
+static bool is_unsure(const struct td_view *view, u64 address, struct td_region *region)
 {
     const struct td_space *space = view->space;
     if (!view->is_blurred)
         return false;
-    struct found patch = layer_find(&space->patches, address, view->time);
-    *end = td_min(*end, patch.end);
+    struct found patch = narrow(region, layer_find(&space->patches, address, view->time));
     if (patch.past && patch.past->time > view->since)
         return true;
-    const struct td_mapping *latest = space_find(space, address, view->time, end);
+    const struct td_mapping *latest = space_find(space, address, view->time, region);
     const struct td_mapping *mapping = latest;
     for (size_t steps = 0; mapping && mapping->time > view->since; steps++) {
-        const struct td_mapping *before = space_find(space, address, mapping->time - 1, end);
+        const struct td_mapping *before = space_find(space, address, mapping->time - 1, region);
         if (!before || before->time >= mapping->time)
             break;
         if (differ(before, latest) || steps == MAX_STEPS)
@@ -262,39 +268,38 @@ static bool is_unsure(const struct td_view *view, u64 address, u64 *end)
         mapping = before;
     }
     const struct td_mapping *old = latest && view->spans_exec && space->nearby[0]
-                                       ? space_find(space->nearby[0], address, UINT64_MAX, end)
+                                       ? space_find(space->nearby[0], address, UINT64_MAX, region)
                                        : NULL;
     return old && differ(old, latest);
 }
 
 bool td_view_is_unsure(const struct td_view *view, u64 address)
 {
-    u64 end = UINT64_MAX;
-    return view && is_unsure(view, address, &end);
+    return view && is_unsure(view, address, ANYWHERE);
 }
 
-static const struct td_mapping *view_find(const struct td_view *view, u64 address, u64 *end)
+static const struct td_mapping *view_find(const struct td_view *view, u64 address,
+                                          struct td_region *region)
 {
-    if (!view || is_unsure(view, address, end))
+    if (!view || is_unsure(view, address, region))
         return NULL;
     const struct td_space *space = view->space;
     const struct td_mapping *mapping =
-        space->given ? space_find(space->given, address, 0, end) : NULL;
+        space->given ? space_find(space->given, address, 0, region) : NULL;
     if (!mapping)
-        mapping = space_find(space, address, view->time, end);
+        mapping = space_find(space, address, view->time, region);
     if (!mapping && space->nearby[0])
-        mapping = space_find(space->nearby[0], address, UINT64_MAX, end);
+        mapping = space_find(space->nearby[0], address, UINT64_MAX, region);
     if (!mapping && space->nearby[1])
-        mapping = space_find(space->nearby[1], address, 0, end);
+        mapping = space_find(space->nearby[1], address, 0, region);
     return mapping;
 }
 
 bool td_space_reuses_addresses(const struct td_space *space)
 {
-    u64 end = UINT64_MAX;
     td_each (mapping, &space->code.mappings) {
         const struct td_mapping *before =
-            space->nearby[0] ? space_find(space->nearby[0], mapping->start, UINT64_MAX, &end)
+            space->nearby[0] ? space_find(space->nearby[0], mapping->start, UINT64_MAX, ANYWHERE)
                              : NULL;
         if (before && differ(before, mapping))
             return true;
@@ -304,19 +309,32 @@ bool td_space_reuses_addresses(const struct td_space *space)
 
 struct td_image *td_view_image(const struct td_view *view, u64 address, u64 *position)
 {
-    u64 end = UINT64_MAX;
-    const struct td_mapping *mapping = view_find(view, address, &end);
+    const struct td_mapping *mapping = view_find(view, address, ANYWHERE);
     if (!mapping)
         return NULL;
     *position = mapping->position + (address - mapping->start);
     return mapping->image;
 }
 
+struct td_region td_view_region(const struct td_view *view, u64 address)
+{
+    struct td_region region = {.end = UINT64_MAX};
+    const struct td_mapping *mapping = view_find(view, address, &region);
+    if (!mapping)
+        return region;
+    struct found patch = narrow(&region, layer_find(&view->space->patches, address, view->time));
+    region.image = mapping->image;
+    region.bias = mapping->start - mapping->position;
+    region.moved = mapping->was_moved ? mapping : NULL;
+    region.patches[0] = patch.past;
+    region.patches[1] = patch.past ? NULL : patch.future;
+    return region;
+}
+
 bool td_view_is_stale_branch(const struct td_view *view, u64 from, u64 target)
 {
-    u64 end = UINT64_MAX;
     const struct td_mapping *mapping =
-        view->space->has_moved_code ? view_find(view, from, &end) : NULL;
+        view->space->has_moved_code ? view_find(view, from, ANYWHERE) : NULL;
     return mapping && mapping->was_moved && (target < mapping->start || target >= mapping->end);
 }
 
@@ -325,17 +343,17 @@ size_t td_view_bytes(const struct td_view *view, u64 address, const u8 **bytes)
     if (!view || td_view_is_unsure(view, address))
         return 0;
     /* A copy of the code may be from before a patch or after it, so patches speak for both. */
-    struct found patch = layer_find(&view->space->patches, address, view->time);
+    struct td_region region = {.end = UINT64_MAX};
+    struct found patch = narrow(&region, layer_find(&view->space->patches, address, view->time));
     const struct td_mapping *mapping = patch.past ? patch.past : patch.future;
-    u64 end = patch.end;
     u64 skip = mapping && !patch.past ? mapping->end - mapping->start : 0;
     size_t size = 0;
     if (mapping)
         size = td_image_bytes(mapping->image, skip + (address - mapping->start), bytes);
-    if (!size && (mapping = view_find(view, address, &end)))
+    if (!size && (mapping = view_find(view, address, &region)))
         size =
             td_image_bytes(mapping->image, mapping->position + (address - mapping->start), bytes);
-    return td_min(size, end - address);
+    return td_min(size, region.end - address);
 }
 
 size_t td_view_read(const struct td_view *view, u64 address, void *bytes, size_t size)

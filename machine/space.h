@@ -34,7 +34,9 @@ struct td_space {
     struct td_layer patches;       /* laid over the code: each holds the new bytes, then the old */
     const struct td_space *parent; /* what it was forked from, and when */
     u64 fork_time;
+    struct td_space *children; /* the one space of those forked since its latest mapping */
     unsigned ancestors;
+    bool is_shared; /* by processes that were forked alike, and have mapped nothing */
     bool has_moved_code;
     const struct td_space *given;     /* tried first: the images that the user gave */
     const struct td_space *nearby[2]; /* tried last: the process before and after an exec */
@@ -71,6 +73,21 @@ bool td_view_is_unsure(const struct td_view *view, u64 address);
 
 /* The image that is mapped at an address, or NULL, and the address's position in it. */
 struct td_image *td_view_image(const struct td_view *view, u64 address, u64 *position);
+
+/*
+ * Addresses that one mapping fills in some view. Views that give equal regions hold the same bytes
+ * and names there, whichever processes and times they belong to. It has no padding.
+ */
+struct td_region {
+    u64 start, end;
+    u64 bias;                     /* an address minus its position in the image */
+    const struct td_image *image; /* NULL where there is no code */
+    const struct td_mapping *moved;
+    const struct td_mapping *patches[2]; /* the one in force, or else the one that will be */
+};
+
+struct td_region td_view_region(const struct td_view *view, u64 address);
+
 /* Whether a direct branch left code that was moved, whose bytes then give a wrong target. */
 bool td_view_is_stale_branch(const struct td_view *view, u64 from, u64 target);
 /* Points at some code from `address` on and returns its size, or 0. More may follow it. */

@@ -114,22 +114,60 @@ static td_error *choose_end(struct td_cutter *cutter, u64 *end, u64 *kept)
     return NULL;
 }
 
-bool td_cutter_seek(struct td_cutter *cutter, size_t leg)
+/* Cuts the piece short if it would pass a stop. */
+static void heed_stops(const struct td_cutter *cutter, u64 *end, u64 *kept)
+{
+    for (const u64 *stop = cutter->stops; stop && *stop != UINT64_MAX; stop++)
+        if (*stop > cutter->begin && *stop < *end)
+            *end = *kept = *stop;
+}
+
+td_error *td_cutter_seek(struct td_cutter *cutter, u64 position, bool goes_on)
 {
     const struct td_leg *legs = cutter->track->legs.items;
-    cutter->leg = leg;
-    cutter->start = cutter->begin = legs[leg].position;
-    while (leg && legs[leg - 1].chunk == legs[leg].chunk &&
-           legs[leg - 1].stretch == legs[leg].stretch)
-        leg--;
-    return td_push(&cutter->marks, (struct td_mark){legs[leg].position, legs[leg].chunk});
+    cutter->bytes.count = cutter->marks.count = cutter->leg_done = 0;
+    cutter->start = cutter->begin = position;
+    cutter->in_stretch = false;
+    cutter->leg = cutter->track->legs.count;
+    if (position >= td_track_size(cutter->track))
+        return NULL;
+    size_t at = cutter->leg = td_rank(&cutter->track->legs, position) - 1;
+    const struct td_leg *leg = &legs[at];
+    cutter->stretch = leg->stretch;
+    cutter->in_stretch =
+        goes_on && (position > leg->position || (at && leg[-1].stretch == leg->stretch));
+    while (at && legs[at - 1].chunk == leg->chunk && legs[at - 1].stretch == leg->stretch)
+        at--;
+    if (!td_push(&cutter->marks, (struct td_mark){legs[at].position, leg->chunk}))
+        return td_no_memory();
+    if (!(cutter->capture->chunks.items[leg->chunk].flags & TD_CHUNK_FRAMED)) {
+        cutter->leg_done = position - leg->position;
+        return NULL;
+    }
+    /* Frames can be read only from the start of the leg. */
+    td_error *error = NULL;
+    for (cutter->start = leg->position; !error && read_end(cutter) <= position;)
+        error =
+            cutter->leg == (size_t)(leg - legs)
+                ? read_some(cutter, position + 1 - read_end(cutter))
+                : td_fail(TRACEDEC_ERROR_INPUT, "%s: changed while it was being read; try again",
+                          cutter->capture->name);
+    if (!error) {
+        cutter->bytes.count -= position - cutter->start;
+        memmove(cutter->bytes.items, cutter->bytes.items + (position - cutter->start),
+                cutter->bytes.count);
+        cutter->start = position;
+    }
+    return error;
 }
 
 td_error *td_cutter_next(struct td_cutter *cutter, struct td_cut *cut)
 {
     *cut = (struct td_cut){.begin = cutter->begin, .first = !cutter->in_stretch};
     if (cut->first) {
-        const struct td_leg *leg = &cutter->track->legs.items[cutter->leg];
+        const struct td_track *track = cutter->track;
+        const struct td_leg *leg =
+            &track->legs.items[cutter->leg - (cutter->bytes.count && !cutter->leg_done)];
         cut->lost_before = leg->lost_before;
         cutter->stretch = leg->stretch;
         cutter->in_stretch = true;
@@ -139,6 +177,7 @@ td_error *td_cutter_next(struct td_cutter *cutter, struct td_cut *cut)
     td_error *error = choose_end(cutter, &end, &kept);
     if (error)
         return error;
+    heed_stops(cutter, &end, &kept);
     bool last = end == read_end(cutter) && cutter->marks.count == 1 && !stretch_goes_on(cutter);
 
     /* The piece takes the memory, and what is still needed moves to new memory. */

@@ -21,13 +21,14 @@ struct td_mark {
     u32 chunk;
 };
 
-/* Set the first five members, and zero the rest. */
+/* Set the first six members, and zero the rest. */
 struct td_cutter {
     const struct td_capture *capture;
     const struct td_track *track;
     size_t piece_size;
     size_t (*find_sync)(const u8 *bytes, size_t size); /* NULL if no piece needs a warm-up */
-    size_t sync_reach;                                 /* as in struct td_engine */
+    const u64 *stops;  /* positions at which a piece must end; the last is UINT64_MAX. Or NULL. */
+    size_t sync_reach; /* as in struct td_engine */
 
     size_t leg;
     u64 leg_done;
@@ -46,8 +47,11 @@ static inline bool td_cutter_is_done(const struct td_cutter *cutter)
     return !cutter->in_stretch && cutter->leg == cutter->track->legs.count;
 }
 
-/* Before the first cut: takes the track up at one of its legs. False if memory ran out. */
-bool td_cutter_seek(struct td_cutter *cutter, size_t leg);
+/*
+ * Takes the track up at a position. If it `goes_on` there, the next piece is not the first of its
+ * stretch, unless the stretch begins there.
+ */
+td_error *td_cutter_seek(struct td_cutter *cutter, u64 position, bool goes_on);
 td_error *td_cutter_next(struct td_cutter *cutter, struct td_cut *cut);
 void td_cutter_deinit(struct td_cutter *cutter);
 

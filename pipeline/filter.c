@@ -9,30 +9,55 @@ enum mark {
     ARE_KNOWN = 8,  /* in a symbol, which keeps its marks */
 };
 
-/* For each of the last two marks: 1 + the index of the outermost frame that has it, or 0. */
-struct marked_frames {
-    size_t outermost[2];
-};
-
 static bool hides_by_dso(const struct td_filter *filter)
 {
     return filter->lists->dsos.count && !filter->ignores_dsos;
 }
 
-static bool can_hide(const struct td_filter *filter)
+static void see_what_hides(struct td_filter *filter)
 {
     const struct td_filters *lists = filter->lists;
-    return lists->times.count || lists->time_shares.count || filter->by_stack ||
-           lists->cpus.count || lists->pids.count || lists->tids.count || lists->comms.count ||
-           lists->symbols.count || hides_by_dso(filter);
+    filter->by_time = lists->times.count || lists->time_shares.count;
+    filter->by_stack = lists->within.count || lists->outside.count;
+    filter->by_code = filter->by_stack || lists->symbols.count || hides_by_dso(filter);
+    filter->active = filter->by_time || filter->by_code || lists->cpus.count || lists->pids.count ||
+                     lists->tids.count || lists->comms.count;
+}
+
+/* The first time that is so far into the capture. Trace may reach a little past its records. */
+static u64 time_of_share(struct td_range all, u64 share)
+{
+    u64 low = all.first;
+    for (u64 high = all.last + 1; low < high;) {
+        u64 middle = low + (high - low) / 2;
+        double into = (double)(middle - all.first) / (double)(all.last - all.first + 1);
+        if ((u64)(into * TD_WHOLE_SHARE) < share)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low == all.first ? 0 : low > all.last ? UINT64_MAX : low;
+}
+
+static bool list_times(struct td_filter *filter)
+{
+    td_each (range, &filter->lists->times)
+        if (!td_push(&filter->times, *range))
+            return false;
+    td_each (shares, &filter->lists->time_shares) {
+        u64 first = time_of_share(filter->capture->times, shares->first);
+        u64 end = time_of_share(filter->capture->times, shares->last);
+        if (first < end && !td_push(&filter->times, (struct td_range){first, end - 1}))
+            return false;
+    }
+    return true;
 }
 
 td_error *td_filter_init(struct td_filter *filter, struct td_capture *capture)
 {
     const struct td_filters *lists = capture->filters;
-    bool by_time = lists->times.count || lists->time_shares.count;
     *filter = (struct td_filter){.lists = lists,
-                                 .times = capture->times,
+                                 .capture = capture,
                                  .wanted = {
                                      {"symbols", &lists->symbols, TD_WANTS_FUNCTIONS},
                                      {"within", &lists->within, TD_WANTS_FUNCTIONS},
@@ -44,10 +69,10 @@ td_error *td_filter_init(struct td_filter *filter, struct td_capture *capture)
     for (size_t i = 0; i < TD_NAME_LISTS; i++)
         if (!td_wanted_init(&filter->wanted[i]))
             return td_no_memory();
-    td_stacks_init(&filter->stacks, capture, sizeof(struct marked_frames));
-    filter->by_stack = lists->within.count || lists->outside.count;
-    filter->active = can_hide(filter);
-    if (by_time && (capture->chunks.count || capture->uses_samples) && !capture->times.last)
+    if (!list_times(filter))
+        return td_no_memory();
+    see_what_hides(filter);
+    if (filter->by_time && (capture->chunks.count || capture->uses_samples) && !capture->times.last)
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "%s: has no times, so --time cannot apply; record with timestamps",
                        capture->name);
@@ -57,7 +82,7 @@ td_error *td_filter_init(struct td_filter *filter, struct td_capture *capture)
 void td_filter_ignore_dsos(struct td_filter *filter)
 {
     filter->ignores_dsos = true;
-    filter->active = can_hide(filter);
+    see_what_hides(filter);
 }
 
 static bool in_ranges(const td_ranges *ranges, u64 value)
@@ -169,57 +194,43 @@ u8 td_filter_marks(struct td_filter *filter, const struct td_view *view, u64 add
     return (marks & ~ARE_KNOWN) | (is_elsewhere ? UNWANTED : 0);
 }
 
-/* The marks of all the functions that wait on a stack. */
+/*
+ * The marks of all the functions that wait on a stack. For each of the two, the stack keeps 1 + the
+ * index of the outermost frame that has it, or 0.
+ */
 static u8 marks_of_frames(struct td_filter *filter, struct td_stack *stack)
 {
-    size_t *outermost = ((struct marked_frames *)stack->user)->outermost;
+    u32 *outermost = stack->marked;
     for (size_t i = 0; i < 2; i++)
         outermost[i] = outermost[i] > stack->kept ? 0 : outermost[i];
-    for (; stack->kept < stack->frames.count; stack->kept++) {
-        const struct td_frame *frame = &stack->frames.items[stack->kept];
+    for (size_t at = stack->kept; at < stack->frames.count; at++) {
+        const struct td_frame *frame = &stack->frames.items[at];
         u8 marks = td_filter_marks(filter, frame->view, frame->site);
         for (size_t i = 0; i < 2; i++)
             if (!outermost[i] && (marks & IS_WITHIN << i))
-                outermost[i] = stack->kept + 1;
+                outermost[i] = (u32)at + 1;
     }
     return (outermost[0] ? IS_WITHIN : 0) | (outermost[1] ? IS_OUTSIDE : 0);
 }
 
-static bool hides(struct td_filter *filter, struct td_stack *stack, const struct td_edge *edge)
+bool td_filter_shows_time(const struct td_filter *filter, u64 time)
 {
-    if (!stack || (edge->marks & UNWANTED))
-        return edge->marks & UNWANTED;
-    u8 marks = edge->marks | marks_of_frames(filter, stack);
-    return !(marks & IS_WITHIN) || (marks & IS_OUTSIDE);
+    return !filter->by_time || in_ranges(&filter->times, time);
 }
 
-static bool is_in_time(const struct td_filter *filter, u64 time)
-{
-    const struct td_filters *lists = filter->lists;
-    const struct td_range *all = &filter->times;
-    if (!lists->time_shares.count)
-        return !lists->times.count || in_ranges(&lists->times, time);
-    /* Trace may begin a little before the first record with a time, and end after the last. */
-    u64 into = td_min(td_max(time, all->first), all->last) - all->first;
-    u64 share = (u64)((double)into / (double)(all->last - all->first + 1) * TD_WHOLE_SHARE);
-    td_each (range, &lists->time_shares)
-        if (share >= range->first && share < range->last)
-            return true;
-    return in_ranges(&lists->times, time);
-}
-
-static bool shows(struct td_filter *filter, const struct td_context *context)
+bool td_filter_shows_context(struct td_filter *filter, const struct td_context *context)
 {
     const struct td_filters *lists = filter->lists;
     return passes_name(&filter->wanted[TD_LIST_COMMS], is_string, context->comm) &&
            passes(&lists->cpus, context->cpu) && passes(&lists->pids, context->pid) &&
-           passes(&lists->tids, context->tid) && is_in_time(filter, context->time);
+           passes(&lists->tids, context->tid);
 }
 
 bool td_filter_shows_stack(struct td_filter *filter, const struct td_call_stack *stack)
 {
     bool is_shown = passes_name(&filter->wanted[TD_LIST_EVENTS], is_event, stack->event);
-    is_shown &= shows(filter, &stack->context);
+    is_shown &= td_filter_shows_context(filter, &stack->context) &&
+                td_filter_shows_time(filter, stack->context.time);
     size_t depth = td_call_stack_depth(stack);
     u8 marks = depth ? 0 : td_filter_marks(filter, NULL, 0);
     for (size_t i = 0; i < (filter->by_stack ? depth : td_min(depth, 1)); i++) {
@@ -230,34 +241,39 @@ bool td_filter_shows_stack(struct td_filter *filter, const struct td_call_stack 
            (!filter->by_stack || (marks & IS_WITHIN));
 }
 
-bool td_filter_split(struct td_filter *filter, struct td_batch *rest, struct td_batch *first)
+static bool hides(u8 marks)
 {
-    struct td_stack *stack = filter->by_stack ? td_stacks_begin(&filter->stacks, rest) : NULL;
-    if (filter->by_stack && !stack)
-        return false;
-    bool shown = shows(filter, &rest->context);
-    *first = *rest;
-    first->hidden = !shown || (rest->count && hides(filter, stack, rest->records[0]));
-    if (rest->type == TD_BATCH_EVENT) {
-        u8 marks = td_filter_marks(filter, rest->event.view, rest->event.address);
-        first->hidden |= hides(filter, stack, &(struct td_edge){.marks = marks});
-    }
-    for (first->count = 0; rest->count; first->count++, rest->count--, rest->records++) {
-        if (shown && hides(filter, stack, *rest->records) != first->hidden)
-            break;
-        if (stack)
-            td_stack_step(stack, *rest->records);
-    }
-    return true;
+    return (marks & (UNWANTED | IS_WITHIN | IS_OUTSIDE)) != IS_WITHIN;
 }
 
-void td_filter_rewind(struct td_filter *filter)
+static u8 marks_of_edge(struct td_filter *filter, const struct td_edge *edge)
 {
-    struct td_capture *capture = filter->stacks.capture;
-    if (!filter->by_stack)
-        return;
-    td_stacks_deinit(&filter->stacks);
-    td_stacks_init(&filter->stacks, capture, sizeof(struct marked_frames));
+    return (
+        u8)(td_side_get(&filter->marks, edge)
+                ?: td_side_set(&filter->marks, edge,
+                               td_filter_marks(filter, edge->from_view, edge->from) | ARE_KNOWN));
+}
+
+bool td_filter_split(struct td_filter *filter, struct td_stack *stack, struct td_slice *slice)
+{
+    struct td_batch *batch = &slice->batch;
+    u8 below = stack ? marks_of_frames(filter, stack) : IS_WITHIN;
+    if (batch->type == TD_BATCH_EVENT)
+        return hides(below | td_filter_marks(filter, batch->event.view, batch->event.address));
+    if (!batch->count)
+        return false;
+    bool hidden = hides(below | marks_of_edge(filter, batch->records[0]));
+    u32 count = 1;
+    /* In a slice of the stack stage, only the last branch can be in another function. */
+    if (slice->stack && batch->count > 1)
+        count = batch->count - 1;
+    while (count < batch->count &&
+           hides(below | marks_of_edge(filter, batch->records[count])) == hidden)
+        count++;
+    if (slice->stack && count < batch->count)
+        slice->instructions -= batch->records[count]->instructions;
+    batch->count = count;
+    return hidden;
 }
 
 /* A sink that reads --dsos itself takes build IDs too, and refuses a list that matches nothing. */
@@ -275,7 +291,7 @@ static void match_dsos_by_name(struct td_wanted *dsos, const struct td_images *i
 
 td_error *td_filter_note(struct td_filter *filter)
 {
-    struct td_capture *capture = filter->stacks.capture;
+    struct td_capture *capture = filter->capture;
     if (capture->options->shards) /* the name may match in another */
         return NULL;
     if (filter->ignores_dsos)
@@ -290,5 +306,5 @@ void td_filter_deinit(struct td_filter *filter)
 {
     for (size_t i = 0; i < TD_NAME_LISTS; i++)
         td_wanted_deinit(&filter->wanted[i]);
-    td_stacks_deinit(&filter->stacks);
+    free(filter->times.items);
 }

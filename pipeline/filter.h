@@ -1,9 +1,9 @@
-/* Marks the records that the user's filters hide. Gaps are reported whatever the filters. */
+/* Says which records the user's filters hide. */
 #ifndef TD_FILTER_H
 #define TD_FILTER_H
 
 #include "pipeline/unmatched.h"
-#include "stack/stack.h"
+#include "stack/stage.h"
 
 /* The first three name functions. */
 enum td_name_list {
@@ -18,11 +18,15 @@ enum td_name_list {
 
 struct td_filter {
     const struct td_filters *lists;
-    struct td_range times; /* of the capture */
+    struct td_capture *capture;
+    td_ranges times; /* with the shares turned into times */
+    bool by_time;
+    bool by_code; /* so records of one batch can differ, as with the next */
+    bool by_stack;
     bool active;
     bool ignores_dsos;
-    bool by_stack;
-    struct td_stacks stacks;
+    atomic_bool has_hidden, has_shown; /* any record */
+    struct td_side marks;              /* of edges */
     struct td_wanted wanted[TD_NAME_LISTS];
 };
 
@@ -32,8 +36,6 @@ td_error *td_filter_note(struct td_filter *filter);
 /* For a sink that reads --dsos itself. */
 void td_filter_ignore_dsos(struct td_filter *filter);
 
-/* Forgets the threads' stacks, for a trace that starts afresh. */
-void td_filter_rewind(struct td_filter *filter);
 void td_filter_deinit(struct td_filter *filter);
 
 bool td_filter_shows_cpu(const struct td_filter *filter, i32 cpu);
@@ -41,7 +43,14 @@ bool td_filter_shows_cpu(const struct td_filter *filter, i32 cpu);
 /* What the filters say of the file and the function at an address. Any thread may ask. */
 u8 td_filter_marks(struct td_filter *filter, const struct td_view *view, u64 address);
 bool td_filter_shows_stack(struct td_filter *filter, const struct td_call_stack *stack);
-/* Takes from `rest` the records that are shown or hidden like its first. False without memory. */
-bool td_filter_split(struct td_filter *filter, struct td_batch *rest, struct td_batch *first);
+bool td_filter_shows_time(const struct td_filter *filter, u64 time);
+/* All but the time. It is for one thread. */
+bool td_filter_shows_context(struct td_filter *filter, const struct td_context *context);
+
+/*
+ * Cuts a slice down to the records that are shown or hidden like its first, and returns whether
+ * they are hidden. `stack` is NULL unless the filter is by stack. Any thread may ask.
+ */
+bool td_filter_split(struct td_filter *filter, struct td_stack *stack, struct td_slice *slice);
 
 #endif

@@ -1,7 +1,6 @@
 #include "pipeline/lane.h"
 
 enum {
-    SERIAL_LIMIT = 1 << 12, /* records in a part that is used at once, so that it stays cached */
     WORKER_LIMIT = 1 << 17,
 };
 
@@ -11,6 +10,7 @@ struct td_piece {
     struct td_cut cut;
     struct td_piece *next;
     bool begun;
+    struct td_flow_state *origin; /* the true state at its start, if the lane keeps that */
 
     /* A worker's attempt. */
     bool submitted;
@@ -21,12 +21,12 @@ struct td_piece {
 };
 
 static struct td_flow flow_for(const struct td_piece *piece, struct td_flow_state *state,
-                               struct td_part *part)
+                               struct td_part *part, struct td_table *table)
 {
     const struct td_cutter *cutter = &piece->lane->cutter;
     return (struct td_flow){
         .state = state,
-        .table = part->table,
+        .table = table,
         .output = &part->output,
         .machine = &cutter->capture->machine,
         .unit = &cutter->capture->units.items[cutter->track->unit],
@@ -46,10 +46,10 @@ static struct td_flow_state *create_state(const struct td_piece *piece)
 
 /* Fills a part from the state's position on. True if that finished the piece. */
 static bool decode(const struct td_piece *piece, struct td_flow_state *state, struct td_part *part,
-                   bool begins)
+                   struct td_table *table, bool begins)
 {
-    struct td_flow flow = flow_for(piece, state, part);
-    if (begins && piece->cut.begin == piece->cut.chunk_position)
+    struct td_flow flow = flow_for(piece, state, part, table);
+    if (begins && (piece->cut.first || piece->cut.begin == piece->cut.chunk_position))
         td_flow_begin_chunk(&flow);
     if (begins && piece->cut.lost_before)
         td_flow_gap(&flow, TRACEDEC_GAP_LOST_DATA,
@@ -60,7 +60,7 @@ static bool decode(const struct td_piece *piece, struct td_flow_state *state, st
             td_flow_gap(&flow, TRACEDEC_GAP_LOST_DATA, "the buffer was full", 0);
         td_flow_finish(&flow);
     }
-    part->output.failed |= part->table->failed;
+    part->output.failed |= table->failed;
     td_output_seal(&part->output);
     return finished;
 }
@@ -76,17 +76,17 @@ static void guess_the_rest(struct td_flow_state *state, const struct td_chunk *c
         state->next_who.tid = chunk->tid;
 }
 
-static void warm_up(struct td_piece *piece)
+static void warm_up(struct td_piece *piece, struct td_table *table)
 {
     struct td_output *output = &piece->part->output;
     struct td_span span = piece->cut.span;
     span.end = piece->cut.begin;
     span.last = false;
     for (bool done = false; !done && !output->failed;) {
-        struct td_flow flow = flow_for(piece, piece->exit, piece->part);
+        struct td_flow flow = flow_for(piece, piece->exit, piece->part, table);
         flow.warms_up = true;
         done = piece->lane->engine->decode(&flow, &span);
-        output->records.count = output->batches.count = 0;
+        td_output_clear(output);
     }
     guess_the_rest(piece->exit, &piece->lane->cutter.capture->chunks.items[piece->cut.chunk]);
     memcpy(piece->entry, piece->exit, piece->lane->engine->state_size);
@@ -97,12 +97,14 @@ static void attempt(struct td_task *task, unsigned worker)
     struct td_piece *piece = (struct td_piece *)task;
     piece->entry = create_state(piece);
     piece->exit = create_state(piece);
-    if (piece->entry && piece->exit)
-        piece->part = td_part_create(piece->lane->parts, worker, WORKER_LIMIT);
+    struct td_parts *parts = piece->lane->parts;
+    struct td_table *table = td_parts_table(parts, worker);
+    if (piece->entry && piece->exit && table && !td_cache_is_full(&parts->cache))
+        piece->part = td_part_create(parts, WORKER_LIMIT);
     if (piece->part) {
         if (!piece->cut.first)
-            warm_up(piece);
-        piece->finished = decode(piece, piece->exit, piece->part, true);
+            warm_up(piece, table);
+        piece->finished = decode(piece, piece->exit, piece->part, table, true);
     }
     piece->attempted = 1;
 }
@@ -110,7 +112,7 @@ static void attempt(struct td_task *task, unsigned worker)
 static bool is_worth_attempting(const struct td_lane *lane, const struct td_cut *cut)
 {
     u64 lead = cut->begin - cut->span.start;
-    return lane->cutter.find_sync && (cut->first || (lead && lead <= cut->span.end - cut->begin));
+    return lane->depth > 1 && (cut->first || (lead && lead <= cut->span.end - cut->begin));
 }
 
 static td_error *cut_ahead(struct td_lane *lane)
@@ -126,9 +128,13 @@ static td_error *cut_ahead(struct td_lane *lane)
         piece->task.run = attempt;
         *(lane->first ? &lane->last->next : &lane->first) = piece;
         lane->last = piece;
-        piece->submitted = lane->pieces++ && is_worth_attempting(lane, &piece->cut);
-        if (piece->submitted)
+        lane->pieces++;
+    }
+    for (struct td_piece *piece = lane->first; piece; piece = piece->next) {
+        if (!piece->submitted && !piece->begun && is_worth_attempting(lane, &piece->cut)) {
+            piece->submitted = true;
             td_pool_submit(lane->pool, &piece->task, false);
+        }
     }
     return NULL;
 }
@@ -141,17 +147,30 @@ static void free_state(struct td_lane *lane)
     lane->state = NULL;
 }
 
+static void forget_attempt(struct td_lane *lane, struct td_piece *piece)
+{
+    if (piece->submitted && !piece->attempted && !td_pool_withdraw(lane->pool, &piece->task))
+        td_pool_wait(lane->pool, &piece->attempted, 1);
+    td_part_release(piece->part);
+    free(piece->entry);
+    free(piece->exit);
+    piece->part = NULL;
+    piece->entry = piece->exit = NULL;
+    piece->submitted = false;
+    piece->attempted = 0;
+}
+
 static void drop_first_piece(struct td_lane *lane)
 {
     struct td_piece *piece = lane->first;
     lane->first = piece->next;
     lane->pieces--;
+    lane->items = 0;
     lane->done = piece->cut.span.end;
     if (piece->cut.span.last)
         free_state(lane);
-    td_part_release(piece->part);
-    free(piece->entry);
-    free(piece->exit);
+    forget_attempt(lane, piece);
+    free(piece->origin);
     free(piece->cut.memory);
     free(piece);
 }
@@ -159,7 +178,7 @@ static void drop_first_piece(struct td_lane *lane)
 /* The part that a worker made of the piece, if it began in the true state. */
 static struct td_part *take_attempt(struct td_lane *lane, struct td_piece *piece)
 {
-    if (!piece->submitted || td_pool_withdraw(lane->pool, &piece->task))
+    if (!piece->submitted)
         return NULL;
     td_pool_wait(lane->pool, &piece->attempted, 1);
     struct td_part *part = piece->part;
@@ -173,44 +192,102 @@ static struct td_part *take_attempt(struct td_lane *lane, struct td_piece *piece
     return part;
 }
 
+bool td_lane_copy_state(const struct td_lane *lane, const struct td_flow_state *state,
+                        struct td_flow_state **copy)
+{
+    size_t size = lane->engine->state_size;
+    *copy = state ? malloc(size) : NULL;
+    return !state || (*copy && memcpy(*copy, state, size));
+}
+
 static td_error *next_part(struct td_lane *lane, struct td_part **part)
 {
     struct td_piece *piece = lane->first;
     bool begins = !piece->begun;
+    if (begins && lane->keeps_origins && !td_lane_copy_state(lane, lane->state, &piece->origin))
+        return td_no_memory();
     piece->begun = true;
     *part = begins ? take_attempt(lane, piece) : NULL;
     if (!*part) {
-        if (!lane->state && !(lane->state = create_state(piece)))
+        struct td_table *table = td_parts_table(lane->parts, 0);
+        if (!table || (!lane->state && !(lane->state = create_state(piece))) ||
+            !(*part = td_part_create(lane->parts, lane->limit)))
             return td_no_memory();
-        if (!(*part = td_part_create(lane->parts, 0, SERIAL_LIMIT)))
-            return td_no_memory();
-        piece->finished = decode(piece, lane->state, *part, begins);
+        piece->finished = decode(piece, lane->state, *part, table, begins);
     }
+    struct td_output *output = &(*part)->output;
+    (*part)->origin = (struct td_origin){piece->cut.begin, NULL, lane->items};
+    output->failed |= !td_lane_copy_state(lane, piece->origin, &(*part)->origin.state);
     if (piece->finished)
         drop_first_piece(lane);
-    return (*part)->output.failed ? td_no_memory() : NULL;
+    else
+        td_each (batch, &output->batches)
+            lane->items += td_max(batch->count, 1);
+    return output->failed ? td_no_memory() : NULL;
+}
+
+td_error *td_lane_step(struct td_lane *lane, struct td_part **part)
+{
+    *part = NULL;
+    td_error *error = cut_ahead(lane);
+    if (!error && lane->first && (error = next_part(lane, part))) {
+        td_part_release(*part);
+        *part = NULL;
+    }
+    return error;
 }
 
 td_error *td_lane_next(struct td_lane *lane, struct td_part **part)
 {
-    for (;;) {
-        *part = NULL;
-        td_error *error = cut_ahead(lane);
-        if (!error && lane->first)
-            error = next_part(lane, part);
-        if (!error && (!*part || (*part)->output.batches.count))
-            return NULL;
+    td_error *error;
+    while (!(error = td_lane_step(lane, part)) && *part && !(*part)->output.batches.count)
         td_part_release(*part);
-        *part = NULL;
-        if (error)
-            return error;
-    }
+    return error;
 }
 
-void td_lane_deinit(struct td_lane *lane)
+td_error *td_lane_pass(struct td_lane *lane, u64 position, bool *synced)
+{
+    td_error *error = NULL;
+    *synced = false;
+    while (!error && lane->done < position && !(error = cut_ahead(lane)) && lane->first) {
+        const struct td_cut *cut = &lane->first->cut;
+        size_t size = cut->span.end - cut->begin;
+        *synced =
+            *synced || lane->engine->find_sync(td_span_at(&cut->span, cut->begin), size) < size;
+        struct td_part *part = NULL;
+        error = next_part(lane, &part);
+        td_part_release(part);
+        if (td_cache_is_full(&lane->parts->cache) && !td_parts_empty_cache(lane->parts, NULL, 0))
+            error = error ?: td_no_memory();
+    }
+    return error;
+}
+
+void td_lane_recall(struct td_lane *lane)
+{
+    for (struct td_piece *piece = lane->first; piece; piece = piece->next)
+        forget_attempt(lane, piece);
+}
+
+static void clear(struct td_lane *lane)
 {
     while (lane->first)
         drop_first_piece(lane);
     free_state(lane);
+}
+
+td_error *td_lane_seek(struct td_lane *lane, const struct td_origin *origin)
+{
+    clear(lane);
+    lane->done = origin->position;
+    td_error *error = td_cutter_seek(&lane->cutter, origin->position, origin->state);
+    if (!error && lane->cutter.in_stretch && !td_lane_copy_state(lane, origin->state, &lane->state))
+        return td_no_memory();
+    return error;
+}
+
+void td_lane_deinit(struct td_lane *lane)
+{
+    clear(lane);
     td_cutter_deinit(&lane->cutter);
 }

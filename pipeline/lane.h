@@ -17,17 +17,30 @@ struct td_lane {
     struct td_parts *parts;
     const struct td_engine *engine;
     struct td_cutter cutter;
-    size_t depth; /* how many pieces to keep ahead */
+    size_t depth;       /* how many pieces to keep ahead */
+    size_t limit;       /* of records in a part that no worker makes */
+    bool keeps_origins; /* with their states */
 
     struct td_piece *first, *last;
     size_t pieces;
     struct td_flow_state *state; /* the engine's true state; NULL between stretches */
-    u64 done;                    /* the bytes of the pieces that are finished */
+    u64 items;                   /* that the first piece has given */
+    u64 done;                    /* the position up to which pieces are finished */
 };
 
 /* Gives the next part, which the caller releases, or NULL at the end. A part has batches. */
 td_error *td_lane_next(struct td_lane *lane, struct td_part **part);
-/* The pool must have stopped. */
+/* The same, but the part may have none. */
+td_error *td_lane_step(struct td_lane *lane, struct td_part **part);
+/* Goes to an origin, whose items are the caller's to pass. It copies the state. */
+td_error *td_lane_seek(struct td_lane *lane, const struct td_origin *origin);
+/* Decodes up to a position and drops the output. Says whether a sync point was among it. */
+td_error *td_lane_pass(struct td_lane *lane, u64 position, bool *synced);
+/* Waits for the workers, and drops what they have made. */
+void td_lane_recall(struct td_lane *lane);
+/* NULL stays NULL. False if memory ran out. */
+bool td_lane_copy_state(const struct td_lane *lane, const struct td_flow_state *state,
+                        struct td_flow_state **copy);
 void td_lane_deinit(struct td_lane *lane);
 
 #endif

@@ -42,8 +42,9 @@ static bool account(struct td_report *report, struct reader *reader, const struc
         if (!(reader->open_gap = td_report_add(report, &batch)))
             return false;
     }
-    if (packet->gap != TRACEDEC_GAP_OVERFLOW)
-        td_report_add_bytes(report, reader->open_gap, packet->size);
+    u64 bytes = packet->gap == TRACEDEC_GAP_OVERFLOW ? 0 : packet->size;
+    reader->open_gap->bytes += bytes;
+    report->lost_bytes += bytes;
     return true;
 }
 
@@ -171,7 +172,7 @@ td_error *td_list_packets(struct td_capture *capture, const struct td_run_setup 
         return td_fail(TRACEDEC_ERROR_USAGE, "packets have no thread, function or time; narrow "
                                              "--packets with -C or --trace-id");
     struct listing listing = {.setup = setup, .capture = capture};
-    td_error *error = td_plan_init(&listing.plan, capture, UINT64_MAX);
+    td_error *error = td_plan_init(&listing.plan, capture);
     setup->report->trace_bytes += listing.plan.trace_bytes;
     setup->report->other_bytes += listing.plan.other_bytes;
     if (!error)
@@ -180,6 +181,7 @@ td_error *td_list_packets(struct td_capture *capture, const struct td_run_setup 
         error = list_tracks(&listing);
     if (!error && capture->sampler.list)
         error = capture->sampler.list(capture->sampler.state, deliver_event, &listing);
+    td_filter_deinit(&listing.filter);
     td_plan_deinit(&listing.plan);
     return error;
 }

@@ -1,32 +1,56 @@
-/* Parts: decoded trace on its way to a sink, and the block tables that their records point into. */
+/* Parts: decoded trace on its way to a sink, and the code cache that their records point into. */
 #ifndef TD_PARTS_H
 #define TD_PARTS_H
 
+#include "base/pool.h"
 #include "decoder/flow.h"
-#include "pipeline/pool.h"
+
+/* A place from which a lane can be taken up again. An *item* is a record, or a batch without any.
+ */
+struct td_origin {
+    u64 position;
+    struct td_flow_state *state; /* the engine's; NULL where decoding starts afresh */
+    u64 items;                   /* how many to pass from there */
+};
 
 struct td_part {
     struct td_output output;
-    struct td_table *table;
+    struct td_origin origin; /* it has a state only if the lane keeps those */
+    TD_VECTOR(struct td_estimate) estimates;
+    size_t estimated; /* how many of those are final */
+    struct td_part *next;
     struct td_parts *home;
     atomic_uint references;
-    struct td_part *next_free;
 };
 
-/* Set the first three members, initialise the lock, and zero the rest. */
 struct td_parts {
-    struct td_describer describer;
-    const struct td_machine *machine;
-    size_t table_budget; /* a worker whose table outgrows this starts a new one */
+    struct td_cache cache;
+    struct td_flow_config config;
+    bool bundles; /* records may be of TD_KIND_BUNDLE */
+    bool repeats; /* much the same trace is decoded again and again, so hops will pay */
+    unsigned workers;
+
+    /* Private. */
+    size_t budget;
     pthread_mutex_t lock;
     struct td_part *free;
     struct td_table *tables[TD_MAX_WORKERS];
 };
 
-/* An empty part, which only that worker may decode into. NULL if memory ran out. */
-struct td_part *td_part_create(struct td_parts *parts, unsigned worker, size_t limit);
-void td_part_release(struct td_part *part);
+/* Takes a zeroed one. */
+void td_parts_init(struct td_parts *parts, const struct td_machine *machine);
 /* Every part must have been released. */
 void td_parts_deinit(struct td_parts *parts);
+
+/* NULL if memory ran out, like the next. */
+struct td_table *td_parts_table(struct td_parts *parts, unsigned worker);
+struct td_part *td_part_create(struct td_parts *parts, size_t limit);
+void td_part_release(struct td_part *part);
+
+/*
+ * Empties the cache, but for the edges of these parts and those after them. All other parts must
+ * have been released. False if memory ran out; the parts are then of no use.
+ */
+bool td_parts_empty_cache(struct td_parts *parts, struct td_part *const *lists, size_t count);
 
 #endif

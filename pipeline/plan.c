@@ -7,7 +7,8 @@
 
 enum {
     READ_SIZE = 1 << 16,
-    WINDOW = 1 << 13, /* a unit reads only the windows that hold some of its bytes */
+    FRAMED_LEG = 1 << 16, /* a seek reads from the start of a leg */
+    WINDOW = 1 << 13,     /* a unit reads only the windows that hold some of its bytes */
 };
 
 /* Where a buffer's latest chunk left off. */
@@ -23,7 +24,6 @@ struct planner {
     struct td_map tracks;
     struct td_map units; /* by sink and trace ID */
     TD_VECTOR(struct buffer) buffers;
-    u64 leg_size;
     u64 stretches;
     u64 unknown[TD_TRACE_IDS];
     u64 cut_bytes;
@@ -70,7 +70,7 @@ static bool add_leg(struct planner *planner, u32 unit, struct td_leg leg, u64 by
     leg.position = last ? last->position + last->bytes : 0;
     leg.bytes = bytes;
     if (!last || last->chunk != leg.chunk || last->offset + last->size != leg.offset ||
-        last->size >= planner->leg_size)
+        last->size >= FRAMED_LEG)
         return td_push(&track->legs, leg);
     last->size += leg.size;
     last->bytes += bytes;
@@ -102,8 +102,12 @@ static bool add_frames(struct planner *planner, struct buffer *buffer, u32 chunk
     for (size_t at = 0, end = 0; at < size; at = end) {
         while (end < td_min(size, at + WINDOW) && !td_frame_is_barrier(frames + end))
             end += TD_FRAME_SIZE;
-        struct td_leg leg = {offset + at,    end - at,         buffer->stretch,
-                             .chunk = chunk, buffer->trace_id, buffer->lost_before};
+        struct td_leg leg = {.offset = offset + at,
+                             end - at,
+                             buffer->stretch,
+                             .chunk = chunk,
+                             buffer->trace_id,
+                             buffer->lost_before};
         if (end == at) {
             *buffer = (struct buffer){++planner->stretches, 0, true};
             end += TD_FRAME_SIZE;
@@ -136,13 +140,8 @@ static td_error *add_chunk(struct planner *planner, u32 index)
     if (!(chunk->flags & TD_CHUNK_CONTINUES) || !buffer->stretch)
         *buffer = (struct buffer){++planner->stretches, 0, chunk->flags & TD_CHUNK_LOST_BEFORE};
     if (!(chunk->flags & TD_CHUNK_FRAMED) || !has_instructions(planner->capture, chunk)) {
-        struct td_leg leg = {0, 0, buffer->stretch, .chunk = index, 0, buffer->lost_before};
-        for (; leg.offset < chunk->size; leg.offset += leg.size) {
-            leg.size = td_min(chunk->size - leg.offset, planner->leg_size);
-            if (!add_leg(planner, chunk->unit, leg, leg.size))
-                return td_no_memory();
-        }
-        return NULL;
+        struct td_leg leg = {.size = chunk->size, buffer->stretch, index, 0, buffer->lost_before};
+        return !leg.size || add_leg(planner, chunk->unit, leg, leg.size) ? NULL : td_no_memory();
     }
 
     u64 whole = chunk->size - chunk->size % TD_FRAME_SIZE;
@@ -186,11 +185,10 @@ static td_error *note_leftovers(struct planner *planner)
     return error;
 }
 
-td_error *td_plan_init(struct td_plan *plan, struct td_capture *capture, u64 leg_size)
+td_error *td_plan_init(struct td_plan *plan, struct td_capture *capture)
 {
     *plan = (struct td_plan){0};
-    struct planner planner = {
-        .plan = plan, .capture = capture, .leg_size = leg_size, .memory = malloc(READ_SIZE)};
+    struct planner planner = {.plan = plan, .capture = capture, .memory = malloc(READ_SIZE)};
     td_error *error = planner.memory ? NULL : td_no_memory();
     td_each (unit, &capture->units) {
         u64 key = (u64)unit->sink << 8 | unit->trace_id;

@@ -6,11 +6,11 @@
 
 /* A part of a chunk that holds some of a track's bytes. */
 struct td_leg {
-    u64 offset; /* in the chunk */
-    u64 size;
-    u64 stretch;  /* legs with the same number go on from one another */
     u64 position; /* how many bytes the track has before it, and in it */
     u64 bytes;
+    u64 offset; /* in the chunk */
+    u64 size;
+    u64 stretch; /* legs with the same number go on from one another */
     u32 chunk;
     u8 trace_id;      /* the one in force at its first frame */
     bool lost_before; /* if it begins a stretch */
@@ -21,6 +21,11 @@ struct td_track {
     TD_VECTOR(struct td_leg) legs;
 };
 
+static inline u64 td_track_size(const struct td_track *track)
+{
+    return td_last(&track->legs)->position + td_last(&track->legs)->bytes;
+}
+
 struct td_plan {
     TD_VECTOR(struct td_track *) tracks;
     u64 trace_bytes; /* in all tracks */
@@ -28,11 +33,8 @@ struct td_plan {
     struct td_arena arena;
 };
 
-/*
- * Reads through the chunks that have frames. What it cannot place becomes a note. A leg is ended
- * once it has `leg_size` bytes of a chunk.
- */
-td_error *td_plan_init(struct td_plan *plan, struct td_capture *capture, u64 leg_size);
+/* Reads through the chunks that have frames. What it cannot place becomes a note. */
+td_error *td_plan_init(struct td_plan *plan, struct td_capture *capture);
 void td_plan_deinit(struct td_plan *plan);
 
 #endif

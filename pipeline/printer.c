@@ -3,7 +3,6 @@
 #include <errno.h>
 
 enum {
-    JOB_RECORDS = 2048,
     SLICE_RECORDS = 256,
     JOBS_PER_WORKER = 4,
 };
@@ -35,13 +34,6 @@ static void write_out(struct td_printer *printer, struct td_buffer *text)
     if (!printer->problem)
         printer->problem = write_text(printer->fd, text);
     text->size = 0;
-}
-
-static void release_parts(struct td_print_job *job)
-{
-    td_each (part, &job->parts)
-        td_part_release(*part);
-    job->parts.count = job->batches.count = job->records = 0;
 }
 
 static struct td_page *take_page(struct td_printer *printer, unsigned worker)
@@ -78,13 +70,27 @@ static void hand_in(struct td_printer *printer, struct td_print_job *job, struct
     pthread_mutex_unlock(&printer->lock);
 }
 
-/* Moves past a slice of a batch. False if it was the last; a batch without records has one. */
-static bool next_slice(struct td_batch *slice, u32 *left)
+/* Renders some records at a time, so that text can be written while it is in the cache. */
+static void render_turns(struct td_print_job *job, struct td_texts *texts, struct td_buffer *text)
 {
-    *left -= slice->count;
-    if (*left)
-        slice->records += slice->count;
-    return *left;
+    struct td_printer *printer = job->printer;
+    struct td_window *window = &job->window;
+    struct td_turn *end = window->turns.items + window->turns.count;
+    for (struct td_turn *first = window->turns.items, *turn = first; first < end; first = turn) {
+        u32 left = SLICE_RECORDS;
+        for (; turn < end - 1 && turn->count < left; turn++)
+            left -= turn->count;
+        struct td_turn rest = *turn;
+        turn->count = (u32)td_min(turn->count, left);
+        printer->sink->type->render(printer->sink, texts, window->batches.items, first,
+                                    (size_t)(turn + 1 - first), text);
+        rest.first += turn->count;
+        rest.count -= turn->count;
+        *turn = rest;
+        turn += !rest.count;
+        if (text->size >= TD_WRITE_SIZE && printer->written == job->number)
+            write_out(printer, text);
+    }
 }
 
 static void render(struct td_task *task, unsigned worker)
@@ -93,27 +99,22 @@ static void render(struct td_task *task, unsigned worker)
     struct td_printer *printer = job->printer;
     struct td_page *page = take_page(printer, worker);
     struct td_buffer text = page->text; /* a copy, as its neighbours share its line */
-    td_each (batch, &job->batches) {
-        struct td_batch slice = *batch;
-        u32 left = batch->count;
-        do {
-            slice.count = (u32)td_min(left, SLICE_RECORDS);
-            printer->sink->type->render(printer->sink, &slice, &text);
-            if (text.size >= TD_WRITE_SIZE && printer->written == job->number)
-                write_out(printer, &text);
-        } while (next_slice(&slice, &left));
-    }
-    release_parts(job);
+    if (!td_window_weave(&job->window))
+        text.failed = true;
+    else if (job->window.turns.count)
+        render_turns(job, &printer->texts[worker], &text);
+    td_window_clear(&job->window);
     page->text = text;
     hand_in(printer, job, page);
 }
 
 td_error *td_printer_init(struct td_printer *printer, struct td_pool *pool,
-                          const struct td_sink *sink, int fd)
+                          const struct td_sink *sink, struct td_texts *texts, int fd)
 {
     *printer = (struct td_printer){
         .pool = pool,
         .sink = sink,
+        .texts = texts,
         .fd = fd,
         .ring_size = pool->size > 1 ? JOBS_PER_WORKER * pool->size : 1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -125,12 +126,8 @@ td_error *td_printer_init(struct td_printer *printer, struct td_pool *pool,
 
 void td_printer_deinit(struct td_printer *printer)
 {
-    for (size_t i = 0; printer->jobs && i < printer->ring_size; i++) {
-        struct td_print_job *job = &printer->jobs[i];
-        release_parts(job);
-        free(job->parts.items);
-        free(job->batches.items);
-    }
+    for (size_t i = 0; printer->jobs && i < printer->ring_size; i++)
+        td_window_deinit(&printer->jobs[i].window);
     for (size_t i = 0; printer->pages && i < printer->ring_size; i++)
         td_buffer_deinit(&printer->pages[i].text);
     free(printer->jobs);
@@ -138,44 +135,24 @@ void td_printer_deinit(struct td_printer *printer)
     pthread_mutex_destroy(&printer->lock);
 }
 
-/* Sends off the job that is being filled, and waits until the next one's place is free. */
-static void submit(struct td_printer *printer)
+td_error *td_printer_add(struct td_printer *printer, struct td_window *window)
 {
     struct td_print_job *job = &printer->jobs[printer->submitted % printer->ring_size];
+    struct td_window empty = job->window;
     job->task.run = render;
     job->printer = printer;
     job->number = printer->submitted++;
+    job->window = *window;
+    *window = empty;
     td_pool_submit(printer->pool, &job->task, true);
+    /* The next job's place must be free. */
     if (printer->submitted >= printer->ring_size)
         td_pool_wait(printer->pool, &printer->written, printer->submitted - printer->ring_size + 1);
-}
-
-td_error *td_printer_add(struct td_printer *printer, const struct td_batch *batch,
-                         struct td_part *part)
-{
-    struct td_batch slice = *batch;
-    u32 left = batch->count;
-    do {
-        struct td_print_job *job = &printer->jobs[printer->submitted % printer->ring_size];
-        slice.count = (u32)td_min(left, JOB_RECORDS - job->records);
-        if (!job->parts.count || *td_last(&job->parts) != part) {
-            if (!td_push(&job->parts, part))
-                return td_no_memory();
-            part->references++;
-        }
-        if (!td_push(&job->batches, slice))
-            return td_no_memory();
-        job->records += td_max(slice.count, 1);
-        if (job->records == JOB_RECORDS)
-            submit(printer);
-    } while (next_slice(&slice, &left));
     return error_for(printer->problem);
 }
 
 td_error *td_printer_flush(struct td_printer *printer)
 {
-    if (printer->jobs[printer->submitted % printer->ring_size].records)
-        submit(printer);
     td_pool_wait(printer->pool, &printer->written, printer->submitted);
     return error_for(printer->problem);
 }

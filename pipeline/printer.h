@@ -1,8 +1,8 @@
-/* Has the workers render batches with a sink, and writes their text in order. */
+/* Has the workers weave windows and render them with a sink, and writes their text in order. */
 #ifndef TD_PRINTER_H
 #define TD_PRINTER_H
 
-#include "pipeline/parts.h"
+#include "pipeline/window.h"
 #include "sinks/sink.h"
 
 /* Room for a job's text. A worker takes one that it had before, which is still in its cache. */
@@ -16,15 +16,14 @@ struct td_print_job {
     struct td_task task;
     struct td_printer *printer;
     size_t number;
-    TD_VECTOR(struct td_batch) batches;
-    TD_VECTOR(struct td_part *) parts;
-    size_t records;
+    struct td_window window;
     struct td_page *page; /* set while it waits for an earlier job to be written */
 };
 
 struct td_printer {
     struct td_pool *pool;
     const struct td_sink *sink;
+    struct td_texts *texts; /* for each worker */
     int fd;
     struct td_print_job *jobs; /* a ring */
     size_t ring_size;
@@ -36,13 +35,12 @@ struct td_printer {
 };
 
 td_error *td_printer_init(struct td_printer *printer, struct td_pool *pool,
-                          const struct td_sink *sink, int fd);
-/* The pool must have stopped. */
+                          const struct td_sink *sink, struct td_texts *texts, int fd);
+/* It must have been flushed. */
 void td_printer_deinit(struct td_printer *printer);
 
-/* The batch's records lie in `part`, which is kept until they are rendered. */
-td_error *td_printer_add(struct td_printer *printer, const struct td_batch *batch,
-                         struct td_part *part);
+/* Empties the window. */
+td_error *td_printer_add(struct td_printer *printer, struct td_window *window);
 /* Waits until all is written. */
 td_error *td_printer_flush(struct td_printer *printer);
 

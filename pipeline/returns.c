@@ -5,21 +5,17 @@ struct open_exceptions {
     u64 are_syscalls;
     u32 depth;
     i32 cpu;
+    u64 thread; /* in the entry for a CPU: the key of the one that it had last */
 };
 
-/* Whether the thread has kept its CPU since its last exception or return. False without memory. */
-static bool has_stayed(struct td_returns *returns, struct open_exceptions *open, i32 cpu)
+/* A zeroed entry if the map has none. NULL if memory ran out. */
+static struct open_exceptions *entry_of(struct td_returns *returns, struct td_map *map, u64 key)
 {
-    struct open_exceptions **last = td_map_get(&returns->cpus, (u32)cpu);
-    if (!last && (!(last = td_arena_alloc(&returns->arena, sizeof(struct open_exceptions *))) ||
-                  !td_map_add(&returns->cpus, (u32)cpu, last))) {
-        returns->failed = true;
-        return false;
-    }
-    bool stayed = *last == open && open->cpu == cpu;
-    *last = open;
-    open->cpu = cpu;
-    return stayed;
+    struct open_exceptions *entry = td_map_get(map, key);
+    if (entry)
+        return entry;
+    entry = td_arena_alloc(&returns->arena, sizeof(*entry));
+    return entry && td_map_add(map, key, entry) ? entry : NULL;
 }
 
 bool td_returns_track(struct td_returns *returns, struct td_batch *batch)
@@ -29,22 +25,21 @@ bool td_returns_track(struct td_returns *returns, struct td_batch *batch)
         batch->type != TD_BATCH_GAP)
         return true;
     u64 key = td_thread_key(context);
-    struct open_exceptions *open = td_map_get(&returns->threads, key);
-    if (!open) {
-        open = td_arena_alloc(&returns->arena, sizeof(*open));
-        if (!open || !td_map_add(&returns->threads, key, open))
-            return false;
-    }
-
+    struct open_exceptions *open = entry_of(returns, &returns->threads, key);
+    struct open_exceptions *cpu = entry_of(returns, &returns->cpus, (u32)context->cpu);
+    if (!open || !cpu)
+        return false;
     /* It may have taken or ended exceptions on the CPU whose trace is missing. */
-    if (!has_stayed(returns, open, context->cpu) && returns->is_partial)
+    if (returns->is_partial && (cpu->thread != key || open->cpu != context->cpu))
         open->depth = 0;
+    cpu->thread = key;
+    open->cpu = context->cpu;
     if (batch->type == TD_BATCH_GAP) {
         open->depth = 0;
     } else if (batch->type == TD_BATCH_EXCEPTION) {
         /* One whose handler is not traced has no return in the trace either. */
         bool followed = batch->count && !(batch->records[0]->flags & TD_EDGE_ENDS_TRACE);
-        if (!context->level && !returns->lacks_levels && batch->exception.cause < TD_CAUSE_M)
+        if (!context->level && !returns->lacks_levels && batch->exception.cause < TRACEDEC_CAUSE_M)
             open->depth = 0;
         if (followed || !batch->count) {
             open->are_syscalls =
@@ -57,7 +52,29 @@ bool td_returns_track(struct td_returns *returns, struct td_batch *batch)
         open->are_syscalls >>= 1;
         open->depth--;
     }
-    return !returns->failed;
+    return true;
+}
+
+static bool copy_entries(struct td_returns *returns, struct td_map *to, const struct td_map *from)
+{
+    for (const struct td_map_slot *slot = from->slots; slot && slot < from->slots + from->capacity;
+         slot++) {
+        struct open_exceptions *entry = slot->value ? entry_of(returns, to, slot->key) : NULL;
+        if (entry)
+            *entry = *(struct open_exceptions *)slot->value;
+        else if (slot->value)
+            return false;
+    }
+    return true;
+}
+
+bool td_returns_copy(struct td_returns *to, const struct td_returns *from)
+{
+    td_returns_deinit(to);
+    to->is_partial = from->is_partial;
+    to->lacks_levels = from->lacks_levels;
+    return copy_entries(to, &to->threads, &from->threads) &&
+           copy_entries(to, &to->cpus, &from->cpus);
 }
 
 void td_returns_deinit(struct td_returns *returns)

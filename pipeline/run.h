@@ -1,4 +1,4 @@
-/* Decodes one capture into a sink: the serial step that merges the lanes by time. */
+/* Decodes one capture into a sink: pulls from a reader, in the way that suits the sink. */
 #ifndef TD_RUN_H
 #define TD_RUN_H
 
@@ -11,7 +11,7 @@ struct td_run_setup {
     struct td_report *report;
     tracedec_progress_fn *progress;
     void *progress_arg;
-    unsigned jobs;                    /* unless 0, in place of the option */
+    bool repeats;                     /* for a fuzzer: many short runs, on one thread */
     struct td_kept_lines *kept_lines; /* or NULL */
     struct td_file_uses *uses;        /* for the session, like the next */
     const struct td_options *options;

@@ -1,78 +1,76 @@
 #include "pipeline/totals.h"
 
-static td_error *keep_table(struct td_totals *totals, struct td_table *table, unsigned workers)
+static bool make_room(struct td_counter *counter, size_t limit, size_t more)
 {
-    td_each (kept, &totals->tables)
-        if (*kept == table)
-            return NULL;
-    /* Some worker has begun a new table, so its old one must be let go. */
-    td_error *error = totals->tables.count >= workers ? td_totals_flush(totals) : NULL;
-    if (error || !td_reserve(&totals->tables, 1))
-        return error ?: td_no_memory();
-    totals->tables.items[totals->tables.count++] = td_table_retain(table);
-    return NULL;
+    size_t size = counter->counts.count;
+    if (limit > size) {
+        if (!td_reserve(&counter->counts, limit - size))
+            return false;
+        memset(counter->counts.items + size, 0, (limit - size) * sizeof(u64));
+        counter->counts.count = limit;
+    }
+    return td_reserve(&counter->counted, more + 1);
 }
 
-/* The list has room for all the records. */
-TD_INLINE void add(struct td_totals *totals, const struct td_edge *const *records, size_t count,
+TD_INLINE void add(struct td_counter *counter, const struct td_edge *const *records, size_t count,
                    u64 times)
 {
-    struct td_edge **counted = totals->counted.items + totals->counted.count;
+    const struct td_edge **counted = counter->counted.items + counter->counted.count;
+    u64 *counts = counter->counts.items;
     for (size_t i = 0; i < count; i++) {
-        struct td_edge *edge = (struct td_edge *)records[i];
-        if (td_unlikely(!edge->count))
-            *counted++ = edge;
-        edge->count += times;
+        u64 *total = &counts[records[i]->number];
+        if (td_unlikely(!*total))
+            *counted++ = records[i];
+        *total += times;
     }
-    totals->counted.count = (size_t)(counted - totals->counted.items);
+    counter->counted.count = (size_t)(counted - counter->counted.items);
 }
 
-td_error *td_totals_add(struct td_totals *totals, const struct td_batch *batch,
-                        struct td_table *table, unsigned workers)
+bool td_totals_add(struct td_totals *totals, unsigned worker, const struct td_batch *batch,
+                   size_t limit)
 {
-    td_error *error = keep_table(totals, table, workers);
-    if (error || !td_reserve(&totals->counted, batch->count + 1))
-        return error ?: td_no_memory();
-    add(totals, batch->records, batch->count, 1);
-    return NULL;
+    struct td_counter *counter = &totals->workers[worker];
+    if (!make_room(counter, limit, batch->count))
+        return false;
+    add(counter, batch->records, batch->count, 1);
+    return true;
 }
 
-static void forget(struct td_totals *totals)
+/* Moves a worker's counts to the first one's, and those of bundles to their edges. */
+static bool gather(struct td_counter *all, struct td_counter *counter, size_t limit)
 {
-    td_each (edge, &totals->counted)
-        (*edge)->count = 0;
-    td_each (table, &totals->tables)
-        td_table_release(*table);
-    totals->counted.count = totals->tables.count = 0;
-}
-
-/* Moves the bundles' counts to their edges, which are added to the list. */
-static bool open_bundles(struct td_totals *totals)
-{
-    for (size_t i = 0, count = totals->counted.count; i < count; i++) {
-        const struct td_edge *bundle = totals->counted.items[i];
-        if (bundle->kind != TD_KIND_BUNDLE)
+    for (size_t i = 0, count = counter->counted.count; i < count; i++) {
+        const struct td_edge *edge = counter->counted.items[i];
+        bool is_bundle = edge->kind == TD_KIND_BUNDLE;
+        if (!is_bundle && counter == all)
             continue;
-        if (!td_reserve(&totals->counted, bundle->text_size))
+        if (!make_room(all, limit, is_bundle ? edge->from : 1))
             return false;
-        add(totals, td_bundle_edges(bundle), bundle->text_size, bundle->count);
+        add(all, is_bundle ? td_bundle_edges(edge) : &edge, is_bundle ? edge->from : 1,
+            counter->counts.items[edge->number]);
     }
     return true;
 }
 
-td_error *td_totals_flush(struct td_totals *totals)
+td_error *td_totals_flush(struct td_totals *totals, unsigned workers, size_t limit,
+                          struct td_sink *sink)
 {
-    td_error *error = open_bundles(totals) ? NULL : td_no_memory();
-    td_each (edge, &totals->counted)
+    struct td_counter *all = totals->workers;
+    td_error *error = NULL;
+    for (unsigned i = 0; i < workers && !error; i++)
+        error = gather(all, &all[i], limit) ? NULL : td_no_memory();
+    td_each (edge, &all->counted)
         if (!error && (*edge)->kind != TD_KIND_BUNDLE)
-            error = totals->sink->type->put_total(totals->sink, *edge, (*edge)->count);
-    forget(totals);
+            error = sink->type->put_total(sink, *edge, all->counts.items[(*edge)->number]);
+    for (unsigned i = 0; i < workers; i++)
+        all[i].counts.count = all[i].counted.count = 0;
     return error;
 }
 
 void td_totals_deinit(struct td_totals *totals)
 {
-    forget(totals);
-    free(totals->counted.items);
-    free(totals->tables.items);
+    for (size_t i = 0; i < td_count_of(totals->workers); i++) {
+        free(totals->workers[i].counts.items);
+        free(totals->workers[i].counted.items);
+    }
 }

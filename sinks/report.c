@@ -44,14 +44,6 @@ struct td_loss *td_report_add(struct td_report *report, const struct td_batch *b
     return loss;
 }
 
-void td_report_add_bytes(struct td_report *report, struct td_loss *loss, u64 bytes)
-{
-    /* An engine that steps over a last, partial word stands past the end of the trace. */
-    bytes = td_min(bytes, report->trace_bytes - report->lost_bytes);
-    loss->bytes += bytes;
-    report->lost_bytes += bytes;
-}
-
 static const char *cure_for(const struct td_capture *capture, const struct td_gap *gap)
 {
     if (gap->cure || capture->cures[gap->reason])
@@ -253,8 +245,9 @@ bool td_report_end_input(struct td_report *report, const struct td_capture *capt
     explained &= capture->chunks.count || !capture->sampler.each;
     if (!report->decoded && !explained && !capture->uses_samples && !add_note(report, &empty))
         return false;
+    /* Trace that the input lacks is a gap of the first shard. */
     td_each (note, &capture->notes)
-        if (!add_note(report, note))
+        if ((!note->reason || capture->options->shard <= 1) && !add_note(report, note))
             return false;
     static const struct td_note too_deep = {
         TRACEDEC_GAP_UNSUPPORTED,

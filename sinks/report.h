@@ -38,7 +38,6 @@ void td_report_deinit(struct td_report *report);
 
 /* Counts a gap or a spin. Returns its entry, to add its size to later, or NULL without memory. */
 struct td_loss *td_report_add(struct td_report *report, const struct td_batch *batch);
-void td_report_add_bytes(struct td_report *report, struct td_loss *loss, u64 bytes);
 /* Puts an input's problems into words, its notes among them, while it is still open. */
 bool td_report_end_input(struct td_report *report, const struct td_capture *capture);
 /* The same for one that only lent its samples to another. It does not count as a result. */

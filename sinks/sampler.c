@@ -15,25 +15,28 @@ struct thread {
 struct sampler {
     struct td_sink sink;
     struct td_sink *inner;
-    struct td_stacks stacks;
     struct td_call_stack taken;
 };
 
-static td_error *take(struct sampler *self, struct td_stack *stack, const struct td_view *view,
-                      u64 address, struct td_buffer *out)
+static td_error *take(struct sampler *self, const struct td_stack *stack,
+                      const struct td_view *view, u64 address, struct td_buffer *out)
 {
     struct thread *thread = stack->user;
+    if (!out) { /* it is another shard's */
+        thread->instructions = 0;
+        return NULL;
+    }
     if (!td_stack_take(stack, view, address, SIZE_MAX, &self->taken))
         return td_no_memory();
     self->taken.event = "instructions";
     self->taken.period = thread->instructions;
     thread->instructions = 0;
-    td_call_stack_limit(&self->taken, &self->stacks.capture->unwinding->limits);
+    td_call_stack_limit(&self->taken, &self->sink.capture->unwinding->limits);
     td_error *error = self->inner->type->put_stack(self->inner, &self->taken, out);
     return error ?: self->sink.drain(self->inner, out);
 }
 
-static td_error *sample_run(struct sampler *self, struct td_stack *stack,
+static td_error *sample_run(struct sampler *self, const struct td_stack *stack,
                             const struct td_edge *edge, struct td_buffer *out)
 {
     struct thread *thread = stack->user;
@@ -53,19 +56,14 @@ static td_error *sample_run(struct sampler *self, struct td_stack *stack,
     return error;
 }
 
-static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
 {
-    struct sampler *self = (struct sampler *)sink;
-    struct td_stack *stack = td_stacks_begin(&self->stacks, batch);
-    td_error *error = stack ? NULL : td_no_memory();
-    for (u32 i = 0; i < batch->count && !error; i++) {
-        const struct td_edge *edge = batch->records[i];
-        td_stack_enter(stack, edge);
-        if (!batch->hidden)
-            error = sample_run(self, stack, edge, out);
-        td_stack_step(stack, edge);
-    }
-    return error || !stack->failed ? error : td_no_memory();
+    const struct td_batch *batch = &slice->batch;
+    td_error *error = NULL;
+    for (u32 i = 0; i < batch->count && !error && !batch->filtered; i++)
+        error = sample_run((struct sampler *)sink, slice->stack, batch->records[i],
+                           batch->hidden ? NULL : out);
+    return error;
 }
 
 /* What is left of a thread's last period goes to the stack on which it ends. */
@@ -73,7 +71,10 @@ static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
 {
     struct sampler *self = (struct sampler *)sink;
     td_error *error = NULL;
-    td_each (stack, &self->stacks.threads)
+    const struct td_stacks *stacks = sink->stage->strands[0];
+    if (!stacks || sink->options->shard < sink->options->shards)
+        return NULL;
+    td_each (stack, &stacks->threads)
         if (!error && ((struct thread *)(*stack)->user)->instructions)
             error = take(self, *stack, (*stack)->view, (*stack)->pc, out);
     return error;
@@ -82,7 +83,6 @@ static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
 static void deinit(struct td_sink *sink)
 {
     struct sampler *self = (struct sampler *)sink;
-    td_stacks_deinit(&self->stacks);
     td_call_stack_deinit(&self->taken);
 }
 
@@ -90,7 +90,6 @@ struct td_sink *td_sink_create_sampler(struct td_sink *inner)
 {
     static const struct td_sink_type type = {
         .size = sizeof(struct sampler),
-        .tracks_stacks = true,
         .consume = consume,
         .end_input = end_input,
         .deinit = deinit,
@@ -101,6 +100,7 @@ struct td_sink *td_sink_create_sampler(struct td_sink *inner)
     self->sink = *inner;
     self->sink.type = &type;
     self->inner = inner;
-    td_stacks_init(&self->stacks, inner->capture, sizeof(struct thread));
+    self->sink.needs = TD_NEEDS_STACKS | TD_NEEDS_FUTURE;
+    self->sink.thread_size = sizeof(struct thread);
     return &self->sink;
 }

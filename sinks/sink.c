@@ -18,7 +18,7 @@ struct td_sink *td_sink_create(const struct td_sink_type *type,
 {
     struct td_sink *sink = calloc(1, type->size);
     if (sink)
-        *sink = (struct td_sink){type, options, NULL};
+        *sink = (struct td_sink){type, options, NULL, type->needs, type->thread_size};
     return sink;
 }
 
@@ -26,7 +26,9 @@ void td_sink_destroy(struct td_sink *sink)
 {
     if (sink && sink->type->deinit)
         sink->type->deinit(sink);
-    if (sink)
+    if (sink) {
+        td_stage_destroy(sink->stage);
         td_buffer_deinit(&sink->remark);
+    }
     free(sink);
 }

@@ -4,15 +4,37 @@
 
 #include "sinks/options.h"
 #include "sinks/report.h"
+#include "stack/stage.h"
 #include "stream/call_stack.h"
 #include "stream/packet.h"
+
+/* What a sink wants of the stream. The less it is, the less must be decoded, and in order. */
+enum td_need {
+    TD_NEEDS_STACKS = 1,    /* and with them the past */
+    TD_NEEDS_PAST = 2,      /* all before what is shown, so it gets hidden batches too */
+    TD_NEEDS_FUTURE = 4,    /* the same for all after it */
+    TD_NEEDS_ESTIMATES = 8, /* if the trace has a clock */
+    TD_NEEDS_CYCLES = 16,
+    TD_NEEDS_INDEX = 32, /* slices are numbered, and it may seek */
+    /*
+     * Only each thread's own records must be in order. The workers then call consume(), one at a
+     * time for each strand. It must write nothing, and its batches may span several times.
+     */
+    TD_BY_THREAD = 64,
+    TD_IN_ANY_ORDER = 128, /* as for put_total() */
+    TD_WEAVES = 256,       /* it puts overlapping batches in order itself, as render() does */
+};
 
 /* Every sink's state begins with this, and is zeroed past it. */
 struct td_sink {
     const struct td_sink_type *type;
     const struct td_sink_options *options;
     struct td_capture *capture; /* the input at hand; only end_input() may add notes to it */
-    int fd;                     /* of the output */
+    u32 needs;              /* enum td_need. It is the type's, unless begin_input() changes it. */
+    size_t thread_size;     /* the same: how much memory it keeps with each stack */
+    struct td_stage *stage; /* with stacks: every thread's, until after end_input() */
+    struct td_texts *texts; /* for put_total() */
+    int fd;                 /* of the output */
     /* Writes `out` and empties it if it has grown large, for a function that writes much. */
     td_error *(*drain)(const struct td_sink *sink, struct td_buffer *out);
     enum tracedec_outcome outcome; /* finish() may set it, to overrule a plain result */
@@ -26,10 +48,11 @@ struct td_sink_type {
     struct tracedec_option option;
     size_t size;
     bool always_has_result; /* even if nothing could be decoded */
-    bool tracks_stacks;     /* so it needs the batches that filters hide, too */
-    bool renders_all;       /* render() gets every batch, gaps too */
-    bool reads_dsos;        /* itself, so --dsos hides nothing from it */
-    u32 most_records;       /* that consume() takes at once, if they make much text; or 0 */
+    u32 needs;
+    size_t thread_size;
+    bool renders_all; /* render() gets every batch, gaps too */
+    bool reads_dsos;  /* itself, so --dsos hides nothing from it */
+    u32 most_records; /* that consume() takes at once, if they make much text; or 0 */
 
     /* Reads the value of its option, which may be NULL, as soon as that is set. */
     td_error *(*configure)(struct td_sink_options *options, const char *value);
@@ -38,13 +61,21 @@ struct td_sink_type {
     /* Checks the options, before any input is opened. It may put others in their place. */
     td_error *(*init)(struct td_sink *sink);
     td_error *(*begin_input)(struct td_sink *sink);
-    /* Makes the text that an edge carries from then on. Any thread calls it, once or more. */
+    /* Makes an edge's text, for td_text_of(). Any thread calls it, once or more. */
     void (*describe)(const struct td_sink *sink, const struct td_edge *edge,
                      struct td_buffer *text);
-    /* Either: writes a batch of branches. Threads call it in any order; the output is in order. */
-    void (*render)(const struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out);
-    /* Or: takes every batch, in order. */
-    td_error *(*consume)(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out);
+    /* Either: writes turns of branches. Threads call it in any order; the output is in order. */
+    void (*render)(const struct td_sink *sink, struct td_texts *texts,
+                   const struct td_batch *batches, const struct td_turn *turns, size_t count,
+                   struct td_buffer *out);
+    /* Or: takes every slice, in order. All the records of one have the same time. */
+    td_error *(*consume)(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out);
+    /* With stacks: sees the slice again, once its last record has changed the stack. */
+    void (*stepped)(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out);
+    /* With an index, at the end: the record from which it wants the stream again, or UINT64_MAX. */
+    u64 (*again)(struct td_sink *sink);
+    /* Frees what a stack's `user` holds. */
+    void (*forget_thread)(void *user);
     /*
      * Or: takes edge totals, which is faster. An edge ran `count` times. They come in no order, and
      * equal edges may come more than once. Those of TRACEDEC_KIND_RUN are among them; gaps are not.
@@ -103,9 +134,5 @@ void td_sink_destroy(struct td_sink *sink);
 
 /* A sink that takes call stacks from the branch stream of `inner`'s capture, and gives it those. */
 struct td_sink *td_sink_create_sampler(struct td_sink *inner);
-
-/* A sink that hands the stream to a function of the library's user. */
-struct td_sink *td_sink_create_callback(const struct td_sink_options *options,
-                                        tracedec_batch_fn *fn, void *arg);
 
 #endif

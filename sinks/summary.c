@@ -10,6 +10,7 @@ enum {
 
 struct summary {
     struct td_sink sink;
+    pthread_mutex_t lock; /* for consume() */
     u64 instructions, branches, exceptions, samples, buffers;
     struct td_map threads, cpus; /* as sets */
     u64 *by_image;               /* for each of the input's images: 1 + its instructions, or 0 */
@@ -19,19 +20,20 @@ struct summary {
 static td_error *begin_input(struct td_sink *sink)
 {
     struct summary *self = (struct summary *)sink;
+    self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     free(self->by_image);
     self->by_image = calloc(sink->capture->machine.images.all.count + 1, sizeof(u64));
     return self->by_image ? NULL : td_no_memory();
 }
 
-/* An edge's text is 1 + the index of the image in which its run lies, or 0. */
-static void describe(const struct td_sink *sink, const struct td_edge *edge, struct td_buffer *text)
+/* 2 + the index of the image in which its run lies, or 1. */
+static u64 image_number(struct td_side *side, const struct td_edge *edge)
 {
-    (void)sink;
+    u64 number = td_side_get(side, edge);
     u64 position;
-    const struct td_image *image = td_view_image(edge->from_view, edge->start, &position);
-    u32 number = image ? (u32)image->index + 1 : 0;
-    td_put_bytes(text, &number, sizeof(number));
+    const struct td_image *image =
+        number ? NULL : td_view_image(edge->from_view, edge->start, &position);
+    return number ?: td_side_set(side, edge, image ? image->index + 2 : 1);
 }
 
 static bool add_to_set(struct td_map *set, i32 member)
@@ -44,23 +46,38 @@ static bool add_context(struct summary *self, const struct td_context *context)
     return add_to_set(&self->threads, context->tid) && add_to_set(&self->cpus, context->cpu);
 }
 
-static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+static void add_run(struct summary *self, u64 number, u64 instructions)
+{
+    pthread_mutex_lock(&self->lock);
+    u64 *count = &self->by_image[number - 1];
+    *count += instructions + !*count;
+    self->instructions += instructions;
+    pthread_mutex_unlock(&self->lock);
+}
+
+static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
 {
     (void)out;
     struct summary *self = (struct summary *)sink;
-    for (u32 i = 0; i < batch->count; i++) {
-        const struct td_edge *edge = batch->records[i];
-        u64 *count = &self->by_image[td_load32(edge->text)];
-        *count += edge->instructions + !*count;
-        self->instructions += edge->instructions;
+    const struct td_batch *batch = &slice->batch;
+    if (batch->hidden)
+        return NULL;
+    for (u32 i = 0; i < batch->count;) {
+        u64 number = image_number(slice->texts->side, batch->records[i]);
+        u64 instructions = 0;
+        for (; i < batch->count && image_number(slice->texts->side, batch->records[i]) == number;
+             i++)
+            instructions += batch->records[i]->instructions;
+        add_run(self, number, instructions);
     }
-    if (batch->type == TD_BATCH_GAP && batch->gap.image) {
-        u64 *count = &self->by_image[batch->gap.image->index + 1];
-        *count += !*count;
-    }
+    if (batch->type == TD_BATCH_GAP && batch->gap.image)
+        add_run(self, batch->gap.image->index + 2, 0);
+    pthread_mutex_lock(&self->lock);
     self->branches += td_batch_has_branches(batch) ? batch->count : 0;
     self->exceptions += batch->type == TD_BATCH_EXCEPTION;
-    return !batch->count || add_context(self, &batch->context) ? NULL : td_no_memory();
+    bool ok = !batch->count || add_context(self, &batch->context);
+    pthread_mutex_unlock(&self->lock);
+    return ok ? NULL : td_no_memory();
 }
 
 static void put_image(struct td_buffer *out, struct td_image *image, u64 instructions, bool json)
@@ -138,8 +155,10 @@ static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
     (void)out;
     struct summary *self = (struct summary *)sink;
     const struct td_capture *capture = sink->capture;
-    self->samples += capture->samples;
-    self->buffers += capture->chunks.count;
+    if (sink->options->shard <= 1) {
+        self->samples += capture->samples;
+        self->buffers += capture->chunks.count;
+    }
     put_input(&self->inputs, capture, sink->options->json);
     td_each (image, &capture->machine.images.all)
         if (self->by_image[(*image)->index + 1])
@@ -264,7 +283,7 @@ const struct td_sink_type td_sink_summary = {
     .size = sizeof(struct summary),
     .always_has_result = true,
     .begin_input = begin_input,
-    .describe = describe,
+    .needs = TD_BY_THREAD | TD_NEEDS_PAST | TD_NEEDS_FUTURE, /* it answers for all of the trace */
     .consume = consume,
     .end_input = end_input,
     .finish = finish,

@@ -56,7 +56,7 @@ static bool begins_program(struct td_stack *stack, const struct td_code_point *t
     const struct td_frame *frame = stack->frames.items;
     if (!stack->frames.count || td_stack_is_bare(stack) || td_stack_in_kernel(stack, to->address) ||
         td_stack_in_kernel(stack, frame->site) || !to->view || !frame->view ||
-        frame->view->space == to->view->space)
+        stack->program == stack->context.program)
         return false;
     td_forget_parked(stack);
     td_stack_begin_anew(stack);

@@ -41,6 +41,8 @@ static bool is_full(const struct td_stack *stack)
 TD_INLINE void push(struct td_stack *stack, struct td_frame frame)
 {
     stack->inferred = td_stack_inferred(stack);
+    if (!stack->frames.count)
+        stack->program = stack->context.program;
     if (td_unlikely(stack->frames.count >= TD_NEAR_DEPTH) && is_full(stack))
         drop_outer_half(stack);
     frame.floor =

@@ -28,7 +28,7 @@ struct td_frame {
     u64 return_address; /* 0 if the trace left by a jump */
     u64 callee;         /* where the branch led, or 0 */
     const struct td_view *view;
-    u16 cause; /* enum td_cause */
+    u16 cause; /* enum tracedec_cause */
     u8 type;   /* enum td_frame_type */
     u8 kind;   /* of the branch: a call, an exception, or a jump that left the trace */
 
@@ -68,14 +68,17 @@ struct td_stack {
     bool truncated;            /* it has lost frames to a limit of depth */
     bool failed;               /* memory ran out */
 
-    /* For the one who keeps something beside the frames: reset these after catching up. */
-    size_t kept; /* the frames under this index have not changed */
-    u8 changes;  /* enum td_stack_change */
-    void *user;  /* zeroed memory of the size that td_stacks_init() was given */
+    /* For those who keep something beside the frames: what has changed since they last saw it. */
+    size_t kept;   /* the frames under this index have not */
+    u8 changes;    /* enum td_stack_change */
+    void *user;    /* zeroed memory of the size that td_stacks_init() was given */
+    u32 marked[2]; /* the filter's */
 
     /* Private. */
     struct td_stacks *all;
-    size_t inferred; /* may exceed the depth, until the next push */
+    const void *program; /* that of the outermost frame */
+    size_t inferred;     /* may exceed the depth, until the next push */
+    u64 stamped;         /* the time of its latest record, even if that stepped back */
     u64 left_for;
     u64 likely_pc; /* where a branch to an unknown target probably went, or 0 */
     u8 left_by;
@@ -130,8 +133,10 @@ struct td_stacks {
 void td_stacks_init(struct td_stacks *stacks, struct td_capture *capture, size_t user_size);
 /* Also takes a zeroed one. */
 void td_stacks_deinit(struct td_stacks *stacks);
-/* Adds a note to the capture if any thread's time had to be corrected. */
-td_error *td_stacks_note(const struct td_stacks *stacks, struct td_capture *capture);
+/* Makes a zeroed set like another, but for the users' memory. False if memory ran out. */
+bool td_stacks_copy(struct td_stacks *to, const struct td_stacks *from);
+/* NULL if the thread has not been seen. */
+struct td_stack *td_stacks_find(const struct td_stacks *stacks, u64 thread_key);
 
 /*
  * Give every batch to this, in order, and then each of its records to td_stack_step(). It returns

@@ -21,34 +21,71 @@ void td_stacks_deinit(struct td_stacks *stacks)
     memset(stacks, 0, sizeof(*stacks));
 }
 
-td_error *td_stacks_note(const struct td_stacks *stacks, struct td_capture *capture)
+struct td_stack *td_stacks_find(const struct td_stacks *stacks, u64 thread_key)
 {
-    if (!stacks->time_corrections)
+    return td_map_get(&stacks->by_thread, thread_key);
+}
+
+static struct td_stack *add_stack(struct td_stacks *stacks, u64 key)
+{
+    struct td_stack *stack = td_arena_alloc(&stacks->arena, sizeof(*stack));
+    void *user = td_arena_alloc(&stacks->arena, stacks->user_size);
+    if (!stack || !user)
         return NULL;
-    return td_capture_note(capture, 0, 0,
-                           "time stepped back within a thread %" PRIu64
-                           " times, and was held still until it caught up",
-                           stacks->time_corrections);
+    *stack = (struct td_stack){.is_outside = true, .user = user, .all = stacks};
+    stack->left_by = TRACEDEC_KIND_RETURN;
+    return td_push(&stacks->threads, stack) && td_map_add(&stacks->by_thread, key, stack) ? stack
+                                                                                          : NULL;
+}
+
+static bool copy_frames(td_frames *to, td_frames from)
+{
+    *to = (td_frames){0};
+    if (!td_reserve(to, from.count))
+        return false;
+    td_each (frame, &from)
+        to->items[to->count++] = *frame;
+    return true;
+}
+
+bool td_stacks_copy(struct td_stacks *to, const struct td_stacks *from)
+{
+    td_stacks_init(to, from->capture, from->user_size);
+    to->time_corrections = from->time_corrections;
+    memcpy(to->calls, from->calls, sizeof(to->calls));
+    td_each (old, &from->threads) {
+        struct td_stack *stack = add_stack(to, td_thread_key(&(*old)->context));
+        if (!stack)
+            return false;
+        void *user = stack->user;
+        *stack = **old;
+        stack->user = user;
+        stack->all = to;
+        memset(&stack->parked, 0, sizeof(stack->parked));
+        if (!copy_frames(&stack->frames, (*old)->frames))
+            return false;
+        td_each (parked, &(*old)->parked)
+            if (!td_push(&stack->parked, *parked) ||
+                !copy_frames(&td_last(&stack->parked)->frames, parked->frames))
+                return false;
+    }
+    return true;
 }
 
 struct td_stack *td_stacks_begin(struct td_stacks *stacks, const struct td_batch *batch)
 {
     u64 key = td_thread_key(&batch->context);
-    struct td_stack *stack = td_map_get(&stacks->by_thread, key);
-    if (!stack) {
-        stack = td_arena_alloc(&stacks->arena, sizeof(*stack));
-        void *user = td_arena_alloc(&stacks->arena, stacks->user_size);
-        if (!stack || !user)
-            return NULL;
-        *stack = (struct td_stack){.is_outside = true, .user = user, .all = stacks};
-        stack->left_by = TRACEDEC_KIND_RETURN;
-        if (!td_push(&stacks->threads, stack) || !td_map_add(&stacks->by_thread, key, stack))
-            return NULL;
-    }
+    struct td_stack *stack = td_stacks_find(stacks, key) ?: add_stack(stacks, key);
+    if (!stack)
+        return NULL;
     u64 time = stack->context.time;
-    stacks->time_corrections += batch->count && batch->context.time < time;
+    const struct td_column *ticks = &batch->ticks;
+    u64 latest = ticks->count ? td_batch_time(batch, ticks->stamps[ticks->count - 1].value)
+                              : batch->context.time;
+    stacks->time_corrections += batch->count && batch->context.time < stack->stamped;
+    stack->stamped = batch->count ? latest : stack->stamped;
     stack->context = batch->context;
-    stack->context.time = batch->count ? td_max(time, batch->context.time) : time;
+    stack->context.time = batch->count ? td_max(time, latest) : time;
 
     if (batch->type == TD_BATCH_GAP) {
         /* Code without an image is like code that is not traced: it comes back where it left. */

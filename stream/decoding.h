@@ -30,7 +30,6 @@ enum td_stack_origin {
 };
 
 struct td_decode_options {
-    u32 letters;       /* enum td_letter: events that it lacks are not reported */
     u32 shard, shards; /* from 1 to `shards`, which is 0 for the whole */
     unsigned jobs;     /* 0: one for each processor */
     enum td_engine_choice engine;

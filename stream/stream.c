@@ -59,24 +59,85 @@ static void put_m_profile_cause(struct td_buffer *out, unsigned number)
 void td_put_cause(struct td_buffer *out, u16 cause)
 {
     static const char *const names[] = {
-        [TD_CAUSE_NONE] = "exception",
-        [TD_CAUSE_OTHER] = "other exception",
-        [TD_CAUSE_RESET] = "reset",
-        [TD_CAUSE_DEBUG_HALT] = "debug halt",
-        [TD_CAUSE_CALL] = "system call",
-        [TD_CAUSE_TRAP] = "trap",
-        [TD_CAUSE_SYSTEM_ERROR] = "system error",
-        [TD_CAUSE_INSTRUCTION_DEBUG] = "instruction debug",
-        [TD_CAUSE_DATA_DEBUG] = "data debug",
-        [TD_CAUSE_ALIGNMENT] = "alignment fault",
-        [TD_CAUSE_INSTRUCTION_FAULT] = "instruction fault",
-        [TD_CAUSE_DATA_FAULT] = "data fault",
-        [TD_CAUSE_IRQ] = "IRQ",
-        [TD_CAUSE_FIQ] = "FIQ",
-        [TD_CAUSE_UNDEFINED] = "undefined instruction",
+        [TRACEDEC_CAUSE_NONE] = "exception",
+        [TRACEDEC_CAUSE_OTHER] = "other exception",
+        [TRACEDEC_CAUSE_RESET] = "reset",
+        [TRACEDEC_CAUSE_DEBUG_HALT] = "debug halt",
+        [TRACEDEC_CAUSE_CALL] = "system call",
+        [TRACEDEC_CAUSE_TRAP] = "trap",
+        [TRACEDEC_CAUSE_SYSTEM_ERROR] = "system error",
+        [TRACEDEC_CAUSE_INSTRUCTION_DEBUG] = "instruction debug",
+        [TRACEDEC_CAUSE_DATA_DEBUG] = "data debug",
+        [TRACEDEC_CAUSE_ALIGNMENT] = "alignment fault",
+        [TRACEDEC_CAUSE_INSTRUCTION_FAULT] = "instruction fault",
+        [TRACEDEC_CAUSE_DATA_FAULT] = "data fault",
+        [TRACEDEC_CAUSE_IRQ] = "IRQ",
+        [TRACEDEC_CAUSE_FIQ] = "FIQ",
+        [TRACEDEC_CAUSE_UNDEFINED] = "undefined instruction",
     };
-    if (cause >= TD_CAUSE_M)
-        put_m_profile_cause(out, cause - TD_CAUSE_M);
+    if (cause >= TRACEDEC_CAUSE_M)
+        put_m_profile_cause(out, cause - TRACEDEC_CAUSE_M);
     else
-        td_put(out, names[cause < td_count_of(names) ? cause : TD_CAUSE_OTHER]);
+        td_put(out, names[cause < td_count_of(names) ? cause : TRACEDEC_CAUSE_OTHER]);
+}
+
+size_t td_stamps_before(const struct td_column *column, u64 record)
+{
+    size_t low = 0;
+    size_t high = 1;
+    for (; high <= column->count && column->stamps[high - 1].record < record; high *= 2)
+        low = high;
+    for (high = td_min(high, column->count); low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (column->stamps[middle].record < record)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void skip_stamps(struct td_column *column, size_t count)
+{
+    if (count)
+        *column = (struct td_column){column->stamps + count, column->count - count};
+}
+
+struct td_batch td_batch_take(struct td_batch *rest, u32 count)
+{
+    struct td_batch taken = *rest;
+    taken.count = count;
+    rest->count -= count;
+    if (!count)
+        return taken;
+    rest->records += count;
+    rest->first += count;
+    if (rest->estimates)
+        rest->estimates += count;
+    taken.cycles.count = td_stamps_before(&rest->cycles, rest->first);
+    skip_stamps(&rest->cycles, taken.cycles.count);
+    taken.ticks.count = td_stamps_before(&rest->ticks, rest->first);
+    size_t passed = taken.ticks.count;
+    passed += passed < rest->ticks.count && rest->ticks.stamps[passed].record == rest->first;
+    if (passed) {
+        rest->context.ticks = rest->ticks.stamps[passed - 1].value;
+        rest->context.time = td_batch_time(rest, rest->context.ticks);
+    }
+    skip_stamps(&rest->ticks, passed);
+    return taken;
+}
+
+u32 td_batch_before(const struct td_batch *batch, u64 ticks)
+{
+    const struct td_column *column = &batch->ticks;
+    if (batch->context.ticks >= ticks)
+        return 0;
+    size_t rank = td_rank_of(column->stamps, column->count, sizeof(*column->stamps), ticks - 1);
+    return rank < column->count ? (u32)column->stamps[rank].record - batch->first : batch->count;
+}
+
+u64 td_batch_order(const struct td_batch *batch, u32 index)
+{
+    size_t rank = td_stamps_before(&batch->ticks, (u64)batch->first + index + 1);
+    return td_max(batch->floor, rank ? batch->ticks.stamps[rank - 1].value : batch->context.ticks);
 }

@@ -3,6 +3,7 @@
 #define TD_STREAM_H
 
 #include "base/buffer.h"
+#include "base/vector.h"
 #include "stream/decoding.h"
 #include "stream/trace.h"
 
@@ -32,27 +33,25 @@ enum td_edge_flag {
  * a record of the stream is a pointer to one. Two may be equal, as from different workers.
  */
 struct td_edge {
-    const struct td_view *from_view; /* the address space that `start` and `from` are in */
+    /* Each is a view that has the right code there. It may be another process's. */
+    const struct td_view *from_view; /* for `start` and `from` */
     const struct td_view *to_view;
     u64 start;
     u64 from;
     u64 to;
     u32 instructions; /* those that completed, from `start` on */
-    u16 cause;        /* of an Arm exception: enum td_cause */
+    u16 cause;        /* of an Arm exception: enum tracedec_cause */
     u8 kind;          /* enum tracedec_kind */
     u8 flags;         /* enum td_edge_flag */
     u8 isa;           /* of the run */
     u8 size;          /* of the instruction at `from`, or 0 if it did not complete */
     u16 unused;
-    u64 count; /* belongs to the one thread that adds up totals */
-    u32 text_size;
-    u8 marks;    /* what the filters made of it */
-    char text[]; /* what the sink's describe() made of this edge */
+    u32 number; /* small and unique, for side arrays (stream/side.h) */
 };
 
 /*
- * On the way to edge totals, a record of this kind stands for several edges: `text_size` of them.
- * Its `instructions` says only whether any ran.
+ * On the way to edge totals, a record of this kind stands for several edges: `from` of them. Its
+ * `instructions` says only whether any ran.
  */
 #define TD_KIND_BUNDLE 0xff
 
@@ -63,9 +62,10 @@ static inline const struct td_edge *const *td_bundle_edges(const struct td_edge 
 
 /* Who ran some records, where and when. */
 struct td_context {
-    u64 ticks;        /* the trace's own clock, or 0 */
-    u64 time;         /* nanoseconds, or 0 */
-    const char *comm; /* NULL if the capture never names the thread */
+    u64 ticks;           /* the trace's own clock, or 0 */
+    u64 time;            /* nanoseconds, or 0 */
+    const char *comm;    /* NULL if the capture never names the thread */
+    const void *program; /* changes at an exec, and when the process ID is used again */
     i32 pid;
     i32 tid;
     i32 cpu;
@@ -98,31 +98,21 @@ struct td_trouble {
     const char *cure;
 };
 
-/* What an Intel PT trace says besides the path. Decoders report these only if --itrace asks. */
-enum td_event_type {
-    TD_EVENT_TRANSACTION,
-    TD_EVENT_PTWRITE,
-    TD_EVENT_EXSTOP,
-    TD_EVENT_MWAIT,
-    TD_EVENT_PWRE,
-    TD_EVENT_PWRX,
-    TD_EVENT_CBR,
-    TD_EVENT_PSB,
-    TD_EVENT_TYPES,
-};
+#define TD_EVENT_TYPES (TRACEDEC_EVENT_PSB + 1)
 
+/* What an Intel PT trace says besides the path. Decoders report these only if they are asked to. */
 struct td_event {
     u64 payload; /* as in the packet; for a PSB, its position */
     u64 address; /* or 0 */
     const struct td_view *view;
-    u8 type; /* enum td_event_type */
+    u8 type; /* enum tracedec_event */
 };
 
 static inline enum td_letter td_event_letter(u8 type)
 {
-    if (type == TD_EVENT_TRANSACTION)
+    if (type == TRACEDEC_EVENT_TRANSACTION)
         return TD_LETTER_TRANSACTIONS;
-    return type == TD_EVENT_PTWRITE ? TD_LETTER_PTWRITES : TD_LETTER_POWER;
+    return type == TRACEDEC_EVENT_PTWRITE ? TD_LETTER_PTWRITES : TD_LETTER_POWER;
 }
 
 enum td_batch_type {
@@ -134,16 +124,47 @@ enum td_batch_type {
     TD_BATCH_RESUME, /* the gap before it ends */
     TD_BATCH_SPIN,   /* no gap: the code spins at `gap.address`, and the trace counts no turns */
     TD_BATCH_EVENT,
-    TD_BATCH_SYNC, /* a sync point, with --shard; no sink sees it */
 };
 
+/* An entry of a sparse column. */
+struct td_stamp {
+    u64 value;
+    u64 record; /* counts like a batch's `first` */
+};
+
+struct td_column {
+    const struct td_stamp *stamps; /* in the order of their records */
+    size_t count;
+};
+
+/* How many stamps are for records before that one. */
+size_t td_stamps_before(const struct td_column *column, u64 record);
+
+/* When a record's run began and ended, as estimated between timestamps. */
+struct td_estimate {
+    u64 begin, end;
+};
+
+/* Records that share a context, but for its time, and the columns beside them. */
 struct td_batch {
     enum td_batch_type type;
     u32 count;
-    bool hidden; /* by a filter; only a sink that tracks stacks sees such a batch */
+    u32 first;     /* the number that the columns give to its first record */
+    u32 lane;      /* breaks ties in the order */
+    u8 strand;     /* see TD_BY_THREAD */
+    bool hidden;   /* by a filter, or because it is in another shard */
+    bool filtered; /* for the first of those reasons */
     const struct td_edge **records;
-    struct td_context context;
-    u64 position; /* how many bytes the trace unit had written */
+    struct td_context context; /* with the time of the first record */
+    u64 position;              /* how many bytes the trace unit had written */
+    u64 floor;                 /* it is ordered as if its ticks were at least this */
+
+    /* A column is empty unless a reader has asked for it. */
+    struct td_column ticks;       /* the later records at which the clock has moved on */
+    struct td_column cycles;      /* how many more had passed by the end of a record's run */
+    const struct td_clock *clock; /* for the ticks; NULL if the context's time is all there is */
+    const struct td_estimate *estimates; /* one for each record, or NULL */
+
     union {
         struct td_gap gap;
         struct td_event event;
@@ -162,25 +183,32 @@ static inline bool td_batch_has_branches(const struct td_batch *batch)
     return batch->type <= TD_BATCH_RETURN && batch->count;
 }
 
-/* Why an Arm processor took an exception. */
-enum td_cause {
-    TD_CAUSE_NONE,
-    TD_CAUSE_OTHER,
-    TD_CAUSE_RESET,
-    TD_CAUSE_DEBUG_HALT,
-    TD_CAUSE_CALL, /* svc, hvc or smc */
-    TD_CAUSE_TRAP,
-    TD_CAUSE_SYSTEM_ERROR,
-    TD_CAUSE_INSTRUCTION_DEBUG,
-    TD_CAUSE_DATA_DEBUG,
-    TD_CAUSE_ALIGNMENT,
-    TD_CAUSE_INSTRUCTION_FAULT,
-    TD_CAUSE_DATA_FAULT,
-    TD_CAUSE_IRQ,
-    TD_CAUSE_FIQ,
-    TD_CAUSE_UNDEFINED,
-    TD_CAUSE_M = 0x100, /* plus the M profile's exception number: 3 is HardFault, 16 is IRQ 0 */
+/* Cuts a batch after `count` of its records, and returns those. `rest` keeps the others. */
+struct td_batch td_batch_take(struct td_batch *rest, u32 count);
+/* How many of a batch's records have fewer ticks than that. */
+u32 td_batch_before(const struct td_batch *batch, u64 ticks);
+
+/* The ticks by which a record is ordered. */
+u64 td_batch_order(const struct td_batch *batch, u32 index);
+
+static inline u64 td_batch_time(const struct td_batch *batch, u64 ticks)
+{
+    return batch->clock ? td_clock_time(batch->clock, ticks) : batch->context.time;
+}
+
+/* Some records of a batch that share a time, and come before those of any other CPU. */
+struct td_turn {
+    u32 batch; /* an index */
+    u32 first; /* from the start of that batch */
+    u32 count;
+    u64 ticks;
 };
+
+static inline u64 td_turn_time(const struct td_batch *batch, const struct td_turn *turn)
+{
+    return turn->ticks == batch->context.ticks ? batch->context.time
+                                               : td_batch_time(batch, turn->ticks);
+}
 
 /*
  * On the M profile, an exception that is chained to the one before has no return address of its
@@ -196,7 +224,7 @@ static inline bool td_is_tail_chain(u64 address)
 /* perf's name for an edge's kind, "tr end  call" for instance. */
 const char *td_edge_name(const struct td_edge *edge);
 const char *td_gap_reason_name(enum tracedec_gap_reason reason);
-/* "data fault", "HardFault" or "IRQ 5", for instance. TD_CAUSE_NONE is plain "exception". */
+/* "data fault", "HardFault" or "IRQ 5", for instance. TRACEDEC_CAUSE_NONE is plain "exception". */
 void td_put_cause(struct td_buffer *out, u16 cause);
 
 #endif

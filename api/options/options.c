@@ -6,7 +6,7 @@
 #include "api/options/given.h"
 #include "api/options/lists.h"
 #include "base/number.h"
-#include "pipeline/pool.h"
+#include "base/pool.h"
 #include "sinks/sink.h"
 
 struct option {
@@ -340,10 +340,66 @@ const struct tracedec_option *tracedec_option_at(size_t index)
     return index - outputs < td_count_of(all) ? &all[index - outputs].public : NULL;
 }
 
+static void remove_name(struct td_options *options, size_t index)
+{
+    const char **names = options->names.items;
+    memmove(names + index, names + index + 1, (--options->names.count - index) * sizeof(*names));
+    options->used_names -= index < options->used_names;
+}
+
+/* Forgets the output that has run, and the options that shaped it. */
+static void forget_output(struct td_options *options)
+{
+#define SHAPES(name, member)                                                                       \
+    {                                                                                              \
+        name, offsetof(struct td_options, member), sizeof(options->member)                         \
+    }
+    static const struct {
+        const char *name;
+        size_t offset, size;
+    } shaping[] = {
+        SHAPES("fields", sink.fields),
+        SHAPES("ns", sink.ns),
+        SHAPES("json", sink.json),
+        SHAPES("inline", sink.inlines),
+        {"no-inline"},
+        SHAPES("max-stack", sink.max_stack),
+        SHAPES("max-kernel-stack", unwinding.limits.kernel),
+        SHAPES("max-user-stack", unwinding.limits.user),
+        SHAPES("weight", sink.weight),
+        SHAPES("stacks-from", decoding.stacks_from),
+        SHAPES("stack-period", sink.stack_period),
+        SHAPES("match", sink.match),
+        SHAPES("match-also", sink.match_also),
+        SHAPES("kernel-only", sink.filters.kernel_only),
+        SHAPES("cut-off", sink.filters.cut_off),
+        SHAPES("events", sink.filters.events.count),
+        SHAPES("min-duration", sink.min_duration),
+    };
+    for (size_t i = options->used_names; i--;) {
+        bool goes = td_output_is(options, options->names.items[i]);
+        for (size_t j = 0; j < td_count_of(shaping); j++) {
+            if (strcmp(shaping[j].name, options->names.items[i]) == 0) {
+                memset((char *)options + shaping[j].offset, 0, shaping[j].size);
+                goes = true;
+            }
+        }
+        if (goes)
+            remove_name(options, i);
+    }
+    options->sink.output = options->sink.output_value = NULL;
+    options->sink.itrace = (struct td_itrace){0};
+}
+
 static td_error *set_output(struct td_options *options, const struct td_sink_type *type,
                             const char *value)
 {
     const char *name = type->option.name;
+    const char *old = options->sink.output_value;
+    if (options->output_is_used && options->sink.output &&
+        (!td_output_is(options, name) || (old && value && strcmp(old, value) != 0)))
+        forget_output(options);
+    options->output_is_used = false;
     if (options->sink.output && strcmp(options->sink.output, name) != 0)
         return td_fail(TRACEDEC_ERROR_USAGE, "--%s and --%s are both outputs; give one of them",
                        options->sink.output, name);
@@ -376,7 +432,6 @@ static void share(struct td_options *options)
     options->sources.is_only_input = options->inputs.count == 1;
     options->sources.has_pac_mask = options->unwinding.has_pac_mask;
     options->sources.lists_json = options->sink.json;
-    options->decoding.letters = options->sink.itrace.letters;
     options->unwinding.limits.all = options->sink.max_stack;
     options->sink.shard = options->decoding.shard;
     options->sink.shards = options->decoding.shards;
@@ -392,7 +447,7 @@ void td_options_init_capture(const struct td_options *options, const struct td_s
 {
     td_capture_init(capture, sink->images);
     capture->reading = &options->sources;
-    capture->options = capture->machine.decoding = &options->decoding;
+    capture->options = &options->decoding;
     capture->filters = &sink->filters;
     capture->unwinding = &options->unwinding;
     capture->writing = sink;
@@ -411,7 +466,10 @@ td_error *td_options_set(struct td_options *options, const char *name, const cha
                        value ? "takes no value" : "needs a value");
     if (value && !(value = td_arena_copy(&options->strings, value, strlen(value))))
         return td_no_memory();
-    if (!td_options_has(options, name) && !td_push(&options->names, public->name))
+    for (size_t i = options->names.count; i--;)
+        if (options->names.items[i] == public->name)
+            remove_name(options, i);
+    if (!td_push(&options->names, public->name))
         return td_no_memory();
     const struct option *option = all;
     while (option < all + td_count_of(all) && public != &option->public)

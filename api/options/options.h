@@ -10,7 +10,9 @@
 
 struct td_options {
     struct td_arena strings;
-    td_strings names; /* of the options that have been set */
+    td_strings names;  /* of the options that have been set */
+    size_t used_names; /* how many of those, from the first, were last set before the latest run */
+    bool output_is_used;
     td_strings inputs;
     td_strings list_files; /* those that filters were read from */
 

@@ -3,7 +3,7 @@
 enum {
     CONFIG_CONTEXT_ID = 1 << 6,
     CONFIG_VMID_IS_CONTEXT_ID = 1 << 7 | 1 << 15, /* the kernel runs at EL2 */
-    M_SVCALL = TD_CAUSE_M + 11,
+    M_SVCALL = TRACEDEC_CAUSE_M + 11,
 };
 
 const struct td_trouble td_arm_stale_trace = {
@@ -47,53 +47,61 @@ static u16 m_profile_cause(bool is_etmv4, unsigned type)
     static const u8 etmv3_numbers[24] = {0,  17, 18, 19, 20, 21, 22, 23, 16, 6, 2, 11,
                                          12, 4,  14, 15, 0,  1,  0,  3,  0,  5, 0, 0};
     if (!is_etmv4 && type >= 24)
-        return (u16)(TD_CAUSE_M + type);
+        return (u16)(TRACEDEC_CAUSE_M + type);
     if (!is_etmv4)
-        return etmv3_numbers[type] ? TD_CAUSE_M + etmv3_numbers[type] : TD_CAUSE_OTHER;
+        return etmv3_numbers[type] ? TRACEDEC_CAUSE_M + etmv3_numbers[type] : TRACEDEC_CAUSE_OTHER;
     if (type >= 0x208)
-        return (u16)(TD_CAUSE_M + 16 + (type - 0x200));
+        return (u16)(TRACEDEC_CAUSE_M + 16 + (type - 0x200));
     if (type == 24)
-        return TD_CAUSE_DEBUG_HALT;
-    return type && type < 24 ? (u16)(TD_CAUSE_M + type) : TD_CAUSE_OTHER;
+        return TRACEDEC_CAUSE_DEBUG_HALT;
+    return type && type < 24 ? (u16)(TRACEDEC_CAUSE_M + type) : TRACEDEC_CAUSE_OTHER;
 }
 
 u16 td_arm_cause(const struct td_unit *unit, unsigned type)
 {
     static const u8 etmv4[16] = {
-        [0] = TD_CAUSE_RESET,       [1] = TD_CAUSE_DEBUG_HALT,   [2] = TD_CAUSE_CALL,
-        [3] = TD_CAUSE_TRAP,        [4] = TD_CAUSE_SYSTEM_ERROR, [6] = TD_CAUSE_INSTRUCTION_DEBUG,
-        [7] = TD_CAUSE_DATA_DEBUG,  [10] = TD_CAUSE_ALIGNMENT,   [11] = TD_CAUSE_INSTRUCTION_FAULT,
-        [12] = TD_CAUSE_DATA_FAULT, [14] = TD_CAUSE_IRQ,         [15] = TD_CAUSE_FIQ,
+        [0] = TRACEDEC_CAUSE_RESET,
+        [1] = TRACEDEC_CAUSE_DEBUG_HALT,
+        [2] = TRACEDEC_CAUSE_CALL,
+        [3] = TRACEDEC_CAUSE_TRAP,
+        [4] = TRACEDEC_CAUSE_SYSTEM_ERROR,
+        [6] = TRACEDEC_CAUSE_INSTRUCTION_DEBUG,
+        [7] = TRACEDEC_CAUSE_DATA_DEBUG,
+        [10] = TRACEDEC_CAUSE_ALIGNMENT,
+        [11] = TRACEDEC_CAUSE_INSTRUCTION_FAULT,
+        [12] = TRACEDEC_CAUSE_DATA_FAULT,
+        [14] = TRACEDEC_CAUSE_IRQ,
+        [15] = TRACEDEC_CAUSE_FIQ,
     };
     static const u8 etmv3[16] = {
-        [1] = TD_CAUSE_DEBUG_HALT,  [2] = TD_CAUSE_CALL,
-        [3] = TD_CAUSE_TRAP,        [4] = TD_CAUSE_SYSTEM_ERROR,
-        [8] = TD_CAUSE_RESET,       [9] = TD_CAUSE_UNDEFINED,
-        [10] = TD_CAUSE_CALL,       [11] = TD_CAUSE_INSTRUCTION_FAULT,
-        [12] = TD_CAUSE_DATA_FAULT, [14] = TD_CAUSE_IRQ,
-        [15] = TD_CAUSE_FIQ,
+        [1] = TRACEDEC_CAUSE_DEBUG_HALT,  [2] = TRACEDEC_CAUSE_CALL,
+        [3] = TRACEDEC_CAUSE_TRAP,        [4] = TRACEDEC_CAUSE_SYSTEM_ERROR,
+        [8] = TRACEDEC_CAUSE_RESET,       [9] = TRACEDEC_CAUSE_UNDEFINED,
+        [10] = TRACEDEC_CAUSE_CALL,       [11] = TRACEDEC_CAUSE_INSTRUCTION_FAULT,
+        [12] = TRACEDEC_CAUSE_DATA_FAULT, [14] = TRACEDEC_CAUSE_IRQ,
+        [15] = TRACEDEC_CAUSE_FIQ,
     };
     bool is_etmv4 = td_traits(unit->protocol)->dialect_of == TD_PROTOCOL_ETMV4;
     if (unit->arm.profile == TD_PROFILE_M)
         return m_profile_cause(is_etmv4, type);
     u8 cause = type < 16 ? (is_etmv4 ? etmv4 : etmv3)[type] : 0;
-    return cause ? cause : TD_CAUSE_OTHER;
+    return cause ? cause : TRACEDEC_CAUSE_OTHER;
 }
 
 static bool is_asynchronous(u16 cause)
 {
     switch (cause) {
-    case TD_CAUSE_RESET:
-    case TD_CAUSE_DEBUG_HALT:
-    case TD_CAUSE_SYSTEM_ERROR:
-    case TD_CAUSE_INSTRUCTION_DEBUG:
-    case TD_CAUSE_DATA_DEBUG:
-    case TD_CAUSE_IRQ:
-    case TD_CAUSE_FIQ:
-    case TD_CAUSE_M + 1 ... TD_CAUSE_M + 2: /* reset, NMI */
+    case TRACEDEC_CAUSE_RESET:
+    case TRACEDEC_CAUSE_DEBUG_HALT:
+    case TRACEDEC_CAUSE_SYSTEM_ERROR:
+    case TRACEDEC_CAUSE_INSTRUCTION_DEBUG:
+    case TRACEDEC_CAUSE_DATA_DEBUG:
+    case TRACEDEC_CAUSE_IRQ:
+    case TRACEDEC_CAUSE_FIQ:
+    case TRACEDEC_CAUSE_M + 1 ... TRACEDEC_CAUSE_M + 2: /* reset, NMI */
         return true;
     default:
-        return cause >= TD_CAUSE_M + 14; /* PendSV, SysTick, interrupts */
+        return cause >= TRACEDEC_CAUSE_M + 14; /* PendSV, SysTick, interrupts */
     }
 }
 
@@ -112,7 +120,7 @@ void td_arm_exception(struct td_flow *flow, u16 cause, u64 address, unsigned mod
 {
     const struct td_view *view = td_flow_view(flow, address);
     unsigned size = td_instruction_set(mode)->alignment;
-    bool is_svc = (cause == TD_CAUSE_CALL || cause == M_SVCALL) &&
+    bool is_svc = (cause == TRACEDEC_CAUSE_CALL || cause == M_SVCALL) &&
                   td_table_follows_svc(flow->table, view, address, mode);
     u8 kind = is_asynchronous(cause) ? TRACEDEC_KIND_HW_INT : TRACEDEC_KIND_INT;
     if (is_svc)

@@ -23,7 +23,7 @@ extern const struct td_trouble td_arm_stale_trace;
 
 void td_arm_set_context(struct td_flow *flow, const struct td_arm_context *context);
 
-/* The enum td_cause of an exception packet's type. */
+/* The enum tracedec_cause of an exception packet's type. */
 u16 td_arm_cause(const struct td_unit *unit, unsigned type);
 /* An exception returns to `address`. Whatever ran before it has been given to the flow. */
 void td_arm_exception(struct td_flow *flow, u16 cause, u64 address, unsigned mode);

@@ -31,14 +31,14 @@ void td_etm3_catch_up(struct td_etm3 *etm, struct td_flow *flow)
 bool td_etm3_aborts(struct td_flow *flow, const struct td_etm3_packet *exception, u32 address)
 {
     if (!exception->size || exception->cancels ||
-        td_arm_cause(flow->unit, exception->exception) == TD_CAUSE_CALL)
+        td_arm_cause(flow->unit, exception->exception) == TRACEDEC_CAUSE_CALL)
         return exception->cancels;
     unsigned mode = td_etm3_mode(flow, address);
     address &= ~1U;
     const struct td_view *view = td_flow_view(flow, address);
     struct td_insn insn = td_insn_at(view, address, mode);
     return insn.type == TD_INSN_UNDEFINED ||
-           (td_arm_cause(flow->unit, exception->exception) == TD_CAUSE_UNDEFINED &&
+           (td_arm_cause(flow->unit, exception->exception) == TRACEDEC_CAUSE_UNDEFINED &&
             insn.type == TD_INSN_PLAIN &&
             td_insn_at(view, address + insn.size, mode).type != TD_INSN_UNDEFINED);
 }
@@ -116,7 +116,7 @@ static void take_exception(struct td_etm3 *etm, struct td_flow *flow, unsigned n
     else
         td_arm_exception_without_address(flow, cause);
     etm->cancelled = false;
-    if (cause != TD_CAUSE_DEBUG_HALT) {
+    if (cause != TRACEDEC_CAUSE_DEBUG_HALT) {
         arrive(etm, flow);
         return;
     }
@@ -233,6 +233,9 @@ void td_etm3_step(struct td_etm3 *etm, struct td_flow *flow, const struct td_spa
         if (packet->type >= TD_ETM3_ISYNC)
             follow(etm, flow, &progress);
         handle(etm, flow, packet);
+        /* A timestamp's count does not restart the counter. */
+        if (packet->has_cycles && packet->type != TD_ETM3_TIMESTAMP)
+            td_flow_cycles(flow, packet->cycles);
     }
     *position += packet->type == TD_ETM3_BAD ? 1 : packet->size;
     if (packet->type == TD_ETM3_IGNORE)

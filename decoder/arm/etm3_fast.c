@@ -1,10 +1,12 @@
 /* The hot loop of the fast engine for ETMv3 and PTM. Its output is that of etm3_walk.c. */
 #include "decoder/arm/etm3.h"
+#include "decoder/room.h"
 
 struct loop {
     struct td_table *table;
     struct td_return_stack *stack; /* NULL if the unit has none */
     struct td_block *block;
+    struct td_room *room;
     const struct td_edge **out;
     const u8 *at;
     u32 done;    /* as in struct td_etm3 */
@@ -12,6 +14,7 @@ struct loop {
     u32 atoms;   /* of the packet at `at`, that are left to the walk */
     u32 count;   /* how many those are */
     u32 skipped; /* the size of that packet, if it has been begun */
+    u32 cycles;  /* of that packet */
     bool is_compact;
 };
 
@@ -20,8 +23,9 @@ static inline bool is_atoms(u8 header)
     return (header & 0x81) == 0x80;
 }
 
-/* Reads a branch packet that has only an address in A32 or T32. Returns its size, or else 0. */
-TD_INLINE size_t read_branch(const struct loop *loop, const u8 *at, bool has_cycles, u32 *target)
+/* Reads a branch packet that has only an address in A32 or T32, and in PTM perhaps `cycles`.
+ * Returns its size, or else 0. */
+TD_INLINE size_t read_branch(const struct loop *loop, const u8 *at, u32 *cycles, u32 *target)
 {
     if (!(*at & 1))
         return 0;
@@ -31,8 +35,7 @@ TD_INLINE size_t read_branch(const struct loop *loop, const u8 *at, bool has_cyc
         return 0;
     *target = td_etm3_expand(address, loop->latest, is_thumb ? TD_ETM3_THUMB : TD_ETM3_ARM);
     *target |= is_thumb;
-    u32 cycles;
-    size_t size = address.size + (has_cycles ? td_ptm_cycles_at(at + address.size, &cycles) : 0);
+    size_t size = address.size + (cycles ? td_ptm_cycles_at(at + address.size, cycles) : 0);
     return at[size - 1] || at[size] ? size : 0; /* or an A-sync might begin inside it */
 }
 
@@ -55,25 +58,24 @@ TD_INLINE void move_on(struct loop *loop, struct td_block *next, bool taken)
 
 TD_INLINE bool pass_direct(struct loop *loop, bool taken)
 {
-    struct td_block *block = loop->block;
-    struct td_block *next = block->next[taken];
-    if (td_unlikely(!next) && !(next = td_table_link(loop->table, block, taken)))
+    struct td_step_to next = td_table_pass(loop->table, loop->block, taken);
+    if (td_unlikely(!next.block))
         return false;
-    *loop->out = block->edge;
-    loop->out += taken & (block->edge != NULL);
-    move_on(loop, next, taken);
+    *loop->out = next.edge;
+    loop->out += taken & (next.edge != NULL);
+    move_on(loop, next.block, taken);
     return true;
 }
 
 TD_INLINE bool pass_indirect(struct loop *loop, u32 target, bool pops)
 {
-    const struct td_link *link = td_table_follow(loop->table, loop->block, target);
-    if (td_unlikely(!link))
+    struct td_step_to next = td_table_follow(loop->table, loop->block, target);
+    if (td_unlikely(!next.block))
         return false;
-    *loop->out++ = link->edge;
+    *loop->out++ = next.edge;
     if (pops)
         td_return_stack_pop_if(loop->stack, true);
-    move_on(loop, link->to, true);
+    move_on(loop, next.block, true);
     return true;
 }
 
@@ -82,8 +84,16 @@ TD_INLINE bool is_indirect(const struct loop *loop, bool taken)
     return taken & (loop->block->code.insn.type == TD_INSN_INDIRECT);
 }
 
-TD_INLINE bool leave_to_walk(struct loop *loop, struct td_etm3_atoms atoms, size_t size)
+/* They end at the latest atom, whose record may be out already. */
+TD_INLINE void count_cycles(struct loop *loop, u32 cycles)
 {
+    bool is_out = loop->out > loop->room->next && !loop->block->before.count && !loop->done;
+    td_room_cycles(loop->room, loop->out - is_out, cycles);
+}
+
+TD_INLINE bool leave_to_walk(struct loop *loop, struct td_etm3_atoms atoms, size_t size, u32 cycles)
+{
+    loop->cycles = cycles;
     loop->atoms = atoms.bits;
     loop->count = atoms.count;
     loop->skipped = (u32)size;
@@ -99,10 +109,11 @@ TD_INLINE bool step_etm3(struct loop *loop, bool has_cycles)
         return false;
     /* Only the next atom or a plain branch packet shows that the last atom is not cancelled. */
     const u8 *next = at + 1;
+    u32 waits = 0;
     while (has_cycles && (*next & 0xe3) == 0xa0 && next < at + TD_ETM3_MAX_PACKET)
-        next++;
+        waits += td_etm3_atoms_of(*next++, false, true).cycles;
     u32 target = 0;
-    size_t branch_size = read_branch(loop, next, false, &target);
+    size_t branch_size = read_branch(loop, next, NULL, &target);
     if (!branch_size && !(is_atoms(*next) && td_etm3_atoms_of(*next, false, has_cycles).count))
         return false;
 
@@ -111,12 +122,14 @@ TD_INLINE bool step_etm3(struct loop *loop, bool has_cycles)
         if (is_indirect(loop, taken)
                 ? left != atoms.count || !branch_size || !pass_indirect(loop, target, false)
                 : !pass_direct(loop, taken))
-            return leave_to_walk(loop, atoms, 1);
+            return leave_to_walk(loop, atoms, 1, has_cycles ? atoms.cycles : 0);
         atoms.bits >>= left;
         atoms.count -= left;
     }
     loop->done += atoms.count;
     loop->at = next;
+    if (has_cycles)
+        count_cycles(loop, atoms.cycles + waits);
     /* A direct branch may have a packet too. */
     if (branch_size && !loop->done && target == address_of(loop->block)) {
         loop->latest = target;
@@ -129,10 +142,11 @@ TD_INLINE bool step_etm3(struct loop *loop, bool has_cycles)
 TD_INLINE bool step_ptm(struct loop *loop, bool has_cycles)
 {
     const u8 *at = loop->at;
+    u32 cycles = 0;
     if (!is_atoms(*at)) {
         const struct td_insn *insn = &loop->block->code.insn;
         u32 target = 0;
-        size_t size = read_branch(loop, at, has_cycles, &target);
+        size_t size = read_branch(loop, at, has_cycles ? &cycles : NULL, &target);
         if (!size || (insn->type == TD_INSN_INDIRECT
                           ? !pass_indirect(loop, target, false)
                           : target != (insn->target | (insn->target_isa == TD_ISA_T32)) ||
@@ -140,9 +154,10 @@ TD_INLINE bool step_ptm(struct loop *loop, bool has_cycles)
             return false;
         loop->latest = target;
         loop->at += size;
+        if (has_cycles)
+            count_cycles(loop, cycles);
         return true;
     }
-    u32 cycles;
     size_t size = has_cycles ? td_ptm_cycles_at(at, &cycles) : 1;
     if (!at[size - 1])
         return false;
@@ -153,8 +168,10 @@ TD_INLINE bool step_ptm(struct loop *loop, bool has_cycles)
                 ? !loop->stack || !loop->stack->depth ||
                       !pass_indirect(loop, (u32)td_return_stack_peek(loop->stack), true)
                 : !pass_direct(loop, taken))
-            return leave_to_walk(loop, atoms, size);
+            return leave_to_walk(loop, atoms, size, cycles);
     }
+    if (has_cycles)
+        count_cycles(loop, cycles);
     loop->at += size;
     return true;
 }
@@ -202,6 +219,7 @@ void td_etm3_fast_path(struct td_etm3 *etm, struct td_flow *flow, const struct t
     struct loop loop = {.table = flow->table,
                         .stack = td_ptm_has_return_stack(flow->unit) ? &etm->stack : NULL,
                         .block = td_flow_block(flow, block->before.end, block->before.mode),
+                        .room = &room,
                         .out = room.next,
                         .at = start,
                         .done = etm->done,
@@ -220,8 +238,10 @@ void td_etm3_fast_path(struct td_etm3 *etm, struct td_flow *flow, const struct t
     history->isa = loop.latest & 1 ? TD_ETM3_THUMB : TD_ETM3_ARM;
     etm->address = address_of(loop.block);
     etm->done = loop.done;
-    td_flow_take_back(flow, loop.out, loop.block, !loop.done);
+    room.next = loop.out;
+    td_flow_take_back(flow, &room, loop.block, !loop.done);
     flow->state->position += (u64)(loop.at - start);
     td_etm3_follow_atoms(etm, flow, loop.atoms, loop.count);
+    td_flow_cycles(flow, loop.cycles);
     flow->state->position += loop.skipped;
 }

@@ -87,6 +87,8 @@ bool td_etm4_queue_add(struct td_etm4_queue *queue, struct td_flow *flow, struct
              packet->type != TD_ETM4_IGNORE)
         append(queue, flow, packet);
 
+    if (packet->type == TD_ETM4_CYCLES)
+        td_flow_cycles(flow, packet->value);
     u64 depth = queue->depth + queue->unseen;
     if (ok && depth > flow->unit->arm.idr8)
         ok = commit(queue, flow, walk, depth - flow->unit->arm.idr8);

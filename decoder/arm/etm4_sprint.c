@@ -1,5 +1,6 @@
 /* The hot loop of the fast ETMv4 and ETE engine. Its output is that of etm4_walk.c. */
 #include "decoder/arm/etm4_walk.h"
+#include "decoder/room.h"
 
 enum {
     KEY_BYTES = 4, /* of atoms, before an address */
@@ -8,7 +9,7 @@ enum {
     ATOMS_FOLLOW = 2,
 };
 
-/* The A64 address packets that have no context. */
+/* The usual address packets that have no context. */
 enum ending {
     EXACT_0 = 1,
     EXACT_1,
@@ -17,6 +18,9 @@ enum ending {
     SHORT_2,
     LONG_32,
     LONG_64,
+    THUMB_1,
+    THUMB_2,
+    THUMB_32,
 };
 
 TD_INLINE u8 shape_of(u8 header, u8 second, bool unused)
@@ -25,13 +29,21 @@ TD_INLINE u8 shape_of(u8 header, u8 second, bool unused)
     return td_if_equal(header & 0xc0, 0xc0, TD_SHAPE_LEAD) | td_if_equal(header, 0x90, EXACT_0) |
            td_if_equal(header, 0x91, EXACT_1) | td_if_equal(header, 0x92, EXACT_2) |
            td_if_equal(header, 0x95, SHORT_1 + (second >> 7)) | td_if_equal(header, 0x9a, LONG_32) |
-           td_if_equal(header, 0x9d, LONG_64);
+           td_if_equal(header, 0x9d, LONG_64) | td_if_equal(header, 0x96, THUMB_1 + (second >> 7)) |
+           td_if_equal(header, 0x9b, THUMB_32);
 }
 
 #define FORM(atoms, ending, bytes, given, left, which, follows)                                    \
-    [(atoms)*TD_SHAPE_LEAD + (ending)] = {                                                         \
-        TD_BYTES_MASK(atoms),        given, left, (atoms) + (bytes), atoms, follows, 0, which,     \
-        (follows) == ADDRESS_FOLLOWS}
+    [(atoms)*TD_SHAPE_LEAD + (ending)] = {TD_BYTES_MASK(atoms),                                    \
+                                          given,                                                   \
+                                          left,                                                    \
+                                          (atoms) + (bytes),                                       \
+                                          atoms,                                                   \
+                                          follows,                                                 \
+                                          0,                                                       \
+                                          which,                                                   \
+                                          (follows) == ADDRESS_FOLLOWS,                            \
+                                          (unsigned)(ending)-THUMB_1 <= THUMB_32 - THUMB_1}
 #define FORMS(atoms)                                                                               \
     FORM(atoms, 0, 0, 0, UINT64_MAX, 0, 0),                                                        \
         FORM(atoms, EXACT_0, 1, 0, UINT64_MAX, 0, ADDRESS_FOLLOWS),                                \
@@ -41,6 +53,9 @@ TD_INLINE u8 shape_of(u8 header, u8 second, bool unused)
         FORM(atoms, SHORT_2, 3, 0xff7f, ~(u64)0x1ffff, 0, ADDRESS_FOLLOWS),                        \
         FORM(atoms, LONG_32, 5, 0xffff7f7f, ~(u64)UINT32_MAX, 0, ADDRESS_FOLLOWS),                 \
         FORM(atoms, LONG_64, 9, ~(u64)0x8080, 0, 0, ADDRESS_FOLLOWS),                              \
+        FORM(atoms, THUMB_1, 2, 0x7f, ~(u64)0xff, 0, ADDRESS_FOLLOWS),                             \
+        FORM(atoms, THUMB_2, 3, 0xff7f, ~(u64)0xffff, 0, ADDRESS_FOLLOWS),                         \
+        FORM(atoms, THUMB_32, 5, 0xffffff7f, ~(u64)UINT32_MAX, 0, ADDRESS_FOLLOWS),                \
         FORM(atoms, TD_SHAPE_GOES_ON, 0, 0, UINT64_MAX, 0, ATOMS_FOLLOW)
 
 static const struct td_key_form forms[] = {FORMS(0), FORMS(1), FORMS(2), FORMS(3), FORMS(4)};
@@ -56,22 +71,24 @@ TD_INLINE struct packets read_key(const u8 *at, size_t shape, const u64 history[
 {
     const struct td_key_form *form = &forms[shape];
     u64 payload = td_load64(at + form->lead + 1) & form->payload;
-    /* The first byte goes up by two bits, and the second by one. */
-    u64 given = payload + (u16)payload + 2 * (u64)(u8)payload;
+    /* The first byte goes up by two bits and the second by one; for T32, only the first by one. */
+    u64 lifted = (u16)payload & ((u64)form->is_thumb - 1);
+    u64 given = payload + (u8)payload + lifted + (u8)lifted + form->is_thumb;
     return (struct packets){(td_load64(at) & form->mask) << 8 | form->tag,
                             (history[form->entry] & form->kept) | given, form};
 }
 
 struct sprint {
-    struct td_shapes *shapes;
+    struct td_flow *flow;
     struct td_table *table;
     struct td_etm4_walk *walk;
-    u64 *history;
+    struct td_etm4_history *history;
     struct td_block *block;
-    const struct td_edge **out;
-    const struct td_edge **limit;
+    struct td_room room;
     const u8 *at;
-    u32 atoms; /* those that are left, under a 1 that marks their end */
+    const u8 *end;      /* packets that begin before this lie wholly in the span */
+    const u8 *time_end; /* where the timing packets end that last moved the clock */
+    u32 atoms;          /* those that are left, under a 1 that marks their end */
     bool has_stack;
 };
 
@@ -79,14 +96,14 @@ struct sprint {
 TD_INLINE void hop_on(struct sprint *sprint, const u8 *end, bool has_stack, bool bundles)
 {
     struct td_return_stack *stack = &sprint->walk->stack;
-    struct td_hopper hopper =
-        td_hopper(&sprint->table->hops, sprint->block->place, sprint->out, stack);
-    const struct td_edge **limit = sprint->limit;
+    struct td_hopper hopper = td_hopper(&sprint->table->hops, sprint->block->place,
+                                        sprint->table->salt, sprint->room.next, stack);
+    const struct td_edge **limit = sprint->room.limit;
     const u8 *at = sprint->at;
-    const u8 *shape = sprint->shapes->at + (at - sprint->shapes->start);
+    const u8 *shape = sprint->flow->shapes.at + (at - sprint->flow->shapes.start);
     /* The history slides down a buffer, so that adding to it needs no branch. */
     u64 room[TD_SHAPES_WINDOW + 4];
-    u64 *history = memcpy(room + TD_SHAPES_WINDOW + 1, sprint->history, 3 * sizeof(u64));
+    u64 *history = memcpy(room + TD_SHAPES_WINDOW + 1, sprint->history->addresses, 3 * sizeof(u64));
     while (at < end && hopper.out < limit) {
         struct packets packets = read_key(at, *shape, history);
         if (!td_hop(&hopper, packets.bits, packets.target, has_stack, bundles))
@@ -97,20 +114,20 @@ TD_INLINE void hop_on(struct sprint *sprint, const u8 *end, bool has_stack, bool
         history[-1] = packets.target;
         history -= packets.form->adds;
     }
-    memcpy(sprint->history, history, 3 * sizeof(u64));
+    memcpy(sprint->history->addresses, history, 3 * sizeof(u64));
     stack->top = hopper.top;
     stack->depth = (u32)hopper.depth;
     sprint->block = hopper.last ? hopper.last->tail->block : sprint->block;
     sprint->at = at;
-    sprint->out = hopper.out;
+    sprint->room.next = hopper.out;
 }
 
 /* False at a key that is not known. */
 TD_VECTORIZED
 static bool hop(struct sprint *sprint, const u8 *end)
 {
-    const u8 *reach =
-        td_shapes_reach(sprint->shapes, sprint->at, end + KEY_REACH, shape_of, KEY_BYTES, false);
+    const u8 *reach = td_shapes_reach(&sprint->flow->shapes, sprint->at, end + KEY_REACH, shape_of,
+                                      KEY_BYTES, false);
     end = reach < end ? reach : end;
     bool bundles = sprint->table->hops.bundles;
     if (sprint->has_stack)
@@ -119,95 +136,194 @@ static bool hop(struct sprint *sprint, const u8 *end)
         hop_on(sprint, end, false, true);
     else
         hop_on(sprint, end, false, false);
-    return sprint->at >= end || sprint->out >= sprint->limit;
+    return sprint->at >= end || sprint->room.next >= sprint->room.limit;
 }
 
-/* The indirect branch at a block was taken. Returns its link, or NULL if that is not ordinary. */
-TD_INLINE const struct td_link *follow(struct sprint *sprint, struct td_draft *draft,
-                                       const struct td_block *block, const struct packets *packets,
-                                       bool is_last)
+static inline bool is_cycle_count(u8 header)
+{
+    return header >= 0x0c && header <= 0x1f;
+}
+
+static inline bool is_timestamp(u8 header)
+{
+    return (header & 0xfe) == 0x02;
+}
+
+/* Adds a cycle count to `*cycles`, and returns its size; or 0 if it is not whole. */
+TD_INLINE size_t read_cycles(const struct sprint *sprint, const u8 *at, u64 *cycles)
+{
+    if (td_likely(*at != 0x0e && *at != 0x0f)) {
+        bool is_short = *at >= 0x10;
+        *cycles += sprint->history->cycle_threshold + (u64)(is_short ? *at & 3 : at[1] & 15);
+        return 2 - is_short;
+    }
+    struct td_etm4_packet packet =
+        td_etm4_parse(sprint->flow->unit, sprint->history, at, KEY_REACH);
+    size_t size = packet.type == TD_ETM4_CYCLES ? packet.size : 0;
+    *cycles += size ? packet.value : 0;
+    return size;
+}
+
+/* Returns its size, or 0 if the walk must take it. */
+static size_t take_timestamp(struct sprint *sprint, const u8 *at, const struct td_edge **out)
+{
+    struct td_room *room = &sprint->room;
+    u64 before = sprint->history->timestamp;
+    struct td_etm4_packet packet =
+        td_etm4_parse(sprint->flow->unit, sprint->history, at, KEY_REACH);
+    if (packet.type != TD_ETM4_TIMESTAMP || !packet.size || packet.value < room->ticks ||
+        packet.value >= room->until) {
+        sprint->history->timestamp = before;
+        return 0;
+    }
+    if (packet.value != room->ticks || sprint->time_end == at)
+        sprint->time_end = at + packet.size;
+    if (packet.value != room->ticks)
+        td_room_time(room, out, packet.value);
+    return packet.size;
+}
+
+/*
+ * The indirect branch at a block was taken. With `is_last`, its atom ends a packet, and the packets
+ * from `*at` on may give its target. The result has no block if the step is no ordinary one.
+ */
+TD_INLINE struct td_step_to follow(struct sprint *sprint, struct td_draft *draft,
+                                   const struct td_block *block, const u8 **at, bool is_last,
+                                   const struct td_edge **out)
 {
     const struct td_return_stack *stack = &sprint->walk->stack;
-    u8 type = is_last ? packets->form->tag : ATOMS_FOLLOW;
+    u64 *history = sprint->history->addresses;
+    const u8 *next = *at;
+    u64 cycles = 0;
+    if (is_last && next < sprint->end && is_cycle_count(*next))
+        next += read_cycles(sprint, next, &cycles);
+    if (is_last && next >= sprint->end)
+        return (struct td_step_to){0};
     /* With a return stack, an atom that follows at once means a pop. */
-    bool pops =
-        type == ATOMS_FOLLOW && sprint->has_stack && !block->code.insn.pushes && stack->depth;
-    if ((!pops && (type != ADDRESS_FOLLOWS || (packets->target & 1))) || !sprint->walk->is_64_bit)
-        return NULL;
-    const struct td_link *link =
-        td_table_follow(sprint->table, block, pops ? td_return_stack_peek(stack) : packets->target);
-    if (link && pops) {
+    bool pops = !is_last || td_etm4_atoms[*next];
+    struct packets packets = read_key(next, pops ? 0 : shape_of(next[0], next[1], false), history);
+    u64 target = pops                      ? td_return_stack_peek(stack)
+                 : sprint->walk->is_64_bit ? packets.target
+                                           : (u32)packets.target;
+    if ((pops ? !sprint->has_stack || block->code.insn.pushes || !stack->depth
+              : packets.form->tag != ADDRESS_FOLLOWS) ||
+        (sprint->walk->is_64_bit ? target & 1 : target >> 32))
+        return (struct td_step_to){0};
+    struct td_step_to step = td_table_follow(sprint->table, block, target);
+    if (!step.block)
+        return step;
+    if (next != *at)
+        td_room_cycles(&sprint->room, out, cycles);
+    *at = next + packets.form->size;
+    if (pops) {
         td_draft_pop_if(draft, true, true);
-    } else if (link) {
-        sprint->history[2] = sprint->history[1];
-        sprint->history[1] = sprint->history[0];
-        sprint->history[0] = packets->target;
-        sprint->at += packets->form->size - packets->form->lead;
+    } else {
+        history[2] = history[1];
+        history[1] = history[0];
+        history[0] = packets.target;
     }
-    return link;
+    return step;
 }
 
-/* Steps through one key's packets, block by block, while they are ordinary. */
-TD_INLINE void step(struct sprint *sprint, struct td_draft *draft, const struct packets *packets)
+/* Steps through the packets that begin before `end`, block by block, while they are ordinary. */
+TD_INLINE void step(struct sprint *sprint, struct td_draft *draft, const u8 *end, bool has_stack)
 {
     struct td_block *block = sprint->block;
-    const struct td_edge **out = sprint->out;
-    const u8 *end = sprint->at + packets->form->lead;
+    const struct td_edge **out = sprint->room.next;
+    const u8 *at = sprint->at;
     u32 atoms = 1;
-    while (atoms != 1 || sprint->at < end) {
+    while (atoms != 1 || (at < end && out < sprint->room.limit)) {
+        if (atoms == 1 && !td_etm4_atoms[*at]) {
+            u64 cycles = 0;
+            size_t size = is_cycle_count(*at) ? read_cycles(sprint, at, &cycles)
+                          : is_timestamp(*at) ? take_timestamp(sprint, at, out)
+                                              : 0;
+            if (!size)
+                break;
+            if (is_cycle_count(*at)) { /* it ends at the latest atom, whose record may be out */
+                td_room_cycles(&sprint->room, out - !block->before.count, cycles);
+                sprint->time_end = sprint->time_end == at ? at + size : NULL;
+            }
+            at += size;
+            continue;
+        }
         if (atoms == 1) {
-            u32 entry = td_etm4_atoms[*sprint->at++];
+            u32 entry = td_etm4_atoms[*at++];
             atoms = entry >> 8 | 1U << (entry & 31);
         }
         bool taken = atoms & 1;
         const struct td_insn *insn = &block->code.insn;
-        struct td_block *next = block->next[taken];
-        if (td_likely(next)) {
-            *out = block->edge;
-            out += taken & (block->edge != NULL);
-        } else if (insn->type != TD_INSN_INDIRECT || !taken) {
-            if (!td_table_link(sprint->table, block, taken))
+        struct td_step_to next = {block->next[taken], block->edge};
+        if (td_unlikely(!next.block)) {
+            next = insn->type == TD_INSN_INDIRECT && taken
+                       ? follow(sprint, draft, block, &at, atoms == 3, out)
+                       : td_table_link(sprint->table, block, taken);
+            if (td_unlikely(!next.block))
                 break;
-            continue;
-        } else {
-            const struct td_link *link =
-                follow(sprint, draft, block, packets, atoms == 3 && sprint->at == end);
-            if (td_unlikely(!link))
-                break;
-            *out++ = link->edge;
-            next = link->to;
         }
-        if (sprint->has_stack)
+        *out = next.edge;
+        out += taken & (next.edge != NULL);
+        if (has_stack)
             td_draft_push_if(draft, taken & insn->pushes,
                              block->code.end | ((block->before.mode & TD_MODE_ISA) == TD_ISA_T32));
-        block = next;
+        block = next.block;
         atoms >>= 1;
     }
     sprint->block = block;
-    sprint->out = out;
+    sprint->room.next = out;
+    sprint->at = at;
     sprint->atoms = atoms;
 }
 
-static void run(struct sprint *sprint, const u8 *end)
+TD_VECTORIZED
+static void step_to(struct sprint *sprint, struct td_draft *draft, const u8 *end)
 {
-    bool hops = td_hops_serve(&sprint->table->hops, sprint->has_stack);
-    while (sprint->at < end && sprint->out < sprint->limit) {
-        if (hops && hop(sprint, end))
-            continue;
-        struct packets packets = read_key(
-            sprint->at, td_shape_at(sprint->at, shape_of, KEY_BYTES, false), sprint->history);
-        struct td_hop_key key = {packets.bits, packets.target, sprint->block->place};
-        const struct td_edge **first = sprint->out;
-        const u8 *after = sprint->at + packets.form->size;
-        struct td_draft draft;
-        td_draft_begin(&draft, &sprint->walk->stack);
-        step(sprint, &draft, &packets);
-        if (!packets.form->lead || sprint->at != after || sprint->atoms != 1)
+    td_draft_begin(draft, &sprint->walk->stack);
+    if (sprint->has_stack)
+        step(sprint, draft, end, true);
+    else
+        step(sprint, draft, end, false);
+}
+
+/* Takes the packets at which the hops stopped, and learns them if they are a key. */
+static void step_and_learn(struct sprint *sprint)
+{
+    const u8 *at = sprint->at;
+    struct packets packets =
+        read_key(at, td_shape_at(at, shape_of, KEY_BYTES, false), sprint->history->addresses);
+    struct td_hop_key key = {packets.bits, packets.target, sprint->block->place,
+                             sprint->table->salt};
+    const struct td_edge **first = sprint->room.next;
+    struct td_draft draft;
+    step_to(sprint, &draft, at + td_max(packets.form->lead, 1));
+    if (packets.form->lead && sprint->at == at + packets.form->size && sprint->atoms == 1)
+        td_hops_learn(sprint->table, key, &draft,
+                      &(struct td_hop_end){first, (size_t)(sprint->room.next - first),
+                                           sprint->block, sprint->block->place});
+}
+
+static void run(struct sprint *sprint)
+{
+    struct td_hops *hops = &sprint->table->hops;
+    bool serves = td_hops_serve(hops, sprint->has_stack);
+    for (const u8 *at = NULL; sprint->at != at && sprint->at < sprint->end && sprint->atoms == 1 &&
+                              sprint->room.next < sprint->room.limit;) {
+        at = sprint->at;
+        if (!serves || hops->rest) {
+            struct td_draft unused;
+            step_to(sprint, &unused, sprint->end);
+            hops->rest -= td_min(hops->rest, (u64)(sprint->at - at));
             return;
-        if (hops)
-            td_hops_learn(&sprint->table->hops, key, &draft,
-                          &(struct td_hop_end){first, (size_t)(sprint->out - first), sprint->block,
-                                               sprint->block->place});
+        }
+        bool stopped = !hop(sprint, sprint->end);
+        u8 header = *sprint->at;
+        bool is_costly =
+            stopped && (td_etm4_atoms[header] || is_cycle_count(header) || is_timestamp(header));
+        td_hops_pay(hops, (size_t)(sprint->at - at) + (is_costly ? 0 : TD_HOP_STOP_COST));
+        if (is_costly)
+            step_and_learn(sprint);
+        else if (stopped)
+            return;
     }
 }
 
@@ -236,21 +352,22 @@ void td_etm4_sprint(struct td_flow *flow, struct td_etm4_walk *walk,
     struct td_room room = td_flow_lend(flow);
     if (!room.next)
         return;
-    struct sprint sprint = {&flow->shapes,
+    struct sprint sprint = {flow,
                             flow->table,
                             walk,
-                            history->addresses,
+                            history,
                             td_flow_block(flow, address, block->before.mode),
-                            room.next,
-                            room.limit,
+                            room,
                             start,
+                            td_span_at(span, span->end - KEY_REACH),
+                            NULL,
                             1,
                             td_etm4_has_return_stack(flow->unit)};
-    run(&sprint, td_span_at(span, span->end - KEY_REACH));
-
+    run(&sprint);
     const struct td_run *before = &sprint.block->before;
     walk->address = before->end | ((before->mode & TD_MODE_ISA) == TD_ISA_T32);
-    td_flow_take_back(flow, sprint.out, sprint.block, true);
+    td_flow_take_back(flow, &sprint.room, sprint.block, true);
+    flow->state->time_moved = sprint.time_end == sprint.at && !flow->state->next_who.named;
     flow->state->position += (u64)(sprint.at - start);
     if (sprint.atoms != 1) {
         struct td_etm4_packet rest = {.type = TD_ETM4_ATOMS, .atoms = sprint.atoms};

@@ -184,7 +184,7 @@ static void exception(struct td_flow *flow, struct td_etm4_walk *walk,
     u16 cause = td_arm_cause(flow->unit, element->count);
     td_arm_exception(flow, cause, until, td_etm4_mode(flow, walk, element->is_thumb));
     forget_address(walk);
-    walk->halted = cause == TD_CAUSE_DEBUG_HALT;
+    walk->halted = cause == TRACEDEC_CAUSE_DEBUG_HALT;
     if (walk->halted)
         td_flow_leave(flow, 0);
     walk->interrupted = !chained && flow->state->phase != TD_FLOW_OFF;
@@ -227,7 +227,7 @@ void td_etm4_execute(struct td_flow *flow, struct td_etm4_walk *walk,
         break;
     case TD_ETM4_RESET:
         td_flow_leave(flow, 0);
-        td_flow_unseen_exception(flow, TRACEDEC_KIND_HW_INT, TD_CAUSE_RESET);
+        td_flow_unseen_exception(flow, TRACEDEC_KIND_HW_INT, TRACEDEC_CAUSE_RESET);
         td_etm4_lose_place(walk);
         break;
     case TD_ETM4_TRACE_ON:
@@ -240,6 +240,9 @@ void td_etm4_execute(struct td_flow *flow, struct td_etm4_walk *walk,
         walk->stack_closed = true;
         walk->halted = false;
         td_flow_synced(flow);
+        break;
+    case TD_ETM4_CYCLES:
+        td_flow_cycles(flow, element->value);
         break;
     case TD_ETM4_TIMESTAMP:
         td_flow_time(flow, element->value);

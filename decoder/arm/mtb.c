@@ -59,14 +59,15 @@ static size_t read_vectors(const struct td_view *view, u32 vectors[MAX_VECTORS])
     return 0;
 }
 
-/* The exception that has this handler: TD_CAUSE_NONE if none has, TD_CAUSE_OTHER if several. */
+/* The exception that has this handler: TRACEDEC_CAUSE_NONE if none has, TRACEDEC_CAUSE_OTHER if
+ * several. */
 static u16 cause_of(struct td_flow *flow, u64 handler)
 {
     u32 vectors[MAX_VECTORS];
-    u16 cause = TD_CAUSE_NONE;
+    u16 cause = TRACEDEC_CAUSE_NONE;
     for (size_t i = read_vectors(td_flow_view(flow, handler), vectors); i-- > 1;)
         if (vectors[i] == (handler | 1))
-            cause = cause ? TD_CAUSE_OTHER : (u16)(TD_CAUSE_M + i);
+            cause = cause ? TRACEDEC_CAUSE_OTHER : (u16)(TRACEDEC_CAUSE_M + i);
     return cause;
 }
 
@@ -103,7 +104,7 @@ static void on_unread(struct td_flow *flow, u64 from, bool is_exception)
     td_flow_gap(flow, TRACEDEC_GAP_NO_IMAGE, NULL, from);
     td_flow_attach(flow, from, mode, false);
     td_flow_exception(flow, is_exception ? TRACEDEC_KIND_HW_INT : TRACEDEC_KIND_UNKNOWN,
-                      is_exception ? TD_CAUSE_OTHER : 0, from, 0);
+                      is_exception ? TRACEDEC_CAUSE_OTHER : 0, from, 0);
 }
 
 /* A buffer may have a record for any instruction (Arm DDI 0486, 2.3.1). */
@@ -140,17 +141,17 @@ static void on_exception(struct td_flow *flow, u64 from, u64 to)
 {
     const struct td_run *run = &flow->state->run;
     u16 cause = cause_of(flow, to);
-    if (cause < TD_CAUSE_M && run->count &&
+    if (cause < TRACEDEC_CAUSE_M && run->count &&
         td_insn_at(td_flow_view(flow, run->last), run->last, mode).is_svc)
-        cause = TD_CAUSE_M + SVCALL;
-    if (cause >= TD_CAUSE_M) {
+        cause = TRACEDEC_CAUSE_M + SVCALL;
+    if (cause >= TRACEDEC_CAUSE_M) {
         td_arm_exception(flow, cause, from, mode);
         return;
     }
     bool faults = td_insn_at(td_flow_view(flow, from), from, mode).type == TD_INSN_UNDEFINED;
     td_flow_enter(flow, from, mode);
-    td_flow_exception(flow, faults ? TRACEDEC_KIND_INT : TRACEDEC_KIND_HW_INT, TD_CAUSE_OTHER, from,
-                      0);
+    td_flow_exception(flow, faults ? TRACEDEC_KIND_INT : TRACEDEC_KIND_HW_INT, TRACEDEC_CAUSE_OTHER,
+                      from, 0);
 }
 
 /*

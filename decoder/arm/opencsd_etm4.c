@@ -65,8 +65,8 @@ static void on_exception(struct etm4 *self, const ocsd_generic_trace_elem *excep
         self->interrupted_at = address;
     u16 cause = td_arm_cause(self->opencsd.flow->unit, exception->exception_number);
     td_arm_exception(self->opencsd.flow, cause, address, self->opencsd.mode);
-    self->halted = self->in_order && cause == TD_CAUSE_DEBUG_HALT;
-    if (cause == TD_CAUSE_DEBUG_HALT)
+    self->halted = self->in_order && cause == TRACEDEC_CAUSE_DEBUG_HALT;
+    if (cause == TRACEDEC_CAUSE_DEBUG_HALT)
         td_flow_leave(self->opencsd.flow, 0);
     self->opencsd.misled = self->in_order;
 }
@@ -193,6 +193,8 @@ static void notice_packet(struct etm4 *self, const struct td_etm4_packet *packet
                                                                                : ocsd_isa_arm);
     if (packet->type == TD_ETM4_TIMESTAMP) {
         td_flow_time(flow, packet->value);
+    } else if (packet->type == TD_ETM4_CYCLES) {
+        td_flow_cycles(flow, packet->value);
     } else if (packet->type == TD_ETM4_TRACE_INFO) {
         td_flow_synced(flow);
     } else if (packet->type == TD_ETM4_EXCEPTION_RETURN) {

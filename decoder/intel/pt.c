@@ -67,7 +67,7 @@ static void place_event(struct td_pt *pt, struct td_flow *flow, u64 address)
 static void report_ratio(struct td_pt *pt, struct td_flow *flow, u64 address)
 {
     if (pt->clock.core_ratio && pt->clock.core_ratio != pt->reported_ratio)
-        td_flow_event(flow, TD_EVENT_CBR, pt->clock.core_ratio, address, pt->clock.now);
+        td_flow_event(flow, TRACEDEC_EVENT_CBR, pt->clock.core_ratio, address, pt->clock.now);
     pt->reported_ratio = pt->clock.core_ratio;
 }
 
@@ -120,7 +120,7 @@ static void on_psbend(struct td_pt *pt, struct td_flow *flow)
     pt->stack.depth = 0; /* a return is compressed only if its call came after the PSB */
     td_flow_time(flow, pt->clock.now);
     td_flow_synced(flow);
-    td_flow_event(flow, TD_EVENT_PSB, pt->psb_position, pt->flow.run.end, pt->clock.now);
+    td_flow_event(flow, TRACEDEC_EVENT_PSB, pt->psb_position, pt->flow.run.end, pt->clock.now);
     report_ratio(pt, flow, pt->flow.run.end);
 }
 
@@ -217,7 +217,7 @@ static void on_mode(struct td_pt *pt, struct td_flow *flow, const struct td_pt_p
     if (!pt->enabled || pt->in_psb || pt->fup == TD_PT_FUP_RESUME)
         return;
     if (packet->type == TD_PT_MODE_TSX)
-        on_event(pt, flow, TD_EVENT_TRANSACTION, packet->payload & 3, true);
+        on_event(pt, flow, TRACEDEC_EVENT_TRANSACTION, packet->payload & 3, true);
     pt->fup =
         packet->type == TD_PT_MODE_TSX && (packet->payload & 2) ? TD_PT_FUP_ABORT : TD_PT_FUP_EVENT;
 }
@@ -267,6 +267,9 @@ static void handle(struct td_pt *pt, struct td_flow *flow, const struct td_pt_pa
     case TD_PT_TSC:
         pt->stopped_since_tsc = false;
         break;
+    case TD_PT_CYC:
+        td_flow_cycles(flow, packet->payload);
+        break;
     case TD_PT_CBR:
         if (!pt->in_psb)
             report_ratio(pt, flow, 0);
@@ -288,7 +291,7 @@ static void handle(struct td_pt *pt, struct td_flow *flow, const struct td_pt_pa
         break;
     case TD_PT_PTW ... TD_PT_TRIG:
         if (packet->type <= TD_PT_PWRX) /* the two lists have these in the same order */
-            on_event(pt, flow, TD_EVENT_PTWRITE + packet->type - TD_PT_PTW, packet->payload,
+            on_event(pt, flow, TRACEDEC_EVENT_PTWRITE + packet->type - TD_PT_PTW, packet->payload,
                      packet->has_ip);
         if (packet->has_ip)
             pt->fup = TD_PT_FUP_EVENT;
@@ -403,8 +406,11 @@ bool td_pt_decode(struct td_flow *flow, const struct td_span *span)
         td_pt_note_spin(pt, flow);
     if (!td_pt_has_bits(pt))
         pt->bits = 0;
+    if (pt->flow.phase == TD_FLOW_RUNNING) /* the hot loop does not keep this, which is spent */
+        pt->flow.time_moved = false;
     td_return_stack_tidy(&pt->stack);
     return done;
 }
 
-const struct td_engine td_engine_pt = {sizeof(struct td_pt), td_pt_decode, td_pt_find_sync, NULL};
+const struct td_engine td_engine_pt = {sizeof(struct td_pt), td_pt_decode, td_pt_find_sync,
+                                       .slip = TD_PT_MAX_SLIP};

@@ -69,7 +69,7 @@ struct td_pt {
     u64 abort_address; /* under BDM64: where a transaction aborts after the packet at hand; or 0 */
     u64 zeros_from;    /* 1 + the position of the long row of zeros at hand, or 0 */
     u64 event_payload; /* these two are of an event that waits for its FUP, or 0 */
-    u8 event;          /* 1 + enum td_event_type */
+    u8 event;          /* 1 + enum tracedec_event */
     u8 reported_ratio;
     u8 pips; /* PIP packets since the last decision, if a TIP.PGD without an address is next */
     bool lost_bits_filled; /* their packet may have been full */

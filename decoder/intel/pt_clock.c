@@ -1,9 +1,5 @@
 #include "decoder/intel/pt_clock.h"
 
-enum {
-    MAX_SLIP = 1 << 16, /* a TSC packet can lag an estimate by a little */
-};
-
 static u64 crystal_to_tsc(const struct td_pt_config *config, u64 ticks)
 {
     u64 numerator = config->tsc_per_ctc_numerator;
@@ -23,7 +19,7 @@ static void on_tsc(struct td_pt_clock *clock, const struct td_pt_config *config,
     u64 near = config->recent_tsc;
     u64 before = clock->tsc;
     clock->tsc = near >> 55 ? near + td_sign_extend(low_bits - near, 56) : low_bits;
-    if (clock->now - clock->tsc >= MAX_SLIP || clock->tsc < before)
+    if (clock->now - clock->tsc >= TD_PT_MAX_SLIP || clock->tsc < before)
         clock->now = clock->tsc;
     clock->has_crystal = clock->mtc_is_first = false;
     clock->crystal_base = clock->crystal_ticks = clock->last_mtc = 0;
@@ -61,12 +57,33 @@ static double nominal_rate(const struct td_pt_clock *clock, const struct td_pt_c
     return clock->core_ratio ? (double)config->nominal_ratio / clock->core_ratio : 0;
 }
 
+/*
+ * Passes short TNT and CYC packets, which most are, eight bytes at a time. It leaves the last of
+ * them, which tells whether a CYC comes just before the next packet.
+ */
+static u64 skim(struct td_pt_ahead *ahead)
+{
+    const u64 ones = 0x0101010101010101;
+    u64 cycles = 0;
+    for (; ahead->size > 16 && !ahead->history.item_size; ahead->bytes += 7, ahead->size -= 7) {
+        u64 word = td_load64(ahead->bytes);
+        u64 odd = word & ones;
+        u64 above_2 = (((word >> 2 & 0x3f * ones) + 0x3f * ones) >> 6) & ones;
+        u64 cyc = odd & word >> 1 & ~(word >> 2);
+        if ((cyc | (above_2 & ~odd)) != ones)
+            break;
+        cycles += (word << 8 >> 3 & (cyc << 8) * 0x1f) * ones >> 56;
+    }
+    return cycles;
+}
+
 /* Counts the cycles up to the next exact MTC. Returns 0 if the core may have paused before it. */
 static double measure_rate(struct td_pt_clock clock, const struct td_pt_config *config,
                            struct td_pt_ahead ahead)
 {
     u64 cycles = 0;
     for (bool after_cyc = false;;) {
+        cycles += skim(&ahead);
         struct td_pt_packet packet = td_pt_next(&ahead);
         u8 type = packet.type;
         if (type == TD_PT_CYC)
@@ -88,12 +105,14 @@ static double measure_rate(struct td_pt_clock clock, const struct td_pt_config *
     }
 }
 
-/* The time that the cycles so far come to, or 0. */
+double td_pt_clock_rate(const struct td_pt_clock *clock, const struct td_pt_config *config)
+{
+    return clock->tsc_per_cycle > 0 ? clock->tsc_per_cycle : nominal_rate(clock, config);
+}
+
 static u64 estimate(const struct td_pt_clock *clock, const struct td_pt_config *config)
 {
-    double rate = clock->tsc_per_cycle > 0 ? clock->tsc_per_cycle : nominal_rate(clock, config);
-    double elapsed = rate * (double)clock->cycles;
-    return clock->cycle_base && elapsed < 0x1p56 ? clock->cycle_base + (u64)elapsed : 0;
+    return td_pt_estimate(clock->cycle_base, clock->cycles, td_pt_clock_rate(clock, config));
 }
 
 static void on_mtc(struct td_pt_clock *clock, const struct td_pt_config *config, u8 mtc,

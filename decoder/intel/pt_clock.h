@@ -5,6 +5,8 @@
 #include "decoder/intel/pt_packet.h"
 #include "stream/trace.h"
 
+#define TD_PT_MAX_SLIP (1 << 16) /* a TSC packet can lag an estimate by a little */
+
 /* Plain data; zeroed at the start. */
 struct td_pt_clock {
     u64 now;           /* it waits where an estimate has run a little ahead of a packet */
@@ -21,6 +23,16 @@ struct td_pt_clock {
     bool after_cyc; /* the packet before was a CYC, so this one's time is exact */
     u8 unused[3];
 };
+
+/* How many ticks of the TSC a cycle takes now. */
+double td_pt_clock_rate(const struct td_pt_clock *clock, const struct td_pt_config *config);
+
+/* The time that some cycles come to, or 0. */
+TD_INLINE u64 td_pt_estimate(u64 base, u64 cycles, double rate)
+{
+    double elapsed = rate * (double)(i64)(cycles & INT64_MAX);
+    return base && elapsed < 0x1p56 ? base + (u64)(i64)elapsed : 0;
+}
 
 /* Takes every packet. `ahead` is what follows it, which may be read to measure the cycle rate. */
 void td_pt_clock_update(struct td_pt_clock *clock, const struct td_pt_config *config,

@@ -68,7 +68,7 @@ struct td_pt_exit td_pt_find_exit(struct td_pt *pt, struct td_flow *flow)
         if (stop)
             return (struct td_pt_exit){.stop = stop};
         if (insn->type == TD_INSN_DIRECT && is_traced(filter, block->view, block->code.last) &&
-            !is_traced(filter, block->view, insn->target))
+            !is_traced(filter, td_flow_peek_view(flow, address), insn->target))
             return (struct td_pt_exit){insn->target, insn->target};
         if (!td_block_jumps(block)) {
             bool is_plain_exit = insn->is_far ? !returns_to_a_call || restart == block->code.end

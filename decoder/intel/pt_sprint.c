@@ -62,8 +62,9 @@ TD_INLINE struct packets read_key(const u8 *at, size_t shape, u64 last_ip)
 TD_INLINE u32 hop_on(struct td_pt_stride *stride, u32 place, const u8 *end, bool bundles)
 {
     struct td_pt *pt = stride->pt;
-    struct td_hopper hopper = td_hopper(&stride->table->hops, place, stride->out, &pt->stack);
-    const struct td_edge **limit = stride->limit;
+    struct td_hopper hopper =
+        td_hopper(&stride->table->hops, place, stride->table->salt, stride->room.next, &pt->stack);
+    const struct td_edge **limit = stride->room.limit;
     const u8 *at = stride->at;
     const u8 *shape = stride->flow->shapes.at + (at - stride->flow->shapes.start);
     u64 last_ip = pt->history.last_ip;
@@ -79,7 +80,7 @@ TD_INLINE u32 hop_on(struct td_pt_stride *stride, u32 place, const u8 *end, bool
     pt->stack.depth = (u32)hopper.depth;
     pt->history.last_ip = last_ip;
     stride->at = at;
-    stride->out = hopper.out;
+    stride->room.next = hopper.out;
     if (hopper.last) {
         stride->block = hopper.last->tail->block;
         pt->bits = hopper.last->tail->rest;
@@ -100,49 +101,70 @@ static u32 hop(struct td_pt_stride *stride, u32 place, const u8 *end)
     return place;
 }
 
-/* Steps through some packets, and learns them unless the key has no place. Returns the next, or 0.
- */
+/* Steps through a key's packets and learns them. Returns the place that it came to, or 0. */
 static u32 step_and_learn(struct td_pt_stride *stride, struct td_hop_key key, size_t size)
 {
     struct td_draft draft;
-    const struct td_edge **first = stride->out;
+    const struct td_edge **first = stride->room.next;
     const u8 *end = stride->at + size;
     td_draft_begin(&draft, &stride->pt->stack);
     td_pt_stride(stride, &draft, end);
-    struct td_hop_end reached = {first, (size_t)(stride->out - first), stride->block,
+    struct td_hop_end reached = {first, (size_t)(stride->room.next - first), stride->block,
                                  stride->block->place,
                                  td_pt_has_bits(stride->pt) ? stride->pt->bits : 0};
-    u32 place = key.place && stride->at == end
-                    ? td_hops_learn(&stride->table->hops, key, &draft, &reached)
-                    : 0;
+    u32 place = stride->at == end ? td_hops_learn(stride->table, key, &draft, &reached) : 0;
     return reached.rest ? place : reached.place;
+}
+
+static u32 step_plainly(struct td_pt_stride *stride, const u8 *end)
+{
+    td_pt_stride(stride, NULL, end);
+    return td_pt_has_bits(stride->pt) ? 0 : stride->block->place;
+}
+
+/* Hops on, and then takes the packets that stopped it. Returns the place that it came to, or 0. */
+static u32 hop_and_step(struct td_pt_stride *stride, u32 place, const u8 *last_key)
+{
+    struct td_table *table = stride->table;
+    const u8 *start = stride->at;
+    place = hop(stride, place, last_key);
+    const u8 *at = stride->at;
+    if (at >= last_key || stride->room.next >= stride->room.limit) {
+        td_hops_pay(&table->hops, (size_t)(at - start) + TD_HOP_STOP_COST);
+        return place;
+    }
+    struct packets packets = read_key(at, td_shape_at(at, shape_of, KEY_BYTES, stride->resumes),
+                                      stride->pt->history.last_ip);
+    bool is_costly = packets.size || td_pt_is_timing(*at);
+    td_hops_pay(&table->hops, (size_t)(at - start) + (is_costly ? 0 : TD_HOP_STOP_COST));
+    struct td_hop_key key = {packets.bits, packets.last_ip, place, table->salt};
+    return packets.size ? step_and_learn(stride, key, packets.size) : step_plainly(stride, at + 1);
 }
 
 static void run(struct td_pt_stride *stride, const u8 *end)
 {
     struct td_pt *pt = stride->pt;
-    bool hops = td_hops_serve(&stride->table->hops, stride->compresses);
-    const u8 *last_key = hops && end - stride->at > KEY_REACH ? end - KEY_REACH : stride->at;
+    struct td_hops *hops = &stride->table->hops;
+    bool serves = td_hops_serve(hops, stride->compresses);
+    const u8 *last_key = serves && end - stride->at > KEY_REACH ? end - KEY_REACH : stride->at;
     u32 place = td_pt_has_bits(pt) ? 0 : stride->block->place;
-    while (stride->out < stride->limit) {
-        place = place ? hop(stride, place, last_key) : 0;
+    while (stride->room.next < stride->room.limit &&
+           (pt->clock.now == stride->room.ticks || pt->clock.now < stride->room.until)) {
         const u8 *at = stride->at;
-        const struct td_edge **out = stride->out;
-        if (out >= stride->limit)
-            break;
-        struct packets packets = read_key(at, td_shape_at(at, shape_of, KEY_BYTES, stride->resumes),
-                                          pt->history.last_ip);
-        if (at >= last_key)
-            place =
-                step_and_learn(stride, (struct td_hop_key){0}, at < end ? (size_t)(end - at) : 0);
-        else if (packets.size)
-            place = step_and_learn(
-                stride, (struct td_hop_key){packets.bits, packets.last_ip, place}, packets.size);
-        else if (td_load16(at) == TD_PT_LONG_TNT || td_pt_has_bits(pt))
-            place = step_and_learn(stride, (struct td_hop_key){0}, 1);
-        else
+        const struct td_edge **out = stride->room.next;
+        if (hops->rest || at >= last_key) {
+            place = step_plainly(stride, end);
+            hops->rest -= td_min(hops->rest, (u64)(stride->at - at));
+        } else if (!place || td_pt_time_is_due(stride)) {
+            place = step_plainly(stride, at + 1);
+        } else {
+            place = hop_and_step(stride, place, last_key);
+        }
+        if (stride->at != at || stride->room.next != out)
+            continue;
+        if (at < end && !td_pt_has_bits(pt) && !td_pt_time_is_due(stride))
             td_pt_pass_quiet(stride, end);
-        if (stride->at == at && stride->out == out)
+        if (stride->at == at)
             break;
     }
 }
@@ -154,9 +176,10 @@ static bool is_steady(const struct td_pt *pt)
     bool runs = flow->phase == TD_FLOW_RUNNING && pt->enabled && pt->mode == pt->next_mode &&
                 flow->who.guest == pt->next_guest;
     bool is_off = flow->phase == TD_FLOW_OFF && !pt->enabled && pt->in_step;
-    return (runs || is_off) && flow->ticks == pt->clock.now && !pt->in_psb &&
-           pt->fup == TD_PT_FUP_ASYNC && !pt->history.item_size && !pt->clock.after_cyc &&
-           !pt->zeros_from && !pt->pips && !pt->lost_bits &&
+    is_off &= flow->ticks == pt->clock.now && !pt->clock.after_cyc;
+    return (runs || is_off) && pt->clock.now >= flow->ticks && !pt->in_psb &&
+           pt->fup == TD_PT_FUP_ASYNC && !pt->history.item_size && !pt->zeros_from && !pt->pips &&
+           !pt->lost_bits &&
            !((pt->history.errata & TD_PT_BDM64) && (pt->mode & TD_MODE_IN_TRANSACTION));
 }
 
@@ -229,12 +252,13 @@ void td_pt_sprint(struct td_pt *pt, struct td_flow *flow, const struct td_span *
     if (!room.next)
         return;
 
-    struct td_pt_stride stride = {pt, flow, span, flow->table, block, room.next, room.limit, start};
+    struct td_pt_stride stride = {pt, flow, span, flow->table, block, room, start};
+    stride.rate = td_pt_clock_rate(&pt->clock, &flow->unit->pt);
     stride.compresses = !flow->unit->pt.no_return_compression;
     stride.resumes = td_flow_resumes_alike(flow);
     run(&stride, end);
     pt->enabled = !td_block_is_off(stride.block);
     pt->stopped_since_tsc |= !pt->enabled && td_pt_times_no_start(flow);
-    td_flow_take_back(flow, stride.out, stride.block, false);
+    td_flow_take_back(flow, &stride.room, stride.block, false);
     pt->flow.position += (u64)(stride.at - start);
 }

@@ -1,30 +1,5 @@
 #include "decoder/intel/pt_stride.h"
 
-/* Reads on until there is a TNT bit or some other packet. False at the end. */
-TD_INLINE bool read_bits(const u8 **at, const u8 *end, u64 *bits)
-{
-    for (;;) {
-        const u8 *packet = *at;
-        if (packet >= end)
-            return *bits << 1;
-        if (!*packet) {
-            *at += 1;
-            continue;
-        }
-        if (*bits << 1)
-            return true;
-        if (td_pt_is_short_tnt(*packet)) {
-            *bits = td_pt_tnt(*packet >> 1);
-            *at += 1;
-        } else if (td_load16(packet) == TD_PT_LONG_TNT && td_load64(packet) >> 16) {
-            *bits = td_pt_tnt(td_load64(packet) >> 16);
-            *at += 8;
-        } else {
-            return true;
-        }
-    }
-}
-
 static bool holds(const struct td_block *block, u64 address)
 {
     return address >= block->before.end && address < block->code.end;
@@ -35,22 +10,21 @@ static bool leave(struct td_pt_stride *stride, struct td_draft *draft, u64 targe
                   const struct td_edge **limit)
 {
     while (!td_block_is_off(stride->block) && !holds(stride->block, target) &&
-           stride->out < limit) {
+           stride->room.next < limit) {
         struct td_block *block = stride->block;
         const struct td_insn *insn = &block->code.insn;
         bool leaves = insn->type == TD_INSN_INDIRECT || insn->target == target;
-        struct td_link link = {0};
+        struct td_step_to next = {0};
         if (leaves)
-            link = td_table_leave(stride->table, block, target);
-        else if (td_block_jumps(block) &&
-                 (block->next[1] || td_table_link(stride->table, block, true)))
-            link = (struct td_link){.edge = block->edge, .to = block->next[1]};
-        if (!link.edge)
+            next = td_table_leave(stride->table, block, target);
+        else if (td_block_jumps(block))
+            next = td_table_pass(stride->table, block, true);
+        if (!next.block)
             return false;
         td_draft_push_if(draft, insn->pushes, block->code.end);
         td_draft_pop_if(draft, insn->pops, false);
-        *stride->out++ = link.edge;
-        stride->block = link.to;
+        *stride->room.next++ = next.edge;
+        stride->block = next.block;
         if (leaves)
             return true;
     }
@@ -61,12 +35,180 @@ static bool resume(struct td_pt_stride *stride, u64 target)
 {
     if (!stride->resumes || !td_block_is_off(stride->block))
         return false;
-    struct td_link link = td_table_resume(stride->table, stride->block, target);
-    if (link.edge) {
-        *stride->out++ = link.edge;
-        stride->block = link.to;
+    struct td_step_to next = td_table_resume(stride->table, stride->block, target);
+    if (next.block) {
+        *stride->room.next++ = next.edge;
+        stride->block = next.block;
     }
-    return link.edge;
+    return next.block;
+}
+
+/* What the loop keeps in registers. */
+struct walker {
+    const u8 *at;
+    const u8 *gathered; /* the first of the short TNT packets that `bits` are from, or NULL */
+    u64 bits;
+    struct td_block *block;
+    const struct td_edge **out;
+    u32 top, depth; /* of the return stack, unless there is a draft; the depth may be too high */
+    bool is_due;    /* the clock has moved on, and the next decision takes its time */
+};
+
+/* Takes a row of short TNT packets as one, since the end of each would be a mispredicted branch. */
+TD_INLINE void gather(struct walker *walker, const u8 *end)
+{
+    const u8 *at = walker->gathered = walker->at;
+    u64 all = *at++ >> 1;
+    for (; td_pt_is_short_tnt(*at) && at < end && all < (u64)1 << 56; at++) {
+        unsigned count = 30 - (unsigned)__builtin_clz(*at);
+        all = (all - 1) << count;
+        all += *at >> 1;
+    }
+    walker->at = at;
+    walker->bits = td_pt_tnt(all);
+}
+
+/* Gives back the gathered packets but for the first that has bits left. */
+TD_INLINE void scatter(struct walker *walker)
+{
+    while (walker->gathered && walker->at - walker->gathered > 1 && walker->bits << 1) {
+        unsigned count = 30 - (unsigned)__builtin_clz(walker->at[-1]);
+        unsigned end = (unsigned)__builtin_ctzll(walker->bits) + count;
+        if (end >= 63)
+            break;
+        walker->bits = (walker->bits >> end | 1) << end;
+        walker->at--;
+    }
+    walker->gathered = NULL;
+}
+
+/* Takes any MTC or CYC packet, and returns its size; or 0 if it is not whole. */
+static size_t take_timing(struct td_pt_stride *stride, const u8 *at, const struct td_edge **out)
+{
+    struct td_pt *pt = stride->pt;
+    size_t left = (size_t)(td_span_at(stride->span, stride->span->readable) - at);
+    struct td_pt_packet packet = td_pt_parse(&pt->history, at, left);
+    if (packet.type == TD_PT_BAD || !packet.size)
+        return 0;
+    struct td_pt_ahead ahead = {pt->history, at + packet.size,
+                                td_min(left - packet.size, TD_PT_AHEAD)};
+    td_pt_clock_update(&pt->clock, &stride->flow->unit->pt, &packet, &ahead);
+    stride->rate = td_pt_clock_rate(&pt->clock, &stride->flow->unit->pt);
+    if (packet.type == TD_PT_CYC)
+        td_room_cycles(&stride->room, out, packet.payload);
+    return packet.size;
+}
+
+/* Reads on until there are TNT bits. False at the end, or at some other packet. */
+TD_INLINE bool read_bits(struct td_pt_stride *stride, struct walker *walker, const u8 *end)
+{
+    struct td_pt_clock *clock = &stride->pt->clock;
+    while (walker->at < end) {
+        u8 header = *walker->at;
+        if ((header & 7) == 3) { /* a CYC of one byte */
+            walker->at++;
+            clock->cycles += header >> 3;
+            clock->after_cyc = true;
+            clock->now =
+                td_max(clock->now, td_pt_estimate(clock->cycle_base, clock->cycles, stride->rate));
+            td_room_cycles(&stride->room, walker->out, header >> 3);
+            walker->is_due = clock->now != stride->room.ticks;
+            if (td_unlikely(clock->now >= stride->room.until) || walker->at >= end)
+                return false;
+            header = *walker->at;
+        }
+        if (td_likely(td_pt_is_short_tnt(header))) {
+            gather(walker, end);
+            clock->after_cyc = false;
+            return true;
+        }
+        if (!header) {
+            walker->at++;
+        } else if (td_pt_is_timing(header)) {
+            size_t size = take_timing(stride, walker->at, walker->out);
+            walker->at += size;
+            walker->is_due = clock->now != stride->room.ticks;
+            if (!size || clock->now >= stride->room.until)
+                return false;
+        } else if (td_load16(walker->at) == TD_PT_LONG_TNT && td_load64(walker->at) >> 17) {
+            walker->bits = td_pt_tnt(td_load64(walker->at) >> 16);
+            walker->gathered = NULL;
+            walker->at += 8;
+            clock->after_cyc = false;
+            return true;
+        } else {
+            return (header & 0x1f) == TD_PT_TIP_BITS;
+        }
+    }
+    return false;
+}
+
+/* As in the walk, the record that a packet decides is the first to have that packet's time. */
+TD_INLINE void decide(struct td_pt_stride *stride, struct walker *walker)
+{
+    td_room_time(&stride->room, walker->out, stride->pt->clock.now);
+    walker->is_due = false;
+}
+
+TD_INLINE void move_on(struct td_pt_stride *stride, struct walker *walker, struct td_draft *draft,
+                       struct td_block *next)
+{
+    const struct td_stretch *code = &walker->block->code;
+    if (draft) {
+        td_draft_push_if(draft, code->insn.pushes, code->end);
+    } else {
+        stride->pt->stack.slots[walker->top % TD_RETURN_STACK_SLOTS] = code->end;
+        walker->top += code->insn.pushes;
+        walker->depth += code->insn.pushes;
+    }
+    walker->block = next;
+}
+
+/* False if the step is no ordinary one. */
+TD_INLINE bool pass_indirect(struct td_pt_stride *stride, struct walker *walker,
+                             struct td_draft *draft, const u8 *end)
+{
+    struct td_pt *pt = stride->pt;
+    const struct td_insn *insn = &walker->block->code.insn;
+    bool is_compressed = insn->pops && stride->compresses && walker->bits << 1;
+    u32 top = draft ? pt->stack.top : walker->top;
+    u32 depth = draft ? pt->stack.depth : (u32)td_min(walker->depth, TD_RETURN_STACK_DEPTH);
+    u64 target = pt->stack.slots[(top - 1) % TD_RETURN_STACK_SLOTS];
+    size_t size = 0;
+    if (!is_compressed) {
+        scatter(walker); /* its TIP may have been deferred */
+        while (walker->at < end && !*walker->at)
+            walker->at++;
+        if (walker->at < end && (*walker->at & 0x1f) == TD_PT_TIP_BITS)
+            size = td_pt_read_ip(walker->at, pt->history.last_ip, &target);
+    }
+    if (is_compressed ? !(walker->bits >> 63) || !depth : !size)
+        return false;
+    struct td_step_to next = td_table_follow(stride->table, walker->block, target);
+    if (td_unlikely(!next.block))
+        return false;
+    if (!is_compressed) {
+        pt->history.last_ip = target;
+        pt->clock.after_cyc = false;
+        walker->at += size;
+    }
+    walker->bits <<= is_compressed;
+    if (draft)
+        td_draft_pop_if(draft, insn->pops, is_compressed);
+    walker->top -= insn->pops;
+    walker->depth = depth - (insn->pops & (depth > 0));
+    if (walker->is_due)
+        decide(stride, walker);
+    *walker->out++ = next.edge;
+    move_on(stride, walker, draft, next.block);
+    return true;
+}
+
+/* Whether a TIP with an address is next, which proves the jumps before its branch. */
+TD_INLINE bool has_target(const struct walker *walker)
+{
+    u64 ignored;
+    return td_pt_read_ip(walker->at, 0, &ignored);
 }
 
 /* Takes the steps that bits and TIPs prove. A jump needs neither, but waits for one. */
@@ -74,70 +216,65 @@ TD_INLINE void follow(struct td_pt_stride *stride, struct td_draft *draft, const
                       const struct td_edge **limit)
 {
     struct td_pt *pt = stride->pt;
-    struct td_block *block = stride->block;
-    const struct td_edge **out = stride->out;
-    const u8 *at = stride->at;
-    u64 bits = pt->bits;
-    while (out < limit && read_bits(&at, end, &bits)) {
-        const struct td_insn *insn = &block->code.insn;
-        u64 target = 0;
-        size_t size = at < end && (*at & 0x1f) == TD_PT_TIP_BITS
-                          ? td_pt_read_ip(at, pt->history.last_ip, &target)
-                          : 0;
-        struct td_block *next;
-        if (!(bits << 1) && !size)
-            break;
-        if (insn->type == TD_INSN_DIRECT) {
-            bool taken = (bits >> 63) | !insn->conditional;
-            if (td_unlikely(insn->conditional & !(bits << 1)))
+    struct walker walker = {
+        stride->at,        NULL,          pt->bits,        stride->block,
+        stride->room.next, pt->stack.top, pt->stack.depth, pt->clock.now != stride->room.ticks};
+    while (walker.out < limit && (td_likely(walker.bits << 1) || read_bits(stride, &walker, end))) {
+        const struct td_insn *insn = &walker.block->code.insn;
+        if (insn->type != TD_INSN_DIRECT) {
+            if (!pass_indirect(stride, &walker, draft, end))
                 break;
-            next = block->next[taken];
-            if (td_unlikely(!next) && !(next = td_table_link(stride->table, block, taken)))
-                break;
-            bits <<= insn->conditional;
-            *out = block->edge;
-            out += taken;
-        } else {
-            bool is_compressed = insn->pops && stride->compresses && bits << 1;
-            if (is_compressed ? !(bits >> 63) || !pt->stack.depth : !size)
-                break;
-            target = is_compressed ? td_return_stack_peek(&pt->stack) : target;
-            const struct td_link *link = td_table_follow(stride->table, block, target);
-            if (td_unlikely(!link))
-                break;
-            if (!is_compressed) {
-                pt->history.last_ip = target;
-                at += size;
-            }
-            bits <<= is_compressed;
-            td_draft_pop_if(draft, insn->pops, is_compressed);
-            *out++ = link->edge;
-            next = link->to;
+            continue;
         }
-        td_draft_push_if(draft, insn->pushes, block->code.end);
-        block = next;
+        bool conditional = insn->conditional;
+        if (td_unlikely(!(walker.bits << 1)) && (conditional || !has_target(&walker)))
+            break;
+        bool taken = (walker.bits >> 63) | !conditional;
+        struct td_step_to next = td_table_pass(stride->table, walker.block, taken);
+        if (td_unlikely(!next.block))
+            break;
+        if (walker.is_due && conditional)
+            decide(stride, &walker);
+        walker.bits <<= conditional;
+        *walker.out = next.edge;
+        walker.out += taken;
+        move_on(stride, &walker, draft, next.block);
     }
-    pt->bits = bits;
-    stride->block = block;
-    stride->out = out;
-    stride->at = at;
+    scatter(&walker);
+    if (!draft) {
+        pt->stack.top = walker.top;
+        pt->stack.depth = (u32)td_min(walker.depth, TD_RETURN_STACK_DEPTH);
+    }
+    pt->bits = walker.bits;
+    stride->block = walker.block;
+    stride->room.next = walker.out;
+    stride->at = walker.at;
+}
+
+TD_VECTORIZED
+static void follow_plainly(struct td_pt_stride *stride, const u8 *end)
+{
+    follow(stride, NULL, end, stride->room.limit);
 }
 
 void td_pt_stride(struct td_pt_stride *stride, struct td_draft *draft, const u8 *end)
 {
     struct td_pt *pt = stride->pt;
-    const struct td_edge **limit = stride->out + TD_HOP_MAX_EDGES;
-    for (bool goes_on = true; goes_on && stride->out < limit;) {
+    struct td_draft unused;
+    td_draft_begin(&unused, &pt->stack);
+    const struct td_edge **limit =
+        draft ? stride->room.next + TD_HOP_MAX_EDGES : stride->room.limit;
+    for (bool goes_on = true; goes_on && stride->room.next < limit;) {
         if (!td_block_is_off(stride->block))
-            follow(stride, draft, end, limit);
+            draft ? follow(stride, draft, end, limit) : follow_plainly(stride, end);
         while (stride->at < end && !*stride->at)
             stride->at++;
-        if (stride->at >= end || td_pt_has_bits(pt))
+        if (stride->at >= end || td_pt_has_bits(pt) || td_pt_time_is_due(stride))
             return;
         u64 target;
         size_t size = td_pt_read_ip(stride->at, pt->history.last_ip, &target);
         u8 type = size && target ? *stride->at & 0x1f : 0;
-        goes_on = type == TD_PT_PGD_BITS ? leave(stride, draft, target, limit)
+        goes_on = type == TD_PT_PGD_BITS ? leave(stride, draft ?: &unused, target, limit)
                                          : type == TD_PT_PGE_BITS && resume(stride, target);
         if (goes_on) {
             pt->history.last_ip = target;
@@ -215,7 +352,7 @@ void td_pt_pass_quiet(struct td_pt_stride *stride, const u8 *end)
         return;
     }
     if (!is_off(stride) || pt->event || pt->reported_ratio != pt->clock.core_ratio ||
-        td_flow_reports(stride->flow, TD_EVENT_PSB) || td_flow_marks_syncs(stride->flow))
+        td_flow_reports(stride->flow, TRACEDEC_EVENT_PSB))
         return;
     for (size_t size; (size = quiet_psb_size(stride, end));) {
         pt->psb_position = stride->span->start + (u64)(stride->at - stride->span->bytes);

@@ -3,12 +3,14 @@
 #define TD_PT_STRIDE_H
 
 #include "decoder/intel/pt.h"
+#include "decoder/room.h"
 
 /* The low five bits of a packet's header, and the first two bytes of others. */
 enum {
     TD_PT_PGD_BITS = 0x01,
     TD_PT_TIP_BITS = 0x0d,
     TD_PT_PGE_BITS = 0x11,
+    TD_PT_MTC_HEADER = 0x59,
     TD_PT_LONG_TNT = 0xa302,
     TD_PT_PSB_START = 0x8202,
 };
@@ -18,15 +20,20 @@ static inline bool td_pt_is_short_tnt(u8 header)
     return !(header & 1) && header > 2;
 }
 
+static inline bool td_pt_is_timing(u8 header)
+{
+    return (header & 3) == 3 || header == TD_PT_MTC_HEADER;
+}
+
 struct td_pt_stride {
-    struct td_pt *pt; /* its bits, last IP and return stack are kept up to date */
+    struct td_pt *pt; /* its bits, last IP, clock and return stack are kept up to date */
     struct td_flow *flow;
     const struct td_span *span;
     struct td_table *table;
     struct td_block *block; /* NULL if the trace is off, and no step is to be taken */
-    const struct td_edge **out;
-    const struct td_edge **limit;
+    struct td_room room;
     const u8 *at;
+    double rate; /* td_pt_clock_rate() */
     bool compresses;
     bool resumes; /* when the trace is turned on again, the same thread runs */
 
@@ -38,7 +45,16 @@ struct td_pt_stride {
     size_t psb_count;
 };
 
-/* Goes through the TNT, TIP, TIP.PGD and TIP.PGE packets before `end` while they are ordinary. */
+/* Whether timing packets have come since the latest decision. */
+static inline bool td_pt_time_is_due(const struct td_pt_stride *stride)
+{
+    return stride->pt->clock.now != stride->room.ticks || stride->pt->clock.after_cyc;
+}
+
+/*
+ * Goes through the TNT, TIP, TIP.PGD, TIP.PGE, MTC and CYC packets before `end` while they are
+ * ordinary. `draft` is NULL unless the steps are to become a hop.
+ */
 void td_pt_stride(struct td_pt_stride *stride, struct td_draft *draft, const u8 *end);
 /* Passes a packet, or a row of PSB+, that only repeats what is known. */
 void td_pt_pass_quiet(struct td_pt_stride *stride, const u8 *end);

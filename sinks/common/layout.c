@@ -31,8 +31,8 @@ static void put_right(struct td_buffer *out, const char *name, size_t width)
     td_put_name(out, name);
 }
 
-static void start_json(const struct td_layout *layout, const struct td_context *context, u64 period,
-                       struct td_buffer *out)
+static size_t start_json(const struct td_layout *layout, const struct td_context *context,
+                         u64 period, struct td_buffer *out)
 {
     u32 fields = layout->fields;
     td_json_object(out, NULL);
@@ -46,10 +46,12 @@ static void start_json(const struct td_layout *layout, const struct td_context *
         td_json_signed(out, "cpu", context->cpu);
     if (fields & TD_FIELD_TIME)
         td_json_number(out, "time", context->time & INT64_MAX);
+    size_t time_end = out->size - 1;
     if (fields & TD_FIELD_PERIOD)
         td_json_signed(out, "period", (i64)period);
     if (fields & TD_FIELD_EVENT)
         td_json_string(out, "event", layout->event);
+    return time_end;
 }
 
 static void put_thread(const struct td_layout *layout, const struct td_context *context,
@@ -75,14 +77,12 @@ static void put_thread(const struct td_layout *layout, const struct td_context *
     td_put_char(out, ' ');
 }
 
-void td_layout_start(const struct td_layout *layout, const struct td_context *context, u64 period,
-                     struct td_buffer *out)
+size_t td_layout_start(const struct td_layout *layout, const struct td_context *context, u64 period,
+                       struct td_buffer *out)
 {
     u32 fields = layout->fields;
-    if (layout->json) {
-        start_json(layout, context, period, out);
-        return;
-    }
+    if (layout->json)
+        return start_json(layout, context, period, out);
     put_thread(layout, context, out);
     if (fields & TD_FIELD_CPU) {
         td_put_char(out, '[');
@@ -96,6 +96,7 @@ void td_layout_start(const struct td_layout *layout, const struct td_context *co
         td_put_decimal(out, layout->ns ? fraction : fraction / 1000, layout->ns ? 9 : 6, '0');
         td_put(out, ": ");
     }
+    size_t time_end = out->size - 2;
     if (fields & TD_FIELD_PERIOD) {
         td_put_decimal(out, period, 10, ' ');
         td_put_char(out, ' ');
@@ -104,6 +105,7 @@ void td_layout_start(const struct td_layout *layout, const struct td_context *co
         put_right(out, layout->event, layout->event_width);
         td_put(out, ": ");
     }
+    return time_end;
 }
 
 void td_layout_flags(const struct td_layout *layout, const struct td_edge *edge,

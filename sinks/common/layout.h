@@ -23,9 +23,10 @@ struct td_layout td_layout(const struct td_capture *capture, const char *event, 
 
 /* In JSON, td_layout_start() opens the object and td_layout_end() closes it. */
 
-/* From the thread's name to the event's. */
-void td_layout_start(const struct td_layout *layout, const struct td_context *context, u64 period,
-                     struct td_buffer *out);
+/* From the thread's name to the event's. Returns where the digits of the time end, if it has one.
+ */
+size_t td_layout_start(const struct td_layout *layout, const struct td_context *context, u64 period,
+                       struct td_buffer *out);
 void td_layout_flags(const struct td_layout *layout, const struct td_edge *edge,
                      struct td_buffer *out);
 /* An address with its symbol and file: the `ip` field, or with `is_target` the `addr` field. */

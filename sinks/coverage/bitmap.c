@@ -36,9 +36,10 @@ static td_error *put_total(struct td_sink *sink, const struct td_edge *edge, u64
 {
     (void)count;
     const struct bitmap *self = (struct bitmap *)sink;
-    if (!edge->text_size)
+    const struct td_text *text = td_text_of(sink->texts, edge);
+    if (!text->size)
         return NULL;
-    u64 bit = td_load64(edge->text);
+    u64 bit = td_load64(text->bytes);
     u8 *byte = self->bytes + bit / 8;
     u8 mask = (u8)(1 << bit % 8);
     if (!(__atomic_load_n(byte, __ATOMIC_RELAXED) & mask))

@@ -42,7 +42,7 @@ static void attach(struct td_call_tree *tree, td_node node, td_node parent)
 
 static bool grow_buckets(struct td_call_tree *tree)
 {
-    size_t count = td_max(2 * tree->bucket_count, 1 << 14);
+    size_t count = td_max(2 * tree->bucket_count, 1 << 10);
     td_node *buckets = calloc(count, sizeof(*buckets));
     if (!buckets)
         return false;
@@ -69,19 +69,19 @@ td_node td_call_tree_loose_root(struct td_call_tree *tree)
     return TD_ROOT;
 }
 
-bool td_call_tree_init(struct td_call_tree *tree)
+bool td_call_tree_init(struct td_call_tree *tree, struct td_labels *labels)
 {
+    tree->labels = labels;
     while (tree->nodes.count <= TD_ROOT && !tree->failed)
         td_call_tree_loose_root(tree);
-    tree->gap = td_label_named(&tree->labels, "[gap]", TD_LABEL_MARK);
-    tree->more = td_label_named(&tree->labels, "[more]", TD_LABEL_MARK);
-    tree->truncated = td_label_named(&tree->labels, "[truncated]", TD_LABEL_MARK);
+    tree->gap = td_label_named(tree->labels, "[gap]", TD_LABEL_MARK);
+    tree->more = td_label_named(tree->labels, "[more]", TD_LABEL_MARK);
+    tree->truncated = td_label_named(tree->labels, "[truncated]", TD_LABEL_MARK);
     return !td_call_tree_failed(tree);
 }
 
 void td_call_tree_deinit(struct td_call_tree *tree)
 {
-    td_labels_deinit(&tree->labels);
     free(tree->nodes.items);
     free(tree->buckets);
 }
@@ -152,6 +152,31 @@ void td_call_tree_settle(struct td_call_tree *tree, td_node loose, td_node node)
     }
 }
 
+void td_call_tree_merge(struct td_call_tree *tree, struct td_call_tree *other)
+{
+    bool overflowed = tree->overflowed || other->overflowed;
+    bool was_too_deep = tree->was_too_deep || other->was_too_deep;
+    tree->failed |= other->failed;
+    if (!tree->failed && tree->nodes.count == TD_ROOT + 1 && !tree->nodes.items[TD_ROOT].weight) {
+        struct td_call_tree empty = *tree;
+        *tree = *other;
+        *other = empty;
+    }
+    /* Each node's `next` becomes its place in this tree. */
+    struct td_call *calls = other->nodes.items;
+    for (td_node node = TD_ROOT; node && !tree->failed; node = td_call_tree_next(other, node)) {
+        struct td_call *call = &calls[node];
+        call->next = node == TD_ROOT
+                         ? TD_ROOT
+                         : td_call_tree_child(tree, calls[call->parent].next, call->label);
+        td_call_tree_add(tree, call->next, call->weight);
+        u32 *gaps = &tree->nodes.items[call->next].gaps;
+        *gaps = (u32)td_min((u64)*gaps + call->gaps, UINT32_MAX);
+    }
+    tree->overflowed |= overflowed;
+    tree->was_too_deep = was_too_deep;
+}
+
 /* Adds a stack of `tree` to `cut`. `path` is room for its labels, the innermost first. */
 static void add_cut(const struct td_call_tree *tree, const struct td_call *call, td_label thread,
                     td_label *path, size_t depth, struct td_call_tree *cut)
@@ -186,7 +211,7 @@ void td_call_tree_cut(struct td_call_tree *tree, size_t depth)
          node = td_call_tree_next(tree, node)) {
         const struct td_call *call = &calls[node];
         if (call->parent == TD_ROOT)
-            thread = td_label_entry(&tree->labels, call->label)->flags & TD_LABEL_THREAD
+            thread = td_label_entry(tree->labels, call->label)->flags & TD_LABEL_THREAD
                          ? call->label
                          : 0;
         if (call->weight || call->gaps)

@@ -27,7 +27,7 @@ struct td_call {
 };
 
 struct td_call_tree {
-    struct td_labels labels;
+    struct td_labels *labels;
     TD_VECTOR(struct td_call) nodes;
     td_label gap, more, truncated;
     bool overflowed, was_too_deep; /* the two reasons for a stack to end in [more] */
@@ -39,13 +39,13 @@ struct td_call_tree {
     td_node free;
 };
 
-/* Takes a zeroed tree, in which `labels.for_folding` may be set. False if memory ran out. */
-bool td_call_tree_init(struct td_call_tree *tree);
+/* Takes a zeroed tree. False if memory ran out. */
+bool td_call_tree_init(struct td_call_tree *tree, struct td_labels *labels);
 void td_call_tree_deinit(struct td_call_tree *tree);
 
 static inline bool td_call_tree_failed(const struct td_call_tree *tree)
 {
-    return tree->failed || tree->labels.failed;
+    return tree->failed || tree->labels->failed;
 }
 
 static inline void td_call_tree_add(struct td_call_tree *tree, td_node node, u64 weight)
@@ -62,6 +62,9 @@ td_node td_call_tree_loose_root(struct td_call_tree *tree);
 td_node td_call_tree_adopt(struct td_call_tree *tree, td_node loose, td_label caller);
 /* Moves all that a loose root holds onto `node`. The numbers of its nodes are void afterwards. */
 void td_call_tree_settle(struct td_call_tree *tree, td_node loose, td_node node);
+
+/* Adds all of a tree with the same labels, which may lose its nodes. */
+void td_call_tree_merge(struct td_call_tree *tree, struct td_call_tree *other);
 
 /* Walks the tree from TD_ROOT, each node before its children. TD_NO_NODE follows the last. */
 td_node td_call_tree_next(const struct td_call_tree *tree, td_node node);

@@ -37,7 +37,7 @@ static bool add_children(item_list *items, const struct td_call_tree *tree, td_n
     const struct td_call *calls = tree->nodes.items;
     size_t first = items->count;
     for (td_node node = calls[parent].child; node; node = calls[node].sibling) {
-        struct item item = {td_label_entry(&tree->labels, calls[node].label), prefix, node, false};
+        struct item item = {td_label_entry(tree->labels, calls[node].label), prefix, node, false};
         if ((calls[node].weight || calls[node].gaps) && !td_push(items, item))
             return false;
         item.through = true;

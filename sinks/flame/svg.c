@@ -85,14 +85,14 @@ static bool add_children(const struct graph *graph, struct box parent, boxes *wa
     for (td_node node = calls[parent.node].child; node; node = calls[node].sibling)
         if (calls[node].label == tree->gap && !graph->totals[node].weight &&
             graph->totals[node].gaps &&
-            !td_push(waiting, (struct box){td_label_entry(&tree->labels, tree->gap), end, node,
+            !td_push(waiting, (struct box){td_label_entry(tree->labels, tree->gap), end, node,
                                            parent.depth + 1}))
             return false;
     size_t first = waiting->count;
     for (td_node node = calls[parent.node].child; node; node = calls[node].sibling)
         if (graph->totals[node].weight >= graph->least &&
-            !td_push(waiting, (struct box){td_label_entry(&tree->labels, calls[node].label), 0,
-                                           node, parent.depth + 1}))
+            !td_push(waiting, (struct box){td_label_entry(tree->labels, calls[node].label), 0, node,
+                                           parent.depth + 1}))
             return false;
     if (waiting->count > first + 1)
         qsort(waiting->items + first, waiting->count - first, sizeof(parent), by_name_backwards);

@@ -121,10 +121,10 @@ static td_error *begin_input(struct td_sink *sink)
     return td_recorder_begin_input(&((struct golden *)sink)->recorder, sink->capture);
 }
 
-static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
 {
     (void)out;
-    return td_recorder_consume(&((struct golden *)sink)->recorder, batch);
+    return td_recorder_consume(&((struct golden *)sink)->recorder, &slice->batch);
 }
 
 static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
@@ -205,7 +205,7 @@ static void deinit(struct td_sink *sink)
 const struct td_sink_type td_sink_golden = {
     .option = {"golden", NULL, TD_OUTPUTS, "a golden trace: the run's path, for --compare", 0},
     .size = sizeof(struct golden),
-    .tracks_stacks = true,
+    .needs = TD_NEEDS_PAST | TD_NEEDS_FUTURE,
     .init = init_golden,
     .begin_input = begin_input,
     .consume = consume,
@@ -218,7 +218,7 @@ const struct td_sink_type td_sink_compare = {
     .option = {"compare", "FILE", TD_OUTPUTS, "whether the run took a golden trace's path", 0},
     .size = sizeof(struct golden),
     .always_has_result = true,
-    .tracks_stacks = true,
+    .needs = TD_NEEDS_PAST | TD_NEEDS_FUTURE,
     .init = init_compare,
     .begin_input = begin_input,
     .consume = consume,

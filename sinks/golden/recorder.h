@@ -44,7 +44,7 @@ struct td_recorder {
     struct td_namer namer;
 
     /* Private. */
-    struct td_stacks stacks;
+    struct td_stacks stacks; /* not the stage's: these follow the mended path */
     struct td_recent_step *recent;
 };
 

@@ -72,6 +72,7 @@ bool td_history_add(struct td_history *history, const struct td_moment *moment, 
         memmove(history->moments.items, history->moments.items + kept, kept * sizeof(*moment));
         memmove(history->hashes.items, history->hashes.items + kept, kept * sizeof(u64));
         history->moments.count = history->hashes.count = kept;
+        history->was_trimmed = true;
     }
     u64 hash =
         td_mix(td_mix(td_mix((uintptr_t)moment->name + moment->cause, moment->from), moment->to),
@@ -82,8 +83,14 @@ bool td_history_add(struct td_history *history, const struct td_moment *moment, 
     return true;
 }
 
+bool td_history_is_ample(const struct td_history *history, size_t wanted)
+{
+    return history->was_trimmed || td_history_tail(history, wanted) >= (size_t)4 * TD_MAX_LOOP_BODY;
+}
+
 void td_history_deinit(struct td_history *history)
 {
     free(history->moments.items);
     free(history->hashes.items);
+    *history = (struct td_history){0};
 }

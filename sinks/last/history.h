@@ -32,12 +32,16 @@ struct td_moment {
 struct td_history {
     TD_VECTOR(struct td_moment) moments;
     TD_VECTOR(u64) hashes; /* of each moment, but for its time and turns */
+    bool was_trimmed;
 };
 
 /* Adds a branch or gap, and keeps at least the last `wanted` of those. False without memory. */
 bool td_history_add(struct td_history *history, const struct td_moment *moment, size_t wanted);
 /* The index from which on the history has `wanted` branches, or a few more to keep a loop whole. */
 size_t td_history_tail(const struct td_history *history, size_t wanted);
+/* Whether so much comes before that index that still earlier records would not change the rest. */
+bool td_history_is_ample(const struct td_history *history, size_t wanted);
+/* Leaves it empty. */
 void td_history_deinit(struct td_history *history);
 
 #endif

@@ -1,4 +1,7 @@
-/* --last: how each CPU or thread came to where its trace ends. */
+/*
+ * --last: how each CPU or thread came to where its trace ends. Folding loops is slow, so the first
+ * pass only counts. It then seeks back, as far as it takes to fill each history.
+ */
 #include <inttypes.h>
 
 #include "base/json.h"
@@ -12,21 +15,27 @@
 enum {
     MAX_WANTED = 10000000,
     KIND_WIDTH = 16,
+    STEP = 4096, /* branches, between the records from which an actor can be replayed */
 };
 
 /* A CPU of a machine without an operating system, or else a thread. */
 struct actor {
     struct td_history history;
-    const struct td_stack *stack; /* of the thread that it ran last */
+    const struct td_stack *stack; /* of the thread that it ran last; set at the end */
     struct td_context context;
     u64 branches;
+    TD_VECTOR(u64) steps; /* the number of the record after each STEP of branches */
+    size_t steps_back;    /* for its latest replay */
+    u64 from;             /* the record from which it is being folded, or UINT64_MAX */
     struct td_callers callers;
 };
 
 struct last {
     struct td_sink sink;
     u64 wanted;
-    struct td_stacks stacks;
+    bool replays;
+    struct actor *latest;
+    u64 latest_key;
     TD_VECTOR(struct actor *) actors;
     struct td_map by_key;
     struct td_arena arena;
@@ -37,22 +46,22 @@ static td_error *init(struct td_sink *sink)
 {
     const char *value = sink->options->output_value;
     u64 *wanted = &((struct last *)sink)->wanted;
+    if (sink->options->shards)
+        return td_fail(TRACEDEC_ERROR_USAGE, "--shard does not apply to --last, which is about "
+                                             "where the whole trace ends; leave it out");
     if (td_parse_number(value, strlen(value), wanted) && *wanted <= MAX_WANTED)
         return NULL;
     return td_fail(TRACEDEC_ERROR_USAGE, "--last %s: give a number of branches, up to %d", value,
                    MAX_WANTED);
 }
 
-static td_error *begin_input(struct td_sink *sink)
-{
-    td_stacks_init(&((struct last *)sink)->stacks, sink->capture, 0);
-    return NULL;
-}
-
 static struct actor *actor_of(struct last *self, const struct td_context *context)
 {
     u64 key = self->sink.capture->is_bare ? (u32)context->cpu : td_thread_key(context);
-    struct actor *actor = td_map_get(&self->by_key, key);
+    if (self->latest && self->latest_key == key)
+        return self->latest;
+    self->latest_key = key;
+    struct actor *actor = self->latest = td_map_get(&self->by_key, key);
     if (actor)
         return actor;
     actor = td_arena_alloc(&self->arena, sizeof(*actor));
@@ -60,41 +69,83 @@ static struct actor *actor_of(struct last *self, const struct td_context *contex
                                                                                            : NULL;
 }
 
-static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+static bool fold(const struct last *self, struct actor *actor, const struct td_slice *slice)
+{
+    const struct td_batch *batch = &slice->batch;
+    if (batch->type == TD_BATCH_GAP)
+        return slice->number < actor->from ||
+               td_history_add(&actor->history,
+                              &(struct td_moment){.type = TD_MOMENT_GAP,
+                                                  .from = batch->gap.address,
+                                                  .name = td_gap_reason_name(batch->gap.reason)},
+                              self->wanted);
+    bool ok = true;
+    for (u64 i = td_max(actor->from, slice->number) - slice->number; i < batch->count && ok; i++) {
+        const struct td_edge *edge = batch->records[i];
+        struct td_moment moment = {edge->from,          edge->to,
+                                   edge->from_view,     edge->to_view,
+                                   td_edge_name(edge),  slice->stack->context.time,
+                                   .cause = edge->cause};
+        ok = td_history_add(&actor->history, &moment, self->wanted);
+    }
+    return ok;
+}
+
+static bool count(struct actor *actor, const struct td_slice *slice)
+{
+    const struct td_batch *batch = &slice->batch;
+    if (batch->count || !actor->history.moments.count)
+        actor->context = batch->context;
+    if (!batch->count)
+        return true;
+    u8 kind = batch->records[batch->count - 1]->kind;
+    if (kind == TRACEDEC_KIND_CALL || kind == TRACEDEC_KIND_RETURN || !actor->callers.settled)
+        actor->callers.settled = slice->stack->context.time;
+    actor->branches += batch->type == TD_BATCH_RUN ? 0 : batch->count;
+    while (actor->branches / STEP > actor->steps.count) {
+        u64 later = actor->branches - (actor->steps.count + 1) * STEP;
+        actor->from = UINT64_MAX;
+        if (!td_push(&actor->steps, slice->number + batch->count - later))
+            return false;
+    }
+    return true;
+}
+
+static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
 {
     (void)out;
     struct last *self = (struct last *)sink;
-    struct td_stack *stack = td_stacks_begin(&self->stacks, batch);
-    bool shown = !batch->hidden && (batch->count || batch->type == TD_BATCH_GAP);
-    struct actor *actor = shown ? actor_of(self, &batch->context) : NULL;
-    if (!stack || (shown && !actor))
-        return td_no_memory();
-    bool ok = true;
-    if (actor && (batch->count || !actor->stack)) {
-        actor->stack = stack;
-        actor->context = batch->context;
-    }
-    if (actor && batch->type == TD_BATCH_GAP)
-        ok = td_history_add(&actor->history,
-                            &(struct td_moment){.type = TD_MOMENT_GAP,
-                                                .from = batch->gap.address,
-                                                .name = td_gap_reason_name(batch->gap.reason)},
-                            self->wanted);
-    for (u32 i = 0; i < batch->count && ok; i++) {
-        const struct td_edge *edge = batch->records[i];
-        td_stack_step(stack, edge);
-        if (actor && (edge->kind == TRACEDEC_KIND_CALL || edge->kind == TRACEDEC_KIND_RETURN ||
-                      !actor->callers.settled))
-            actor->callers.settled = stack->context.time;
-        if (!actor || batch->type == TD_BATCH_RUN)
+    const struct td_batch *batch = &slice->batch;
+    if (batch->hidden || (!batch->count && batch->type != TD_BATCH_GAP))
+        return NULL;
+    struct actor *actor = actor_of(self, &batch->context);
+    bool ok =
+        actor && (self->replays || count(actor, slice)) &&
+        (actor->from == UINT64_MAX || batch->type == TD_BATCH_RUN || fold(self, actor, slice));
+    return ok ? NULL : td_no_memory();
+}
+
+static u64 again(struct td_sink *sink)
+{
+    struct last *self = (struct last *)sink;
+    u64 first = UINT64_MAX;
+    td_each (item, &self->actors) {
+        struct actor *actor = *item;
+        size_t steps = actor->steps.count;
+        bool is_done = actor->from == UINT64_MAX
+                           ? self->replays
+                           : !actor->from || td_history_is_ample(&actor->history, self->wanted);
+        actor->stack = td_stacks_find(sink->stage->strands[0], td_thread_key(&actor->context));
+        actor->from = UINT64_MAX;
+        if (is_done)
             continue;
-        struct td_moment moment = {edge->from,          edge->to,           edge->from_view,
-                                   edge->to_view,       td_edge_name(edge), stack->context.time,
-                                   .cause = edge->cause};
-        actor->branches++;
-        ok = td_history_add(&actor->history, &moment, self->wanted);
+        actor->steps_back = 8 * actor->steps_back ?: 2 + self->wanted / STEP;
+        actor->from = actor->steps_back > steps ? 0 : actor->steps.items[steps - actor->steps_back];
+        td_history_deinit(&actor->history);
+        first = td_min(first, actor->from);
     }
-    return ok && !stack->failed ? NULL : td_no_memory();
+    self->replays = first != UINT64_MAX;
+    return first;
 }
 
 static td_error *join_stack(struct td_sink *sink, const struct td_capture *source,
@@ -341,13 +392,14 @@ static void deinit(struct td_sink *sink)
     struct last *self = (struct last *)sink;
     td_each (actor, &self->actors) {
         td_history_deinit(&(*actor)->history);
+        free((*actor)->steps.items);
         td_callers_deinit(&(*actor)->callers);
     }
     free(self->actors.items);
     memset(&self->actors, 0, sizeof(self->actors));
     td_map_deinit(&self->by_key, NULL);
     td_arena_deinit(&self->arena);
-    td_stacks_deinit(&self->stacks);
+    self->latest = NULL;
 }
 
 static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
@@ -365,7 +417,7 @@ static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
         (sink->options->json ? put_json : put_text)(self, *actor, out);
         self->wrote = true;
     }
-    td_error *error = td_stacks_note(&self->stacks, sink->capture);
+    td_error *error = td_stage_note(sink->stage);
     deinit(sink);
     return error;
 }
@@ -374,10 +426,10 @@ const struct td_sink_type td_sink_last = {
     .option = {"last", "N", TD_OUTPUTS,
                "the last N branches, and the call stack where the trace ends", 0},
     .size = sizeof(struct last),
-    .tracks_stacks = true,
+    .needs = TD_NEEDS_STACKS | TD_NEEDS_FUTURE | TD_NEEDS_INDEX,
     .init = init,
-    .begin_input = begin_input,
     .consume = consume,
+    .again = again,
     .join_stack = join_stack,
     .end_input = end_input,
     .deinit = deinit,

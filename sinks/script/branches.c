@@ -1,10 +1,12 @@
 /* --branches: a line for each record, as perf script prints it. */
 #include "sinks/script/call_lines.h"
+#include "sinks/script/line_start.h"
 #include "sinks/sink.h"
 
 enum {
     SHORT_PREFIX = 2 * TD_PIECE,
     SHORT_TEXT = 5 * TD_PIECE,
+    STARTS = 16, /* by lane */
 };
 
 struct branches {
@@ -43,37 +45,41 @@ static void describe(const struct td_sink *sink, const struct td_edge *edge, str
 }
 
 TD_VECTORIZED
-static void put_lines(struct td_buffer *out, const struct td_buffer *prefix,
-                      const struct td_edge *const *records, size_t count)
-{
-    const char *start = prefix->data;
-    const size_t start_size = prefix->size;
-    for (const struct td_edge *const *end = records + count; records < end;) {
-        size_t most = start_size + SHORT_PREFIX + SHORT_TEXT;
-        char *at = td_buffer_reserve(out, most + (*records)->text_size);
-        if (!at)
-            return;
-        const char *limit = out->data + out->capacity - most;
-        for (; records < end && (*records)->text_size < limit - at; records++) {
-            size_t size = (*records)->text_size;
-            td_copy_pieces(at, start, start_size, SHORT_PREFIX);
-            td_copy_pieces(at + start_size, (*records)->text, size, SHORT_TEXT);
-            at += start_size + size;
-        }
-        out->size = (size_t)(at - out->data);
-    }
-}
-
-static void render(const struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+static void render(const struct td_sink *sink, struct td_texts *texts,
+                   const struct td_batch *batches, const struct td_turn *turn, size_t count,
+                   struct td_buffer *out)
 {
     const struct td_layout *layout = &((const struct branches *)sink)->layout;
-    /* The start of a line cannot outgrow this: a thread's name has at most 255 bytes. */
-    char memory[4096];
-    struct td_buffer prefix = {memory, 0, sizeof(memory) - SHORT_PREFIX, false};
-    td_layout_start(layout, &batch->context, 1, &prefix);
-    if (layout->json && batch->records[0]->text[0] == '}')
-        td_json_trim(&prefix);
-    put_lines(out, &prefix, batch->records, batch->count);
+    struct td_line_start starts[STARTS];
+    for (size_t i = 0; i < STARTS; i++)
+        starts[i].size = SIZE_MAX;
+    char *at = td_buffer_reserve(out, 0);
+    const char *limit = at;
+    for (const struct td_turn *last = turn + count; at && turn < last; turn++) {
+        const struct td_batch *batch = &batches[turn->batch];
+        struct td_line_start *start = &starts[batch->lane % STARTS];
+        td_line_start_set(start, layout, &batch->context, td_turn_time(batch, turn));
+        size_t start_size = start->size;
+        const struct td_edge *const *record = batch->records + turn->first;
+        /* In JSON, the members after these may be none. */
+        if (layout->json && td_text_of(texts, *record)->bytes[0] == '}')
+            start_size -= start->text[start_size - 1] == ',';
+        for (const struct td_edge *const *end = record + turn->count; record < end; record++) {
+            const struct td_text *text = td_text_of(texts, *record);
+            size_t size = text->size;
+            if (td_unlikely((ptrdiff_t)(start_size + size) >= limit - at)) {
+                out->size = (size_t)(at - out->data);
+                if (!(at = td_buffer_reserve(out, start_size + size + SHORT_PREFIX + SHORT_TEXT)))
+                    return;
+                limit = out->data + out->capacity - SHORT_PREFIX - SHORT_TEXT;
+            }
+            td_copy_pieces(at, start->text, start_size, SHORT_PREFIX);
+            td_copy_pieces(at + start_size, text->bytes, size, SHORT_TEXT);
+            at += start_size + size;
+        }
+    }
+    if (at)
+        out->size = (size_t)(at - out->data);
 }
 
 const struct td_sink_type td_sink_branches = {

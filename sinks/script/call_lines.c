@@ -113,18 +113,21 @@ void td_call_lines_describe(const struct td_call_lines *lines, struct td_disasse
         memcpy(text->data + start, &header, sizeof(header));
 }
 
-void td_call_lines_put(struct td_call_lines *lines, const struct td_buffer *start,
-                       const struct td_edge *edge, size_t frames, struct td_buffer *out)
+void td_call_lines_put(struct td_call_lines *lines, const struct td_line_start *start,
+                       const struct td_edge *edge, const struct td_text *described, size_t frames,
+                       struct td_buffer *out)
 {
     struct header header;
-    memcpy(&header, edge->text, sizeof(header));
-    const char *text = edge->text + sizeof(header);
-    size_t size = edge->text_size - sizeof(header);
+    memcpy(&header, described->bytes, sizeof(header));
+    const char *text = described->bytes + sizeof(header);
+    size_t size = described->size - sizeof(header);
     i64 changed = (i64)frames + header.depth_change;
     size_t depth = changed > 0 ? (size_t)changed : returns(edge);
     bool indents = lines->layout.fields & TD_FIELD_CALLINDENT;
     if (!indents || lines->layout.json) {
-        td_put_bytes(out, start->data, start->size);
+        if (!out)
+            return;
+        td_put_bytes(out, start->text, start->size);
         td_put_bytes(out, text, size);
         if (indents)
             td_json_number(out, "depth", depth);
@@ -139,11 +142,13 @@ void td_call_lines_put(struct td_call_lines *lines, const struct td_buffer *star
     size_t rest = size - header.head_size - header.name_size;
     size_t column = lines->column;
     size_t start_size = start->size;
-    char *at = td_buffer_reserve(out, start_size + header.head_size + column + rest + USUAL_SIZE);
+    char *at =
+        out ? td_buffer_reserve(out, start_size + header.head_size + column + rest + USUAL_SIZE)
+            : NULL;
     if (!at)
         return;
     /* Each copy may run on into the place of the next. */
-    td_copy_pieces(at, start->data, start_size, USUAL_SIZE);
+    td_copy_pieces(at, start->text, start_size, USUAL_SIZE);
     at += start_size;
     td_copy_pieces(at, text, header.head_size, USUAL_SIZE);
     at += header.head_size;

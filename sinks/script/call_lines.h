@@ -3,6 +3,8 @@
 #define TD_CALL_LINES_H
 
 #include "sinks/disassembly.h"
+#include "sinks/script/line_start.h"
+#include "stream/side.h"
 
 enum {
     TD_PIECE = 32,
@@ -43,10 +45,11 @@ void td_layout_branch(const struct td_layout *layout, struct td_disassembler *di
 void td_call_lines_describe(const struct td_call_lines *lines, struct td_disassembler *disassembler,
                             const struct td_edge *edge, struct td_buffer *text);
 /*
- * `start` is from td_layout_start(), with room for two pieces after it. `frames` is how many the
- * stack has after the branch.
+ * `frames` is how many the stack has after the branch. Without `out`, the line only has its effect
+ * on the width of later ones.
  */
-void td_call_lines_put(struct td_call_lines *lines, const struct td_buffer *start,
-                       const struct td_edge *edge, size_t frames, struct td_buffer *out);
+void td_call_lines_put(struct td_call_lines *lines, const struct td_line_start *start,
+                       const struct td_edge *edge, const struct td_text *described, size_t frames,
+                       struct td_buffer *out);
 
 #endif

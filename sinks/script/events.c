@@ -19,22 +19,22 @@ static const struct {
     const char *name;
     struct part parts[3];
 } events[] = {
-    [TD_EVENT_TRANSACTION] = {"transactions"},
-    [TD_EVENT_PTWRITE] = {"ptwrite", {{"payload", "payload", 0, 64, true}}},
-    [TD_EVENT_PSB] = {"psb", {{"psb offs", "offset", 0, 64, true}}},
-    [TD_EVENT_CBR] = {"cbr"},
-    [TD_EVENT_EXSTOP] = {"exstop"},
-    [TD_EVENT_MWAIT] = {"mwait",
-                        {{"hints", "hints", 0, 8, true},
-                         {"extensions", "extensions", 32, 2, true}}},
-    [TD_EVENT_PWRE] = {"pwre",
-                       {{"hw", "hw", 7, 1, false},
-                        {"cstate", "cstate", 12, 4, false},
-                        {"sub-cstate", "sub_cstate", 8, 4, false}}},
-    [TD_EVENT_PWRX] = {"pwrx",
-                       {{"deepest cstate", "deepest_cstate", 0, 4, false},
-                        {"last cstate", "last_cstate", 4, 4, false},
-                        {"wake reason", "wake_reason", 8, 4, true}}},
+    [TRACEDEC_EVENT_TRANSACTION] = {"transactions"},
+    [TRACEDEC_EVENT_PTWRITE] = {"ptwrite", {{"payload", "payload", 0, 64, true}}},
+    [TRACEDEC_EVENT_PSB] = {"psb", {{"psb offs", "offset", 0, 64, true}}},
+    [TRACEDEC_EVENT_CBR] = {"cbr"},
+    [TRACEDEC_EVENT_EXSTOP] = {"exstop"},
+    [TRACEDEC_EVENT_MWAIT] = {"mwait",
+                              {{"hints", "hints", 0, 8, true},
+                               {"extensions", "extensions", 32, 2, true}}},
+    [TRACEDEC_EVENT_PWRE] = {"pwre",
+                             {{"hw", "hw", 7, 1, false},
+                              {"cstate", "cstate", 12, 4, false},
+                              {"sub-cstate", "sub_cstate", 8, 4, false}}},
+    [TRACEDEC_EVENT_PWRX] = {"pwrx",
+                             {{"deepest cstate", "deepest_cstate", 0, 4, false},
+                              {"last cstate", "last_cstate", 4, 4, false},
+                              {"wake reason", "wake_reason", 8, 4, true}}},
 };
 
 const char *td_event_name(u8 type)
@@ -93,19 +93,19 @@ void td_layout_synth(const struct td_layout *layout, const struct td_capture *ca
     bool json = layout->json;
     size_t start = out->size;
     td_put(out, json ? "" : " ");
-    if (!json && (event->type == TD_EVENT_PTWRITE || event->type == TD_EVENT_EXSTOP))
+    if (!json && (event->type == TRACEDEC_EVENT_PTWRITE || event->type == TRACEDEC_EVENT_EXSTOP))
         td_printf(out, "IP: %d ", !!event->address);
     for (size_t i = 0; i < td_count_of(events->parts) && parts[i].label; i++)
         put_part(json, &parts[i], event->payload, out);
-    if (event->type == TD_EVENT_TRANSACTION && json)
+    if (event->type == TRACEDEC_EVENT_TRANSACTION && json)
         td_json_string(out, "transaction", outcomes[event->payload & 3]);
-    else if (event->type == TD_EVENT_TRANSACTION)
+    else if (event->type == TRACEDEC_EVENT_TRANSACTION)
         td_put(out, outcomes[event->payload & 3]);
-    if (event->type == TD_EVENT_CBR) {
+    if (event->type == TRACEDEC_EVENT_CBR) {
         u32 unit = capture->chunks.items[batch->context.chunk].unit;
         put_frequency(json, &capture->units.items[unit], (u8)event->payload, out);
     }
-    if (!json && event->type == TD_EVENT_PTWRITE)
+    if (!json && event->type == TRACEDEC_EVENT_PTWRITE)
         put_characters(event->payload, out);
     if (!json)
         td_fill_to(out, start, SYNTH_WIDTH);

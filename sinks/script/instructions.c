@@ -1,5 +1,6 @@
 /* --insn-trace: a line for each instruction that completed, as perf script prints it. */
 #include "sinks/disassembly.h"
+#include "sinks/script/line_start.h"
 #include "sinks/sink.h"
 
 struct instructions {
@@ -49,17 +50,17 @@ static void describe(const struct td_sink *sink, const struct td_edge *edge, str
     }
 }
 
-static void put_run(const struct td_buffer *prefix, const struct td_edge *edge,
-                    struct td_buffer *out)
+static void put_run(const struct td_line_start *prefix, const struct td_edge *edge,
+                    const struct td_text *text, struct td_buffer *out)
 {
-    char *at = td_buffer_reserve(out, edge->text_size + edge->instructions * prefix->size);
+    char *at = td_buffer_reserve(out, text->size + edge->instructions * prefix->size);
     if (!at)
         return;
-    for (const char *line = edge->text, *end = line + edge->text_size; line < end;) {
+    for (const char *line = text->bytes, *end = line + text->size; line < end;) {
         const char *zero = memchr(line, '\0', (size_t)(end - line));
         if (!zero) /* memory ran out while the edge was described */
             break;
-        at = mempcpy(at, prefix->data, prefix->size);
+        at = mempcpy(at, prefix->text, prefix->size);
         at -= *line == '}' && at[-1] == ','; /* JSON with no member after the prefix */
         at = mempcpy(at, line, (size_t)(zero - line));
         line = zero + 1;
@@ -94,19 +95,23 @@ static void put_exception(const struct td_layout *usual, const struct td_batch *
     td_layout_end(&layout, out);
 }
 
-static void render(const struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+static void render(const struct td_sink *sink, struct td_texts *texts,
+                   const struct td_batch *batches, const struct td_turn *turn, size_t count,
+                   struct td_buffer *out)
 {
     const struct td_layout *layout = &((const struct instructions *)sink)->layout;
-    /* The start of a line cannot outgrow this: a thread's name has at most 255 bytes. */
-    char memory[4096];
-    struct td_buffer prefix = {memory, 0, sizeof(memory), false};
-    td_layout_start(layout, &batch->context, 1, &prefix);
-    for (u32 i = 0; i < batch->count; i++)
-        put_run(&prefix, batch->records[i], out);
-    if (batch->type == TD_BATCH_EXCEPTION)
-        put_exception(layout, batch, out);
-    else if (batch->type == TD_BATCH_GAP || batch->type == TD_BATCH_SPIN)
-        td_layout_gap(layout, batch, out);
+    struct td_line_start start;
+    start.size = SIZE_MAX;
+    for (const struct td_turn *last = turn + count; turn < last; turn++) {
+        const struct td_batch *batch = &batches[turn->batch];
+        td_line_start_set(&start, layout, &batch->context, td_turn_time(batch, turn));
+        for (u32 i = turn->first; i < turn->first + turn->count; i++)
+            put_run(&start, batch->records[i], td_text_of(texts, batch->records[i]), out);
+        if (batch->type == TD_BATCH_EXCEPTION)
+            put_exception(layout, batch, out);
+        else if (batch->type == TD_BATCH_GAP || batch->type == TD_BATCH_SPIN)
+            td_layout_gap(layout, batch, out);
+    }
 }
 
 const struct td_sink_type td_sink_instructions = {

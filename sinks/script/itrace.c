@@ -23,12 +23,10 @@ struct itrace {
     struct td_layout instructions;
     struct td_layout events[TD_EVENT_TYPES];
     struct td_disassembler *disassembler;
-    struct td_stacks stacks;
     struct td_call_stack chain;
     struct td_frame_texts texts;
     struct td_map counters;
-    struct td_buffer start; /* of a branch's line, in `start_context` */
-    struct td_context start_context;
+    struct td_line_start start; /* of a branch's line */
     u64 to_skip;
     bool saw_time;
 };
@@ -119,12 +117,15 @@ static td_error *begin_input(struct td_sink *sink)
     struct itrace *self = (struct itrace *)sink;
     const struct td_itrace *itrace = &sink->options->itrace;
     choose_layouts(self);
-    td_stacks_init(&self->stacks, sink->capture,
-                   sizeof(struct td_last_branches) +
-                       itrace->last_branches * sizeof(struct td_last_branch));
+    bool indents = self->branches.layout.fields & TD_FIELD_CALLINDENT;
+    sink->needs = itrace->chain || itrace->last_branches || indents ? TD_NEEDS_STACKS : 0;
+    /* Periods and skipped samples count from the start. */
+    sink->needs |= itrace->skip || (itrace->letters & TD_LETTER_INSTRUCTIONS) ? TD_NEEDS_PAST : 0;
+    sink->thread_size =
+        sizeof(struct td_last_branches) + itrace->last_branches * sizeof(struct td_last_branch);
     self->to_skip = itrace->skip;
     self->saw_time = false;
-    self->start.size = 0;
+    self->start.size = SIZE_MAX;
     return self->instructions.fields & TD_FIELD_DISASM
                ? td_disassembler_open(&self->disassembler, sink->capture)
                : NULL;
@@ -215,9 +216,9 @@ static void put_event(struct itrace *self, struct td_itrace_sample *sample, stru
 {
     const struct td_event *event = &sample->batch->event;
     struct td_edge flags = {.kind = TRACEDEC_KIND_RUN};
-    if (event->type == TD_EVENT_TRANSACTION && (event->payload & 2))
+    if (event->type == TRACEDEC_EVENT_TRANSACTION && (event->payload & 2))
         flags.kind = TRACEDEC_KIND_TX_ABORT;
-    else if (event->type == TD_EVENT_TRANSACTION && (event->payload & 1))
+    else if (event->type == TRACEDEC_EVENT_TRANSACTION && (event->payload & 1))
         flags.flags = TD_EDGE_IN_TRANSACTION;
     sample->branch = &flags;
     sample->insn = (struct td_instruction){event->view, event->address};
@@ -227,57 +228,60 @@ static void put_event(struct itrace *self, struct td_itrace_sample *sample, stru
     sample->branch = NULL;
 }
 
-static const struct td_buffer *start_of_line(struct itrace *self, const struct td_context *context)
+/* Comes after the record's own samples, and with the stack as it is after the branch. */
+static void put_branch(struct itrace *self, const struct td_slice *slice,
+                       const struct td_edge *edge, struct td_buffer *out)
 {
-    const struct td_context *old = &self->start_context;
-    if (!self->start.size || old->time != context->time || old->tid != context->tid ||
-        old->pid != context->pid || old->cpu != context->cpu || old->comm != context->comm) {
-        self->start.size = 0;
-        self->start_context = *context;
-        td_layout_start(&self->branches.layout, context, 1, &self->start);
-        td_buffer_reserve(&self->start, (size_t)2 * TD_PIECE);
-    }
-    return &self->start;
+    const struct td_batch *batch = &slice->batch;
+    u32 room = td_batch_has_branches(batch) ? self->sink.options->itrace.last_branches : 0;
+    if (room)
+        td_last_branches_add(slice->stack->user, room, edge);
+    const struct td_text *text = td_text_of(slice->texts, edge);
+    if (!text->size)
+        return;
+    bool is_elsewhere = !self->to_skip && batch->hidden && !batch->filtered;
+    if (!shows(self, batch) && !is_elsewhere)
+        return;
+    td_line_start_set(&self->start, &self->branches.layout, &batch->context, batch->context.time);
+    td_call_lines_put(&self->branches, &self->start, edge, text,
+                      slice->stack ? slice->stack->frames.count : 0, is_elsewhere ? NULL : out);
 }
 
-static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
 {
     struct itrace *self = (struct itrace *)sink;
+    const struct td_batch *batch = &slice->batch;
     const struct td_itrace *itrace = &sink->options->itrace;
-    struct td_stack *stack = td_stacks_begin(&self->stacks, batch);
     bool samples = itrace->letters & TD_LETTER_INSTRUCTIONS;
     struct counter *counter = samples ? counter_of(self, &batch->context) : NULL;
-    if (!stack || (samples && !counter))
+    if (samples && !counter)
         return td_no_memory();
-    struct td_last_branches *last = stack->user;
-    struct td_itrace_sample sample = {sink->capture, batch, stack, &self->chain, &self->texts};
+
+    struct td_itrace_sample sample = {sink->capture, batch, slice->stack, &self->chain,
+                                      &self->texts};
     if (batch->type == TD_BATCH_EVENT)
         put_event(self, &sample, out);
-    if (batch->type == TD_BATCH_GAP)
-        last->count = 0;
+    if (batch->type == TD_BATCH_GAP && slice->stack)
+        ((struct td_last_branches *)slice->stack->user)->count = 0;
     if ((batch->type == TD_BATCH_GAP || batch->type == TD_BATCH_SPIN) && !batch->hidden &&
         (itrace->letters & TD_LETTER_ERRORS))
         td_layout_gap(&self->branches.layout, batch, out);
-
-    bool steps = itrace->chain || (self->branches.layout.fields & TD_FIELD_CALLINDENT);
-    u32 room = td_batch_has_branches(batch) ? itrace->last_branches : 0;
-    const struct td_buffer *start = NULL;
-    for (u32 i = 0; i < batch->count; i++) {
-        const struct td_edge *edge = batch->records[i];
+    /* In a slice of the stack stage, all but the last are jumps. */
+    bool skips_jumps = slice->stack && !counter && !itrace->last_branches &&
+                       (itrace->letters & (TD_LETTER_CALLS | TD_LETTER_RETURNS));
+    for (u32 i = 0; i < batch->count && !skips_jumps; i++) {
         if (counter)
-            sample_run(self, counter, &sample, edge, out);
-        if (steps)
-            td_stack_step(stack, edge);
-        if (room)
-            td_last_branches_add(last, room, edge);
-        if (!edge->text_size || !shows(self, batch))
-            continue;
-        start = start ?: start_of_line(self, &batch->context);
-        if (start->failed)
-            break;
-        td_call_lines_put(&self->branches, start, edge, stack->frames.count, out);
+            sample_run(self, counter, &sample, batch->records[i], out);
+        if (i + 1 < batch->count)
+            put_branch(self, slice, batch->records[i], out);
     }
-    return stack->failed || self->start.failed ? td_no_memory() : NULL;
+    return NULL;
+}
+
+static void stepped(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
+{
+    if (slice->batch.count)
+        put_branch((struct itrace *)sink, slice, slice->batch.records[slice->batch.count - 1], out);
 }
 
 /* What was asked for and could not be given. */
@@ -325,7 +329,6 @@ static const char *unserved(const struct itrace *self)
 
 static void forget_input(struct itrace *self)
 {
-    td_stacks_deinit(&self->stacks);
     td_frame_texts_deinit(&self->texts);
     td_map_deinit(&self->counters, free);
     self->counters = (struct td_map){0};
@@ -346,12 +349,11 @@ static void deinit(struct td_sink *sink)
     struct itrace *self = (struct itrace *)sink;
     forget_input(self);
     td_call_stack_deinit(&self->chain);
-    td_buffer_deinit(&self->start);
     td_disassembler_destroy(self->disassembler);
 }
 
 #define VIEW                                                                                       \
-    .size = sizeof(struct itrace), .tracks_stacks = true, .most_records = SLICE,                   \
+    .size = sizeof(struct itrace), .stepped = stepped, .most_records = SLICE,                      \
     .begin_input = begin_input, .describe = describe, .consume = consume, .end_input = end_input,  \
     .deinit = deinit
 

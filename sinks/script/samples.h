@@ -53,7 +53,7 @@ void td_put_sample(const struct td_layout *layout, struct td_disassembler *disas
 
 /* events.c */
 
-/* perf's name for an enum td_event_type. */
+/* perf's name for an enum tracedec_event. */
 const char *td_event_name(u8 type);
 /* The `synth` field of a TD_BATCH_EVENT. */
 void td_layout_synth(const struct td_layout *layout, const struct td_capture *capture,

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include "sinks/common/places.h"
-#include "sinks/pace.h"
 #include "sinks/sink.h"
 #include "sinks/timeline/tracks.h"
 
@@ -14,10 +13,12 @@ enum {
 struct row {
     struct td_timeline_track *track;
     const struct td_stack *stack; /* whose frames the slices are, in the input at hand */
+    size_t kept;                  /* how many of those have not changed since they were shown */
     size_t base;                  /* the first frame above the innermost gap */
     size_t base_slice;            /* that frame's slice */
     u64 time;                     /* when its last run that was shown ended */
     bool runs;                    /* nothing has come between that run and the next */
+    bool has_changed;             /* the stack, by an enum td_stack_change */
     bool is_named;
     const char *comm;
 };
@@ -25,13 +26,11 @@ struct row {
 struct timeline {
     struct td_sink sink;
     struct td_timeline file;
-    struct td_stacks stacks;
-    struct td_pacer pacer;
     TD_VECTOR(struct row *) rows;
     struct td_map by_key;
     struct td_arena arena;
     struct td_buffer text;
-    struct td_interval count; /* the clock of a trace that has none */
+    u64 count; /* the clock of a trace that has none */
     size_t inputs;
     bool has_clock;
     const char *tick; /* what a nanosecond stands for without one */
@@ -125,12 +124,12 @@ static void show_inferred(struct timeline *self, struct row *row, const struct t
 }
 
 /* Brings the slices into line with the stack, on top of which an edge's run begins. */
-static void show_stack(struct timeline *self, struct row *row, struct td_stack *stack,
+static void show_stack(struct timeline *self, struct row *row, const struct td_stack *stack,
                        const struct td_edge *edge)
 {
     const td_frames *frames = &stack->frames;
     struct td_labels *labels = &self->file.labels;
-    size_t first = row->track->slices.count ? stack->kept : 0;
+    size_t first = row->track->slices.count ? row->kept : 0;
     bool gaps_changed = first < row->base;
     for (size_t i = first; i < frames->count && !gaps_changed; i++)
         gaps_changed = frames->items[i].type == TD_FRAME_GAP;
@@ -147,7 +146,7 @@ static void show_stack(struct timeline *self, struct row *row, struct td_stack *
         show(self, row, index++, td_label_at(labels, frame->view, frame->site));
     }
     show(self, row, index, td_label_at(labels, edge->from_view, edge->start));
-    stack->kept = frames->count;
+    row->kept = frames->count;
 }
 
 static void mark(struct timeline *self, struct row *row, const struct td_batch *batch, u64 now)
@@ -161,52 +160,60 @@ static void mark(struct timeline *self, struct row *row, const struct td_batch *
     row->time = td_max(row->time, now);
 }
 
-static u64 now_in(const struct timeline *self, const struct td_interval *span)
+static void show_runs(struct timeline *self, struct row *row, const struct td_slice *slice)
 {
-    return self->has_clock ? td_interval_now(span) : span->done;
-}
-
-static void step(struct timeline *self, struct row *row, struct td_stack *stack,
-                 const struct td_edge *edge, bool hidden, struct td_interval *span)
-{
-    td_stack_enter(stack, edge);
-    bool is_run = edge->kind != TRACEDEC_KIND_TRACE_START;
-    if (hidden || stack->changes || row->stack != stack)
+    const struct td_batch *batch = &slice->batch;
+    const struct td_edge *last = batch->records[batch->count - 1];
+    struct td_estimate runs = {self->count, self->count + slice->instructions};
+    if (self->has_clock)
+        runs =
+            (struct td_estimate){batch->estimates[0].begin, batch->estimates[batch->count - 1].end};
+    self->count += slice->instructions;
+    if (batch->hidden || row->has_changed || row->stack != slice->stack)
         end_all(self, row);
-    stack->changes = 0;
-    row->stack = stack;
+    row->has_changed = false;
+    row->stack = slice->stack;
+    if (batch->hidden || last->kind == TRACEDEC_KIND_TRACE_START) {
+        row->runs = false;
+        return;
+    }
     /* A call or return counts from the end of its own run, however late the next one is. */
-    if (!hidden && is_run && !row->runs)
-        row->time = td_max(row->time, now_in(self, span));
-    if (!hidden && is_run)
-        show_stack(self, row, stack, edge);
-    span->done += edge->instructions;
-    if (!hidden && is_run)
-        row->time = td_max(row->time, now_in(self, span));
-    td_stack_step(stack, edge);
-    row->runs = !hidden && is_run && !stack->is_outside;
+    if (!row->runs)
+        row->time = td_max(row->time, runs.begin);
+    show_stack(self, row, slice->stack, batch->records[0]);
+    row->time = td_max(row->time, runs.end);
+    row->runs = true;
 }
 
-static td_error *follow(void *arg, const struct td_batch *batch, struct td_interval *span)
+static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
 {
-    struct timeline *self = arg;
-    struct td_stack *stack = td_stacks_begin(&self->stacks, batch);
+    struct timeline *self = (struct timeline *)sink;
+    const struct td_batch *batch = &slice->batch;
     struct row *row = row_of(self, &batch->context);
-    if (!stack || !row)
+    if (!row)
         return td_no_memory();
+    self->file.out = out;
+    row->kept = td_min(row->kept, slice->stack->kept);
+    row->has_changed |= slice->stack->changes;
     bool marks =
         !batch->hidden && (batch->type == TD_BATCH_GAP || batch->type == TD_BATCH_EXCEPTION);
     if (marks || (batch->count && !batch->hidden))
         name_row(self, row, &batch->context);
-    td_error *error = NULL;
-    for (u32 i = 0; i < batch->count && !error; i++) {
-        step(self, row, stack, batch->records[i], batch->hidden, span);
-        error = self->sink.drain(&self->sink, self->file.out);
-    }
+    if (batch->count)
+        show_runs(self, row, slice);
     if (marks)
-        mark(self, row, batch, now_in(self, span));
-    row->runs &= batch->type != TD_BATCH_GAP;
-    return error || !stack->failed ? error : td_no_memory();
+        mark(self, row, batch,
+             !self->has_clock ? self->count
+             : row->runs      ? row->time
+                              : td_max(row->time, batch->context.time));
+    return NULL;
+}
+
+static void stepped(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
+{
+    (void)out;
+    if (slice->stack->is_outside)
+        row_of((struct timeline *)sink, &slice->batch.context)->runs = false;
 }
 
 /* A sample lasts until its thread's next one, unless that is so late that the thread had stopped.
@@ -221,7 +228,7 @@ static td_error *put_stack(struct td_sink *sink, const struct td_call_stack *sta
         return td_no_memory();
     name_row(self, row, &stack->context);
     u64 duration = self->has_clock ? stack->duration ?: USUAL_DURATION : 1;
-    u64 now = self->has_clock ? stack->context.time : self->count.done++;
+    u64 now = self->has_clock ? stack->context.time : self->count++;
     if (now > td_add_clamped(row->time, duration))
         end_all(self, row);
     row->time = td_max(now, row->track->time);
@@ -249,37 +256,26 @@ static td_error *begin_input(struct td_sink *sink)
             return td_fail(TRACEDEC_ERROR_USAGE,
                            "%s: is older than the input before it; give them in order of time",
                            sink->capture->name);
-    td_stacks_init(&self->stacks, sink->capture, 0);
-    self->pacer = (struct td_pacer){.fn = follow, .arg = self};
     return td_labels_begin_input(&self->file.labels, sink->capture) ? NULL : td_no_memory();
-}
-
-static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
-{
-    struct timeline *self = (struct timeline *)sink;
-    self->file.out = out;
-    return self->has_clock ? td_pacer_add(&self->pacer, batch) : follow(self, batch, &self->count);
 }
 
 static td_error *end_input(struct td_sink *sink, struct td_buffer *out)
 {
     struct timeline *self = (struct timeline *)sink;
     self->file.out = out;
-    td_error *error = td_pacer_flush(&self->pacer);
+    td_error *error = NULL;
     td_each (row, &self->rows) {
         end_all(self, *row);
         (*row)->is_named = false;
         error = error ? error : sink->drain(sink, out);
     }
     if (!error && self->has_clock)
-        error = td_stacks_note(&self->stacks, sink->capture);
-    else if (!error && self->count.done)
+        error = td_stage_note(sink->stage);
+    else if (!error && self->count)
         error = td_capture_note(sink->capture, 0, 0,
                                 "it has no clock, so the timeline counts %ss: "
                                 "one nanosecond stands for one; record with timestamps",
                                 self->tick);
-    td_stacks_deinit(&self->stacks);
-    td_pacer_deinit(&self->pacer);
     return error;
 }
 
@@ -312,18 +308,17 @@ static void deinit(struct td_sink *sink)
     td_map_deinit(&self->by_key, NULL);
     td_arena_deinit(&self->arena);
     td_buffer_deinit(&self->text);
-    td_stacks_deinit(&self->stacks);
-    td_pacer_deinit(&self->pacer);
     td_timeline_deinit(&self->file);
 }
 
 const struct td_sink_type td_sink_timeline = {
     .option = {"timeline", NULL, TD_OUTPUTS, "every call as a slice of time, for Perfetto", 0},
     .size = sizeof(struct timeline),
-    .tracks_stacks = true,
+    .needs = TD_NEEDS_STACKS | TD_NEEDS_ESTIMATES,
     .init = init,
     .begin_input = begin_input,
     .consume = consume,
+    .stepped = stepped,
     .put_stack = put_stack,
     .end_input = end_input,
     .finish = finish,

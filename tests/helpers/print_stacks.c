@@ -11,26 +11,40 @@
 #include "sources/source.h"
 #include "stack/stack.h"
 
-static struct td_stacks stacks;
 static u64 wanted;
 
-static td_error *consume(struct td_sink *sink, const struct td_batch *batch, struct td_buffer *out)
+/* A stack's `user` has the changes since its line before, and those of its latest step. */
+static void print(const struct td_stack *stack, const struct td_edge *edge, u64 pc)
+{
+    u8 *changes = stack->user;
+    if (wanted && edge->to != wanted)
+        return;
+    printf("%x %" PRIx64 " %zx %x", stack->context.tid, pc, td_stack_inferred(stack), *changes);
+    *changes = 0;
+    td_each (frame, &stack->frames)
+        printf(" %x:%" PRIx64 ":%" PRIx64, frame->type, frame->site, frame->return_address);
+    putchar('\n');
+}
+
+static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
 {
     (void)sink;
     (void)out;
-    struct td_stack *stack = td_stacks_begin(&stacks, batch);
-    for (size_t i = 0; stack && i < batch->count; i++) {
-        td_stack_step(stack, batch->records[i]);
-        if (wanted && batch->records[i]->to != wanted)
-            continue;
-        printf("%x %" PRIx64 " %zx %x", stack->context.tid, stack->pc, td_stack_inferred(stack),
-               stack->changes);
-        stack->changes = 0;
-        td_each (frame, &stack->frames)
-            printf(" %x:%" PRIx64 ":%" PRIx64, frame->type, frame->site, frame->return_address);
-        putchar('\n');
-    }
-    return stack ? NULL : td_no_memory();
+    u8 *changes = slice->stack->user;
+    changes[0] |= changes[1] ? 0 : slice->stack->changes;
+    for (size_t i = 0; i + 1 < slice->batch.count; i++)
+        print(slice->stack, slice->batch.records[i], slice->batch.records[i]->to);
+    return NULL;
+}
+
+static void stepped(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
+{
+    (void)sink;
+    (void)out;
+    u8 *changes = slice->stack->user;
+    changes[0] |= changes[1] = slice->stack->changes;
+    if (slice->batch.count)
+        print(slice->stack, slice->batch.records[slice->batch.count - 1], slice->stack->pc);
 }
 
 /* The lines go through stdio, so there is no text to write out. */
@@ -43,7 +57,7 @@ static td_error *drain(const struct td_sink *sink, struct td_buffer *out)
 
 int main(int count, char **arguments)
 {
-    static const struct td_sink_type type = {.consume = consume, .tracks_stacks = true};
+    static const struct td_sink_type type = {.consume = consume, .stepped = stepped};
     if (count < 3)
         return 2;
     wanted = strtoull(arguments[1], NULL, 0);
@@ -54,12 +68,15 @@ int main(int count, char **arguments)
         error = td_options_set(&options, arguments[i], arguments[i + 1]);
 
     struct td_capture capture;
-    struct td_sink sink = {
-        .type = &type, .options = &options.sink, .capture = &capture, .drain = drain};
+    struct td_sink sink = {.type = &type,
+                           .options = &options.sink,
+                           .capture = &capture,
+                           .needs = TD_NEEDS_STACKS,
+                           .thread_size = 2,
+                           .drain = drain};
     struct td_buffer text = {0};
     struct td_report report = {0};
     td_options_init_capture(&options, &options.sink, &capture);
-    td_stacks_init(&stacks, &capture, 0);
     if (!error)
         error = td_source_read(&capture, arguments[count - 1]);
     if (!error)
@@ -68,7 +85,7 @@ int main(int count, char **arguments)
     if (error)
         fprintf(stderr, "%s\n", tracedec_error_message(error));
     tracedec_error_destroy(error);
-    td_stacks_deinit(&stacks);
+    td_stage_destroy(sink.stage);
     td_report_deinit(&report);
     td_buffer_deinit(&text);
     td_capture_deinit(&capture);

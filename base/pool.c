@@ -1,4 +1,4 @@
-#include "pipeline/pool.h"
+#include "base/pool.h"
 
 #include <signal.h>
 
@@ -36,6 +36,13 @@ static struct td_task *unlink_task(struct td_pool *pool, struct td_task_queue *q
     return task;
 }
 
+/* The benchmark tells parallel work from serial by this frame. */
+__attribute__((noinline)) static void run_task(struct td_task *task, unsigned worker)
+{
+    task->run(task, worker);
+    __asm__ volatile(""); /* no tail call */
+}
+
 /* With the lock held: runs the next task without it, or returns false if there is none. */
 static bool run_one(struct td_pool *pool, unsigned worker)
 {
@@ -44,7 +51,7 @@ static bool run_one(struct td_pool *pool, unsigned worker)
         return false;
     struct td_task *task = unlink_task(pool, queue, &queue->first);
     pthread_mutex_unlock(&pool->lock);
-    task->run(task, worker);
+    run_task(task, worker);
     td_lock_briefly(&pool->lock);
     if (pool->owner_sleeps)
         pthread_cond_signal(&pool->has_finished);

@@ -1,0 +1,26 @@
+/* The stream as the library's users see it. */
+#ifndef TD_API_BATCH_H
+#define TD_API_BATCH_H
+
+#include "stack/stage.h"
+
+#define TD_PUBLIC_RECORDS 512 /* at a time, so that they stay in the cache */
+
+struct td_public_batch {
+    struct tracedec_batch batch;
+    const struct td_slice *slice;
+    struct tracedec_record records[TD_PUBLIC_RECORDS];
+};
+
+/* False if the slice has nothing for them. */
+bool td_publish(struct td_public_batch *public, const struct td_slice *slice);
+
+/* Fills in as much of a structure that begins with its size as the caller has room for. */
+static inline void td_give(void *to, const void *from, size_t size)
+{
+    size_t room = td_min(*(size_t *)to, size);
+    if (room > sizeof(size_t))
+        memcpy((size_t *)to + 1, (const size_t *)from + 1, room - sizeof(size_t));
+}
+
+#endif

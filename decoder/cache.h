@@ -1,0 +1,100 @@
+/*
+ * The code cache: each basic block is disassembled once and linked to its successors, so that an
+ * atom or a TNT bit costs one step. All workers share it, and so do all processes and times that
+ * have the same code at an address (struct td_region).
+ *
+ * A block is known by its address and by the straight run that led to it. The edge that leaves it
+ * is then always the same, run included, and a record needs to be no more than a pointer.
+ *
+ * Workers add to it through their tables (table.h). Whatever is kept for each block or edge lies
+ * in its memory, which has one budget. Past that, its owner stops the workers and empties it.
+ */
+#ifndef TD_CACHE_H
+#define TD_CACHE_H
+
+#include "machine/machine.h"
+#include "machine/scan.h"
+#include "stream/side.h"
+
+/* The instructions that have completed since the last taken branch. */
+struct td_run {
+    u64 start;
+    u64 last; /* 0 while there are none */
+    u64 end;
+    u32 count;
+    u32 mode; /* enum td_mode */
+};
+
+/* The blocks of one region. */
+struct td_home {
+    struct td_region region;
+    const struct td_view *view; /* any that has the region */
+    void *_Atomic root;         /* of a radix tree by address, whose leaves are lists of blocks */
+};
+
+/* What a hot loop reads lies in its first cache line. */
+struct td_block {
+    /* Where it leads if its branch is not taken and if it is, once that is known for all views. */
+    struct td_block *_Atomic next[2];
+    const struct td_edge *_Atomic edge; /* of a direct branch, once next[1] is set */
+    u32 place;                          /* for hops and links */
+    struct td_stretch code;
+    struct td_run before; /* the block is at before.end */
+    const struct td_view *view;
+    const struct td_home *home; /* NULL if it is for that view alone */
+    struct td_block *sibling;
+};
+
+struct td_cache {
+    const struct td_machine *machine;
+    size_t budget; /* in bytes */
+    struct td_arena memory;
+    atomic_uint edge_count, place_count; /* numbers that have been handed out */
+
+    pthread_mutex_t memory_lock;
+    pthread_mutex_t lock; /* for the rest */
+    struct td_map blocks; /* those without a home */
+    struct td_map edges;  /* all but those of direct branches within a home */
+    struct td_map homes;  /* these outlast an emptying, so that each keeps its view */
+    struct td_arena lasting;
+};
+
+void td_cache_init(struct td_cache *cache, const struct td_machine *machine, size_t budget);
+void td_cache_deinit(struct td_cache *cache);
+
+static inline bool td_cache_is_full(const struct td_cache *cache)
+{
+    return atomic_load_explicit(&cache->memory.total, memory_order_relaxed) > cache->budget;
+}
+
+/*
+ * Forgets all code. No other thread may be using it, and every table and side array must be reset.
+ * Returns the old memory, which the caller frees once it has copied the edges that it still needs.
+ */
+struct td_arena td_cache_empty(struct td_cache *cache);
+
+/* The home of a region that a view has. NULL if memory ran out. */
+struct td_home *td_cache_home(struct td_cache *cache, const struct td_view *view,
+                              const struct td_region *region);
+/* The list of a home's blocks near an address, with new nodes from `memory`; or NULL. */
+struct td_block *_Atomic *td_home_list(struct td_home *home, u64 address, struct td_arena *memory);
+
+/* Whether the trace can be followed through the block's last instruction. */
+static inline bool td_block_is_whole(const struct td_block *block)
+{
+    return block->code.insn.type < TD_INSN_PLAIN;
+}
+
+/* Such a block has no code, and stands for all of an address space where the trace is off. */
+static inline bool td_block_is_off(const struct td_block *block)
+{
+    return block->before.mode & TD_MODE_OFF;
+}
+
+/* Whether the block goes on to its target with no word from a PT trace. */
+static inline bool td_block_jumps(const struct td_block *block)
+{
+    return block->code.insn.type == TD_INSN_DIRECT && !block->code.insn.conditional;
+}
+
+#endif

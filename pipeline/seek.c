@@ -1,0 +1,162 @@
+#include "pipeline/seek.h"
+
+enum {
+    PROBE_PIECE = 4 << 10,
+    PROBE_REACH = 256 << 10,
+    PROBE_RECORDS = 8,
+    SAMPLES = 16, /* of a track's time, to see that it does not step back */
+};
+
+/* A lane on the same track, for this thread alone. */
+static struct td_lane scout(const struct td_lane *lane, size_t limit, const u64 *stops)
+{
+    const struct td_cutter *cutter = &lane->cutter;
+    return (struct td_lane){lane->pool,
+                            lane->parts,
+                            lane->engine,
+                            (struct td_cutter){cutter->capture, cutter->track,
+                                               td_min(cutter->piece_size, PROBE_PIECE),
+                                               .stops = stops},
+                            .depth = 1,
+                            limit};
+}
+
+static bool can_seek(const struct td_lane *lane)
+{
+    return lane->engine->find_sync;
+}
+
+static u32 chunk_at(const struct td_track *track, u64 position)
+{
+    return track->legs.items[td_rank(&track->legs, position) - 1].chunk;
+}
+
+/* Moves the position to the end of the piece in which the timestamp is. */
+static td_error *probe(struct td_lane *lane, u64 *position, u64 *ticks)
+{
+    *ticks = 0;
+    struct td_lane blind = scout(lane, PROBE_RECORDS, NULL);
+    td_error *error = td_lane_seek(&blind, &(struct td_origin){*position});
+    for (u64 end = *position + PROBE_REACH; !error && !*ticks && blind.done < end;) {
+        struct td_part *part;
+        if ((error = td_lane_step(&blind, &part)) || !part)
+            break;
+        td_each (batch, &part->output.batches)
+            *ticks = *ticks ?: batch->count ? batch->context.ticks : 0;
+        *position = blind.cutter.begin;
+        td_part_release(part);
+    }
+    td_lane_deinit(&blind);
+    return error;
+}
+
+td_error *td_seek_probe(struct td_lane *lane, u32 index, u64 position, bool is_timed,
+                        struct td_order *order)
+{
+    *order = (struct td_order){0, (u64)chunk_at(lane->cutter.track, position) << 32 | index};
+    return !is_timed ? NULL : probe(lane, &position, &order->ticks);
+}
+
+/* What is sought: an order, or with a clock a time. */
+struct goal {
+    struct td_order order;
+    u32 index;
+    const struct td_clock *clock;
+    u64 time;
+};
+
+/* -1 if all before the position comes before the goal, 1 if all from it on comes after, or else 0.
+ */
+static td_error *compare(struct td_lane *lane, const struct goal *goal, u64 position, int *side)
+{
+    struct td_order found;
+    bool is_timed = goal->clock || goal->order.ticks;
+    td_error *error = td_seek_probe(lane, goal->index, position, is_timed, &found);
+    u64 latest = td_add_clamped(found.ticks, lane->engine->slip);
+    if (!is_timed)
+        *side = td_compare(found.place, goal->order.place);
+    else if (!found.ticks)
+        *side = 0;
+    else if (goal->clock)
+        *side = (td_clock_time(goal->clock, found.ticks) > goal->time) -
+                (td_clock_time(goal->clock, latest) < goal->time);
+    else
+        *side = (found.ticks > goal->order.ticks) - (latest < goal->order.ticks);
+    return error;
+}
+
+/* The last position that is before the goal, or the first that is after it. */
+static td_error *bisect(struct td_lane *lane, const struct goal *goal, bool after, u64 *position)
+{
+    u64 low = 0;
+    u64 high = td_track_size(lane->cutter.track);
+    td_error *error = NULL;
+    while (can_seek(lane) && !error && high - low > td_min(lane->cutter.piece_size, PROBE_PIECE)) {
+        u64 middle = low + (high - low) / 2;
+        int side;
+        error = compare(lane, goal, middle, &side);
+        *(side < after ? &low : &high) = middle;
+    }
+    *position = after ? high : low;
+    /* Older records may lie between that position and the timestamp which was found from there. */
+    u64 ignored;
+    bool is_timed = goal->clock || goal->order.ticks;
+    return error || !after || !is_timed ? error : probe(lane, position, &ignored);
+}
+
+td_error *td_seek_order(struct td_lane *lane, u32 index, struct td_order order,
+                        struct td_bracket *bracket)
+{
+    struct goal goal = {order, index};
+    return bisect(lane, &goal, false, &bracket->low) ?: bisect(lane, &goal, true, &bracket->high);
+}
+
+td_error *td_seek_times(struct td_lane *lane, struct td_range times, struct td_bracket *bracket)
+{
+    const struct td_track *track = lane->cutter.track;
+    const struct td_clock *clock = &lane->cutter.capture->units.items[track->unit].clock;
+    *bracket = (struct td_bracket){0, UINT64_MAX};
+    if (!can_seek(lane) || !clock->valid || !lane->cutter.capture->has_ticks)
+        return NULL;
+    for (u64 i = 0, before = 0; i < SAMPLES; i++) {
+        struct td_order found;
+        td_error *error = td_seek_probe(lane, 0, td_track_size(track) / SAMPLES * i, true, &found);
+        u64 time = found.ticks ? td_clock_time(clock, found.ticks) : before;
+        if (error || time < before)
+            return error;
+        before = time;
+    }
+    return bisect(lane, &(struct goal){.clock = clock, times.first}, false, &bracket->low)
+               ?: bisect(lane, &(struct goal){.clock = clock, times.last}, true, &bracket->high);
+}
+
+td_error *td_seek_origin(struct td_lane *lane, u64 position, struct td_origin *origin)
+{
+    *origin = (struct td_origin){position};
+    td_error *error = NULL;
+    bool is_sure = !position;
+    for (u64 back = 2 * td_min(lane->cutter.piece_size, PROBE_PIECE); !is_sure && !error;
+         back *= 2) {
+        u64 near = position - td_min(back, position);
+        u64 far = near - td_min(back, near);
+        const u64 stops[] = {near, position, UINT64_MAX};
+        struct td_lane first = scout(lane, lane->limit, stops);
+        struct td_lane second = first;
+        bool synced[2] = {false, false};
+        error = td_lane_seek(&first, &(struct td_origin){far})
+                    ?: td_lane_pass(&first, near, &synced[0])
+                           ?: td_lane_pass(&first, position, &synced[1]);
+        is_sure = !far || !first.state;
+        if (!error && !is_sure && synced[0] && synced[1] && !first.state->awaits_exec) {
+            error = td_lane_seek(&second, &(struct td_origin){near})
+                        ?: td_lane_pass(&second, position, &synced[1]);
+            is_sure = !error && second.state &&
+                      memcmp(first.state, second.state, lane->engine->state_size) == 0;
+        }
+        if (!error && is_sure && !td_lane_copy_state(lane, first.state, &origin->state))
+            error = td_no_memory();
+        td_lane_deinit(&first);
+        td_lane_deinit(&second);
+    }
+    return error;
+}
