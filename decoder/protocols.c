@@ -22,8 +22,9 @@ extern const struct td_trial_reader td_trial_etm3, td_trial_etm4;
 /*
  * To add a protocol:
  *
- * 1. Add it to enum td_protocol, and give it its traits in stream/protocol.c. Where other code must
- *    treat it differently, add a trait. Only a protocol's own files should test for it by name.
+ * 1. Add it to enum td_protocol, and give it its traits in stream/protocol.c. Its `dialect_of`
+ *    picks its row here, and so is usually itself. Where other code must treat it differently, add
+ *    a trait. Only a protocol's own files should test for it by name.
  * 2. Write its engine (decoder/engine.h) and its grammar for --packets (decoder/lister.h) in the
  *    vendor's folder, and add a row here. A protocol that has only events needs no more than these.
  * 3. Give it a sync finder if it has sync points, and a reference engine if a library decodes it.
