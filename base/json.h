@@ -17,8 +17,8 @@ static inline void td_json_key(struct td_buffer *out, const char *key)
     char *at = key ? td_buffer_reserve(out, size + 3) : NULL;
     if (!at)
         return;
+    memcpy(at + 1, key, size + 1);
     at[0] = at[size + 1] = '"';
-    memcpy(at + 1, key, size);
     at[size + 2] = ':';
     out->size += size + 3;
 }
