@@ -120,4 +120,4 @@ update-abi: libtracedec.la
 print-cppflags:
 	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS)
 
-.PHONY: bench print-cppflags update-abi
+.PHONY: bench check-programs check-quick print-cppflags update-abi

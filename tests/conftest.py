@@ -1,5 +1,6 @@
 import itertools
 import os
+import random
 import shutil
 import sys
 from pathlib import Path
@@ -13,6 +14,27 @@ pytest.register_assert_rewrite("command", "goldens")
 
 from command import tracedec  # noqa: E402
 from corpus import BIG, NEED_PROGRAMS, SMALL  # noqa: E402
+
+QUICK_CASES = 2
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true",
+                     help="a few cases of each test that is not slow and needs no corpus")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("quick"):
+        return
+    cases = {}
+    for item in items:
+        if not item.get_closest_marker("slow") and "corpus" not in item.fixturenames:
+            cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    # The test's name is the seed, so every run and every worker picks the same cases.
+    kept = {item for name, group in cases.items()
+            for item in random.Random(name).sample(group, min(len(group), QUICK_CASES))}
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 @pytest.fixture

@@ -26,6 +26,8 @@ from libraries import skip_if_missed
 from mock_kernel import Machine, steps
 from scenarios import busy
 
+pytestmark = pytest.mark.slow
+
 SLOW = os.environ.get("TRACEDEC_SLOW")
 # These crash or leak when an allocation of their own fails. tracedec asks for room before it calls
 # them, which helps only when memory really runs out, as in the last test.

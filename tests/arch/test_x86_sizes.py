@@ -73,8 +73,11 @@ def known_to_objdump(path, candidates, machine):
             yield bytes.fromhex(code)
 
 
-@pytest.mark.parametrize("encodings, bits", [(legacy, 64), (legacy, 32), (legacy, 16), (rex2, 64),
-                                             (vex, 64), (vex, 32), (evex, 64), (evex, 32)])
+SLOW = [(legacy, 64), (legacy, 32), (legacy, 16), (rex2, 64), (vex, 32), (evex, 64), (evex, 32)]
+
+
+@pytest.mark.parametrize("encodings, bits", [
+    (vex, 64), *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW)])
 def test_lengths_equal_objdumps(tmp_path, encodings, bits):
     if not OBJDUMP:
         pytest.skip("no objdump for x86")

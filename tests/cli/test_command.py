@@ -184,6 +184,7 @@ def test_a_lesser_problem_does_not_hide_that_there_is_no_trace(corpus):
 
 @pytest.mark.parametrize("pipe", [False, True])
 @pytest.mark.parametrize("protocol", ["etm4", "pt"])
+@pytest.mark.slow
 def test_a_file_cut_short_gives_what_it_has(record, protocol, pipe):
     scenario, thread = begin(protocol, LOOP, kernel=False)
     laps(thread, 4000)
@@ -275,6 +276,7 @@ def test_a_reader_that_leaves_gets_no_complaint(long_run):
 @pytest.mark.parametrize("options, open_stderr, shown", [
     ([], pty.openpty, True), (["-q"], pty.openpty, False), ([], os.pipe, False)],
     ids=["terminal", "quiet", "no terminal"])
+@pytest.mark.slow
 def test_the_progress_bar_shows_after_a_second(long_run, options, open_stderr, shown):
     reader, writer = open_stderr()
     with subprocess.Popen(long_run + options, stdout=subprocess.PIPE, stderr=writer) as process:

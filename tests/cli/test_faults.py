@@ -125,6 +125,7 @@ def test_ctrl_c_ends_a_decode(long_trace, jobs):
 
 
 @pytest.mark.parametrize("options", ["-j1", "-j2", "-j1 --call-trace"])
+@pytest.mark.slow
 def test_a_capture_that_shrinks_gives_a_true_prefix(long_trace, options):
     arguments = command(long_trace, "-F", "ip", *options.split())
     whole = finish(arguments).stdout

@@ -28,6 +28,7 @@ def check_both_forms(capture):
 
 @ENCODINGS
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_long_walk_through_little_code(record, protocol, settings, seed):
     rng, scenario = random.Random(seed), Scenario()
     program = random_program(rng, ISAS[protocol], functions=3, blocks=3)
@@ -36,6 +37,7 @@ def test_a_long_walk_through_little_code(record, protocol, settings, seed):
 
 
 @ENCODINGS
+@pytest.mark.slow
 def test_recursion_to_any_depth_from_two_callers(record, protocol, settings):
     """The same packets return to different places, and from a stack that has overflowed."""
     rng, scenario = random.Random(0), Scenario()

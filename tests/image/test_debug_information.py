@@ -12,6 +12,8 @@ from compiled import Linked, symbols, tool, visit
 from cores import stacks
 from dwarf import compiled, instructions, samples_in
 
+pytestmark = pytest.mark.slow
+
 MODULE = 0xffffffffc0001000
 
 

@@ -47,6 +47,7 @@ def far_jump(tmp_path_factory):
 
 
 @pytest.mark.parametrize("change", ["cut", "rewritten", "replaced"])
+@pytest.mark.slow
 def test_a_program_that_changes_during_a_decode(far_jump, change):
     capture, program = far_jump
     capture.install(program)

@@ -52,11 +52,13 @@ def test_what_xml_forbids_is_replaced(record):
     assert "\ufffd\\x01" in [frame[0] for frame in frames]
 
 
+@pytest.mark.slow
 def test_the_deepest_stack_is_drawn(record):
     _, frames = draw(record(recursion(16_000), "pt"))
     assert [frame[0] for frame in frames] == ["all", "main", *["down"] * 16_000, "leaf"]
 
 
+@pytest.mark.slow
 def test_chromium_zooms_searches_and_shows_a_script_as_text(record, tmp_path):
     chromium, name = tool("chromium"), "<script>window.ran=1</script>"
     tracedec(record(nested("pt", tail=name), "pt"), "--flamegraph", "-o", tmp_path / "graph.svg")

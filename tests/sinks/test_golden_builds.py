@@ -8,6 +8,8 @@ from compiled import PROTOCOLS
 from emulated import ARCHES, SOURCES, Run
 from goldens import brief, compare, listed
 
+pytestmark = pytest.mark.slow
+
 LINES = [line.strip() for line in (SOURCES / "rebuilt.c").read_text().splitlines()]
 OWN_CODE = "--within", "work", "--dsos", "program"
 

@@ -11,6 +11,8 @@ from compiled import PROTOCOLS, tool
 from emulated import ARCHES, SOURCES, Run
 from tracefile import lcov, parse
 
+pytestmark = pytest.mark.slow
+
 # The second unit reaches the header by another path.
 SPARE = SOURCES / "../programs/covered_spare.c"
 ONLY = "--dsos=program"

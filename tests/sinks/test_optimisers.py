@@ -12,6 +12,8 @@ from compiled import PROTOCOLS, tool
 from emulated import ARCHES, SOURCES, Run
 from profiles import merge
 
+pytestmark = pytest.mark.slow
+
 CALLS = {"work": 1, "often": 1000, "seldom": 100}
 
 

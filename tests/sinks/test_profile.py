@@ -224,6 +224,7 @@ def test_shards_merge_to_the_whole(record, tmp_path, protocol, form):
 
 @pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize("by_name", [True, False])
+@pytest.mark.slow
 def test_shards_in_which_the_binary_does_not_run(record, tmp_path, form, by_name):
     library = Program("x86-64", "work: nop; again: jcc work; ret", 0x7000400, "/lib/w.so")
     scenario, thread = begin("pt", "main: jcc main; icall; back: jcc main", False, [library])

@@ -12,6 +12,8 @@ from command import run
 from compiled import Linked, symbols, tool
 from cores import AUXV, FILE, PAC_MASK, PRSTATUS, Core, Crash, own, stacks
 
+pytestmark = pytest.mark.slow
+
 SIGNED = "-mbranch-protection=pac-ret"
 KEEP, OMIT = "-fno-omit-frame-pointer", "-fomit-frame-pointer"
 QEMU_MASK = 0x7f << 48

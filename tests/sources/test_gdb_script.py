@@ -10,8 +10,10 @@ from command import ROOT, TIMEOUT, run
 from dumps import framed, of_core, walk
 from mock_target import MTB_BUFFER, REGISTERS
 
-pytestmark = pytest.mark.skipif(not shutil.which("gdb-multiarch"),
-                                reason="gdb-multiarch is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("gdb-multiarch"),
+                       reason="gdb-multiarch is not installed")]
 
 
 def gdb(folder, device, trace, size, command):

@@ -207,6 +207,7 @@ def survives(path, data):
 
 
 @pytest.mark.parametrize("version, bits", [(1, 32), (2, 64), (3, 64)])
+@pytest.mark.slow
 def test_a_cut_or_damaged_file_gives_no_false_frame_and_no_crash(tmp_path, version, bits):
     data = kdebug.file(busy(bits), version=version, bits=bits)
     truth = {each["tid"]: each["user"] for each in stacks(data)}

@@ -65,6 +65,7 @@ def test_processes_on_several_cpus(record, tmp_path, protocol, version, kernel):
 
 
 @pytest.mark.parametrize("protocol", ["pt", "bts", "etm4", "ete", "etm3"])
+@pytest.mark.slow
 def test_trace_goes_round_a_small_ring(record, tmp_path, protocol):
     rng, scenario = random.Random(1), user_scenario(protocol)
     program = random_program(rng, ISAS[protocol])

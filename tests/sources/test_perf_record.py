@@ -13,6 +13,8 @@ from command import ROOT, TIMEOUT, run
 from compiled import tool
 from recorded import RECORD, perf  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 WORK = [sys.executable, "-c", "sum(range(5_000_000))"]
 
 

@@ -196,6 +196,7 @@ def test_a_ring_without_its_pointer_names_the_option(dump):
 
 @pytest.mark.parametrize("lost", [1, 2, 7, 12])
 @pytest.mark.parametrize("protocol, isa", [("etm4", "a64"), ("etm3", "t32")])
+@pytest.mark.slow
 def test_a_port_that_loses_bytes_is_aligned_again(record, protocol, isa, lost):
     dump = walk(record, protocol, isa, steps=15_000)
     data = framed(dump.data)

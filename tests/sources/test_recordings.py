@@ -156,6 +156,7 @@ def test_a_long_trace_adds_up(tmp_path, protocol):
         (400 * len(capture.records), 400 * capture.instructions, 0)
 
 
+@pytest.mark.slow
 def test_a_block_of_more_than_2_gib(record):
     """The trace lies on both sides of a hole in the file, which is padding while it is off."""
     scenario = Scenario()

@@ -12,7 +12,9 @@ from cores import stacks
 from emulated import SOURCES
 from recorded import RECORD, perf  # noqa: F401
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")]
 
 SPIN = """
     #include <stdio.h>

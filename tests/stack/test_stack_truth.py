@@ -6,6 +6,8 @@ import pytest
 from emulated import ARCHES, Run
 from stacks import stacks_at
 
+pytestmark = pytest.mark.slow
+
 PROTOCOLS = {"a64": "etm4", "x86-64": "pt"}
 STATIC = "-static-pie"
 THUNKS = ("-mindirect-branch=thunk", "-mfunction-return=thunk", "-fcf-protection=none")

@@ -121,6 +121,7 @@ def test_a_retpoline_leaves_no_frame(record, protocol):
     assert at(record(scenario, protocol), thread, "probe") == ["main target probe", "main probe"]
 
 
+@pytest.mark.slow
 def test_two_coroutines_swap_ten_thousand_times(record):
     scenario, thread = begin("pt", """
         main: call ping; udf

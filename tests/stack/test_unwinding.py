@@ -13,6 +13,8 @@ from compiled import Linked, build, symbols, tool
 from emulated import SOURCES
 from stepped import ARCHES, stops
 
+pytestmark = pytest.mark.slow
+
 GCC64, GCCX86 = "aarch64-linux-gnu-gcc", "x86_64-linux-gnu-gcc"
 CLANG64, CLANG32 = "clang --target=aarch64-linux-gnu", "clang --target=arm-linux-gnueabihf"
 RECORDS = "-fno-omit-frame-pointer"

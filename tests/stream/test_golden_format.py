@@ -82,6 +82,7 @@ def test_a_long_run_is_small_and_unpacks_to_the_truth(record, tmp_path):
     tracedec(capture, "--compare", path)
 
 
+@pytest.mark.slow
 def test_any_damage_is_refused(show, tmp_path):
     data = (ROOT / "testdata/golden/pt-checksum.calls.golden").read_bytes()
     flips = [data[:i] + bytes([data[i] ^ 1 << i % 8]) + data[i + 1:] for i in range(len(data))]
@@ -94,6 +95,7 @@ def test_any_damage_is_refused(show, tmp_path):
         assert result.returncode == 2 and "damaged" in result.stderr and not result.stdout
 
 
+@pytest.mark.slow
 def test_nonsense_with_a_right_checksum_does_no_harm(show, tmp_path):
     chance = random.Random(1)
     folder = ROOT / "testdata/pt-checksum"

@@ -25,6 +25,8 @@ from inlining import inlined, split
 from jitdumps import jit
 from made_cores import write_core
 
+pytestmark = pytest.mark.slow
+
 LIMITS = {name: eval(value.replace("LL", "")) for name, value in re.findall(
     r"#define TD_(?:MAX_)?(\w+) ([^/\n]+)", (ROOT / "stream/limits.h").read_text())}
 slow = pytest.mark.skipif(not os.environ.get("TRACEDEC_SLOW"), reason="set TRACEDEC_SLOW")

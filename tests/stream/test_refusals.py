@@ -84,6 +84,7 @@ def test_the_steps_of_a_golden_trace(tmp_path):
     assert f"{LIMITS['GOLDEN_STEPS']} steps" in refusal(tmp_path / "file")
 
 
+@pytest.mark.slow
 def test_the_threads_of_a_kdebug_file(tmp_path):
     count = LIMITS["THREADS"] + 1
     head = kdebug.file([], threads=(), bits=32)[:0x120]
