@@ -23,6 +23,7 @@ class Capture:
     instructions: int
     streams: dict  # the unformatted trace of each CPU, or of each thread
     vmlinux: Optional[Path]
+    cycles: int = 0  # the sum of ETMv4's cycle count packets, without the counts in timestamps
 
     @property
     def perf_data(self):
@@ -68,7 +69,7 @@ def record(scenario, protocol, directory, **settings):
     truth = _TRUTHS.get(protocol, coresight_truth)(events)
     recorder = Recorder(events, scenario, options)
     capture = Capture(directory, options, truth.records, truth.instructions, recorder.streams,
-                      directory / "vmlinux" if scenario.kernel else None)
+                      directory / "vmlinux" if scenario.kernel else None, recorder.cycles)
     capture.symfs.mkdir(parents=True, exist_ok=True)
     capture.perf_data.write_bytes(recorder.file.as_pipe() if options.pipe
                                   else recorder.file.as_file())

@@ -9,13 +9,15 @@ from .isa import BRANCHES, CALLS, INDIRECT, Op
 _EXCEPTION_TYPES = {"halt": 0x01, "call": 0x02, "interrupt": 0x0e}
 _FAULT_TYPES = (0x03, 0x0a, 0x0b, 0x0c)  # trap, alignment, instruction fault, data fault
 _RETURN_STACK_DEPTH = 15
+_ELEMENT_CYCLES = (0, 1, 1, 2, 2, 3, 5, 9, 40, 300)  # what an atom or exception may take
+UNKNOWN_CYCLES = b"\x0f"
 
 # Formats 4 and 5, oldest atom first.
 _ATOM_PATTERNS = {"NEEE": 0xdc, "NNNN": 0xdd, "NENE": 0xde, "ENEN": 0xdf,
                   "NEEEE": 0xf5, "NNNNN": 0xd5, "NENEN": 0xd6, "ENENE": 0xd7}
 
 
-def _atom_packets(atoms):
+def atom_packets(atoms):
     """Every (length, header) that can encode a prefix of `atoms`."""
     for count, header in ((1, 0xf6), (2, 0xd8), (3, 0xf8)):
         if len(atoms) >= count:
@@ -28,8 +30,40 @@ def _atom_packets(atoms):
         yield run.end(), 0xc0 | (run[0][-1] == "N") << 5 | run.end() - 4
 
 
+def _groups(value):
+    """Seven bits to a byte, the lowest first."""
+    return bytes([value]) if value < 0x80 else bytes([0x80 | value & 0x7f]) + _groups(value >> 7)
+
+
+def sync_packets(cycle_threshold):
+    """A-Sync and Trace Info."""
+    info = b"\x09\x01" + _groups(cycle_threshold) if cycle_threshold else b"\x01\x00"
+    return bytes(11) + b"\x80\x01" + info
+
+
+def cycle_packet(excess):
+    """The shortest of formats 3, 2 and 1 for a count that is `excess` over the threshold."""
+    if excess < 4:
+        return bytes([0x10 | excess])
+    return bytes([0x0d, 0xf0 | excess]) if excess < 16 else b"\x0e" + _groups(excess)
+
+
+def timestamp_packet(value, last, cycles=None):
+    """`cycles` have passed since the last cycle count. The next one includes them again."""
+    bits = 64 if last is None else (value ^ last).bit_length()
+    groups = max(1, min(9, (bits + 6) // 7))
+    packet = bytes([0x02 if cycles is None else 0x03,
+                    *(0x80 | value >> 7 * i & 0x7f for i in range(groups - 1)),
+                    value >> 7 * (groups - 1) & (0xff if groups == 9 else 0x7f)])
+    return packet if cycles is None else packet + _groups(cycles)
+
+
 class Etm4Encoder(Encoder):
-    """An address that a branch or exception owes is written only when something runs there."""
+    """An address that a branch or exception owes is written only when something runs there.
+
+    A cycle count follows the atom that reaches the threshold, and that atom's address if it has
+    one. The first count after Trace On is unknown.
+    """
 
     def __init__(self, options, rng):
         super().__init__(options, rng)
@@ -39,6 +73,8 @@ class Etm4Encoder(Encoder):
         self.at_boundary = True  # no instruction has run since the last atom or address
         self.times = []  # timestamps that wait for the owed address
         self.elided = 0  # the count of a Q element that waits for its address
+        self.uncounted = 0  # cycles since the last count
+        self.counting = False  # whether there has been a count since Trace On
         self._forget()
 
     def _forget(self):
@@ -52,7 +88,7 @@ class Etm4Encoder(Encoder):
 
     def drain(self):
         while self.atoms:
-            choices = sorted(_atom_packets(self.atoms[:24]))
+            choices = sorted(atom_packets(self.atoms[:24]))
             count, header = choices[-1] if self.rng.random() < 0.7 else self.rng.choice(choices)
             self.put(header)
             self.atoms = self.atoms[count:]
@@ -62,8 +98,7 @@ class Etm4Encoder(Encoder):
         self.put(*values)
 
     def _sync(self):
-        self._packet(*bytes(11), 0x80)
-        self.put(0x01, 0x01, 0x00)
+        self._packet(*sync_packets(self.options.cycle_threshold))
         self.mark_sync()
         self._forget()
 
@@ -119,11 +154,22 @@ class Etm4Encoder(Encoder):
         if not self.options.timestamps:
             return
         value = 0 if self.options.zero_timestamps else ARM_COUNTER.ticks(time)
-        bits = 64 if self.last_timestamp is None else (value ^ self.last_timestamp).bit_length()
-        groups = max(1, min(9, (bits + 6) // 7))
-        self._packet(0x02, *(0x80 | value >> 7 * i & 0x7f for i in range(groups - 1)))
-        self.put(value >> 7 * (groups - 1) & (0xff if groups == 9 else 0x7f))
+        cycles = self.uncounted * self.counting if self.options.cycle_threshold else None
+        self._packet(*timestamp_packet(value, self.last_timestamp, cycles))
         self.last_timestamp = value
+
+    def _spend_cycles(self):
+        if self.options.cycle_threshold:
+            self.uncounted += self.rng.choice(_ELEMENT_CYCLES)
+
+    def _count_cycles(self):
+        threshold = self.options.cycle_threshold
+        if self.uncounted and not self.counting:
+            self._packet(*UNKNOWN_CYCLES)
+            self.uncounted, self.counting = 0, True
+        elif self.uncounted >= threshold > 0:
+            self._packet(*cycle_packet(self.uncounted - threshold))
+            self.cycles, self.uncounted = self.cycles + self.uncounted, 0
 
     def _arrive(self, event):
         """Writes what must precede anything that runs at the event's place."""
@@ -143,6 +189,7 @@ class Etm4Encoder(Encoder):
         self._settled()
 
     def _settled(self):
+        self._count_cycles()
         for time in self.times:
             self._timestamp(time)
         self.owed, self.prediction, self.times = None, None, []
@@ -151,6 +198,7 @@ class Etm4Encoder(Encoder):
         self._packet(0x06, number << 1 | (0x40 if shared else 0x01))
         self._address(return_address, event.place.isa == "t32",
                       self._context_of(event) if shared else None)
+        self._spend_cycles()
         self._settled()
         self.owed, self.at_boundary = "vector" if event.target else None, True
 
@@ -162,6 +210,7 @@ class Etm4Encoder(Encoder):
             if not self.synced or self.sync_due():
                 self._sync()
             self._packet(0x04)
+            self.uncounted, self.counting = 0, False
         self.returns, self.context = [], None
         self._locate(event)
         self._timestamp(event.time)
@@ -176,6 +225,7 @@ class Etm4Encoder(Encoder):
             self._exception(event, _EXCEPTION_TYPES["call"], instruction.end)
         elif self.at_boundary:
             self.atoms += "E" if event.taken or op is Op.BARRIER else "N"
+            self._spend_cycles()
         if op is Op.IRET and self.options.protocol == "etm4":
             self._packet(0x07)
         if op in INDIRECT:

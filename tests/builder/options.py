@@ -39,6 +39,7 @@ class Options:
     shared_address: Optional[bool] = None  # an exception's doubles as a target; None for either
     q_elements: bool = False  # enables them, for Thread.elide()
     zero_timestamps: bool = False
+    cycle_threshold: int = 0  # ETMv4 and ETE: turns on cycle counts, each of at least this many
     cycle_accurate: bool = False  # ETMv3 and PTM, like the next
     branch_broadcast: bool = False  # direct branches have addresses too
     compact_branches: bool = False  # ETMv3's alternative encoding of addresses

@@ -12,7 +12,8 @@ _UNUSED_TRACE_ID = 1 << 31
 def event_config(options):
     if options.coresight:
         return ({"cid": 1 << 14, "vmid": 1 << 15, None: 0}[options.context]
-                | options.timestamps << 28 | options.return_stack << 29)
+                | bool(options.cycle_threshold) << 12 | options.timestamps << 28
+                | options.return_stack << 29)
     if options.protocol == "bts":
         return 0
     return (_PT_BRANCH | _PT_TSC * options.timestamps | _PT_CYC * options.cyc
@@ -33,8 +34,9 @@ def coresight_registers(options, cpu):
         return _ETM3_MAGIC, [etmcr, trace_id, 0x34c01ac2, 0x411cf312]
     config = ({"cid": 1 << 6, "vmid": 1 << 7 | 1 << 15, None: 0}[options.context]
               | options.timestamps << 11 | options.return_stack << 12
-              | options.q_elements * 3 << 13)
+              | options.q_elements * 3 << 13 | bool(options.cycle_threshold) << 4)
     ete = options.protocol == "ete"
+    # TRCIDR0 has TRCCCI and COMMOPT: the unit can count cycles, and its counts commit nothing.
     # TRCCONFIGR, TRCTRACEIDR, TRCIDR0, 1, 2 and 8, TRCAUTHSTATUS, TRCDEVARCH, TS_SOURCE
     registers = [config, trace_id, 0x28000ea1 | options.q_elements * 3 << 15,
                  0x4100fff0 if ete else 0x4100f433, 0x20001088, 0, 0xcc] + [0x47705a13] * ete

@@ -46,6 +46,11 @@ class Recorder:
         if options.ring_bytes:
             self._write_snapshots(events[-1].time)
 
+    @property
+    def cycles(self):
+        return sum(encoder.cycles for buffer in self.buffers.values()
+                   for encoder in buffer.encoders.values())
+
     def _begin(self, kernel, program=None):
         options = self.options
         self.file.describe_machine(_ARCHES[ISAS[options.protocol]], self.cpus[-1] + 1,
