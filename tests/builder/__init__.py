@@ -22,6 +22,7 @@ stream. Nothing here decodes trace.
     capture                writes all of the above into a directory
     simple, walks, systems scenarios: with one thread, random, of a busy machine
     scale, samples         commands that write large captures, and testdata/
+    heavy                  the command that writes long ETMv4 captures of real workloads' shapes
     picture                the command that writes the capture for the flame graph in docs/
 """
 from .capture import Capture, record

@@ -17,6 +17,25 @@ def interleave(streams, rng):
     return pairs
 
 
+def frames_of_one(trace_id, data):
+    """Frames for one source. It fills a column of all frames at a time, which is much faster."""
+    size = 16 * _FRAMES_PER_ID
+    slots = [slot for slot in range(1, size) if slot % 16 != 15]
+    groups = len(data) // len(slots)
+    whole = groups * len(slots)
+    out, flags = bytearray([trace_id << 1 | 1]) * (size * groups), [0] * _FRAMES_PER_ID
+    low_bits = int.from_bytes(b"\1" * groups, "little")
+    for index, slot in enumerate(slots if groups else ()):
+        column = int.from_bytes(data[index:whole:len(slots)], "little")
+        if slot % 2 == 0:
+            flags[slot // 16] |= (column & low_bits) << slot % 16 // 2
+            column &= ~low_bits
+        out[slot::size] = column.to_bytes(groups, "little")
+    for frame, column in enumerate(flags):
+        out[16 * frame + 15::size] = column.to_bytes(groups, "little")
+    return bytes(out) + frames([(trace_id, byte) for byte in data[whole:]])
+
+
 def frames(pairs):
     out, position, current = bytearray(), 0, None
     count, pairs = len(pairs), pairs + [_PADDING] * 16

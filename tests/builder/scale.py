@@ -65,10 +65,10 @@ def many_threads(protocol, directory, count):
     return record(scenario, protocol, directory, per_cpu=True)
 
 
-def many_mappings(protocol, directory, count):
-    """One process that maps a library at `count` addresses, and then calls each."""
+def many_mappings(protocol, directory, count, path="/usr/lib/lib.so"):
+    """One process that maps `count` libraries and calls each. `path` may take their number."""
     scenario, isa = _scenario(protocol), ISAS[protocol]
-    libraries = [Program(isa, "entry: add; ret", 0x10000000 + 2 * PAGE * i, "/usr/lib/lib.so",
+    libraries = [Program(isa, "entry: add; ret", 0x10000000 + 2 * PAGE * i, path.format(i),
                          pie=True) for i in range(count)]
     thread = scenario.spawn(worker(isa, "app", 1), *libraries)
     for library in libraries:
@@ -77,21 +77,52 @@ def many_mappings(protocol, directory, count):
     return record(scenario, protocol, directory)
 
 
+def many_forks(protocol, directory, count):
+    """A fork server: one parent, and `count` children that each run once and exit."""
+    scenario = _scenario(protocol)
+    parent = lap(scenario.spawn(worker(ISAS[protocol], "app", 1)))
+    for tid in range(1001, 1001 + count):
+        child = lap(park(parent).switch_to(parent.fork(tid)))
+        lap(park(child.exit()).switch_to(parent))
+    settle(parent)
+    return record(scenario, protocol, directory, per_cpu=True)
+
+
+def many_remappings(protocol, directory, count):
+    """One process that loads two libraries in turn at one address, and calls each."""
+    scenario, isa = _scenario(protocol), ISAS[protocol]
+    libraries = [Program(isa, f"entry: add * {i}; ret", 0x10000000, f"/usr/lib/lib{i}.so", pie=True)
+                 for i in (1, 2)]
+    thread = lap(scenario.spawn(worker(isa, "app", 1)))
+    for i in range(count):
+        lap(thread.load(libraries[i % 2]), "entry")
+    settle(thread)
+    return record(scenario, protocol, directory, per_cpu=True)
+
+
+def many_files(protocol, directory, count):
+    return many_mappings(protocol, directory, count, "/usr/lib/lib{}.so")
+
+
+_BUILDERS = {"repeat": long_trace, "threads": many_threads, "mappings": many_mappings,
+             "forks": many_forks, "remappings": many_remappings, "files": many_files}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("protocol", choices=ISAS)
     parser.add_argument("directory")
     size = parser.add_mutually_exclusive_group(required=True)
-    for option in ("--repeat", "--threads", "--mappings", "--megabytes"):
-        size.add_argument(option, type=int, metavar="N")
+    for option in (*_BUILDERS, "megabytes"):
+        size.add_argument(f"--{option}", type=int, metavar="N")
     args = parser.parse_args()
-    if args.threads and args.protocol == "bts":
+    if (args.threads or args.forks) and args.protocol == "bts":
         parser.error("BTS cannot tell the threads of one CPU apart")
     if args.megabytes:
         capture, times = huge_trace(args.protocol, args.directory, args.megabytes)
     else:
-        build = long_trace if args.repeat else many_threads if args.threads else many_mappings
-        capture = build(args.protocol, args.directory, args.repeat or args.threads or args.mappings)
+        option, = (option for option in _BUILDERS if getattr(args, option))
+        capture = _BUILDERS[option](args.protocol, args.directory, getattr(args, option))
         times = capture.options.repeat
     print(json.dumps({"branches": times * len(capture.records),
                       "instructions": times * capture.instructions}))
