@@ -6,7 +6,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Callable, Mapping, Sequence
+from typing import IO, Callable, Collection, Mapping, Sequence
 
 Command = Sequence[str | Path]
 Clock = Callable[[Command, Path], float]  # runs a command, with a folder for its home
@@ -70,16 +70,20 @@ def warm(command: Command, home: Path) -> float:
     return min(_reported(command, home)[1:])
 
 
-def in_turn(commands: Mapping[str, Command], clock: Clock, runs: int,
-            scratch: Path) -> dict[str, Cost]:
+def in_turn(commands: Mapping[str, Command], runs: int, scratch: Path, clock: Clock = to_null,
+            once: Collection[str] = ()) -> dict[str, Cost]:
     """Each command's best time and highest peak. Taking turns spreads any noise over all of them.
+
+    The commands in `once` take so long that they get only one turn.
 
     GNU time reads the peak: a child of this process would start with Python's as its own.
     """
     peak = scratch / "peak"
     costs = dict.fromkeys(commands, Cost(float("inf"), 0))
-    for _ in range(runs):
+    for run in range(runs):
         for name, command in commands.items():
+            if run and name in once:
+                continue
             seconds = clock(["time", "-f", "%M", "-o", peak, *command], scratch)
             costs[name] = Cost(min(costs[name].seconds, seconds),
                                max(costs[name].mebibytes, int(peak.read_text()) / 1024))

@@ -1,42 +1,39 @@
 """Rows that set tracedec beside another program."""
 import os
 import shlex
-import shutil
 import struct
 import subprocess
-import sys
+from functools import partial
 from pathlib import Path
 from typing import Mapping, Optional
 
-from measure import Clock, Command, Failure, to_pipe, warm
-from row import ROOT, TRACEDEC, Row, Target, Unavailable, as_fast, corpus, inputs, memory
+from measure import Clock, Command, Failure, in_turn, to_pipe, warm
+from row import (ROOT, TRACEDEC, Goal, Row, Target, Unavailable, as_fast, build, corpus, inputs,
+                 memory, perf)
 
-PERF_BRANCHES = ("--itrace=b", "-F", "+flags,+addr")
-PERF_ONLY_DECODES = ("--itrace=i100000000i",)
+# What perf script is given, for each of tracedec's outputs. For counting it only decodes.
+PERF_OPTIONS = {"branches": ["--itrace=b", "-F", "+flags,+addr"],
+                "coverage=edges": ["--itrace=i100000000i"],
+                "call-ret-trace": ["--call-ret-trace"], "folded": ["--call-ret-trace"]}
 DECODINGS = 30  # in one process: the first is cold, and the rest are warm
 
 
-def _perf(*arguments: str | Path) -> Command:
-    if not shutil.which("perf"):
-        raise Unavailable("perf is not installed")
-    return ["perf", *arguments]
-
-
-def against_perf(case: str, view: str, perfs: Command, times: float,
-                 times_alone: Optional[float] = None, runs: int = 3) -> Row:
+def against_perf(case: str, view: str, times: Goal, mebibytes: Goal,
+                 times_alone: Optional[Goal] = None, runs: int = 3) -> Row:
     """`times_alone` is the target with -j 1."""
     def commands(_: Path) -> Mapping[str, Command]:
         given = inputs(corpus(case))
         ours: Command = [TRACEDEC, *given, f"--{view}"]
         alone: Mapping[str, Command] = {"-j 1": [*ours, "-j1"]} if times_alone else {}
-        return {"tracedec": ours, **alone, "perf": _perf("script", "-f", *given, *perfs)}
+        return {"tracedec": ours, **alone,
+                "perf": perf("script", "-f", *given, *PERF_OPTIONS[view])}
 
     alone_target = (as_fast("perf", times_alone, "-j 1"),) if times_alone else ()
     return Row(f"{Path(case).name}-{view.split('=')[-1]}", commands,
-               (as_fast("perf", times), *alone_target, memory(64)), runs=runs)
+               (as_fast("perf", times), *alone_target, memory(mebibytes)), runs=runs)
 
 
-def two_threads(case: str, times: float) -> Row:
+def two_threads(case: str, times: Goal) -> Row:
     def commands(_: Path) -> Mapping[str, Command]:
         if len(os.sched_getaffinity(0)) < 2:
             raise Unavailable("there is only one processor")
@@ -58,11 +55,12 @@ def _with_cat(case: str, folder: Path) -> tuple[Command, Command]:
     return ours, ["cat", folder / "text"]
 
 
-def into_pipe(case: str) -> Row:
+def into_pipe(case: str, times: Goal) -> Row:
     def commands(folder: Path) -> Mapping[str, Command]:
         return dict(zip(("tracedec", "cat"), _with_cat(case, folder)))
 
-    return Row(f"{Path(case).name}-pipe", commands, (as_fast("cat", 1),), to_pipe, runs=7)
+    return Row(f"{Path(case).name}-pipe", commands, (as_fast("cat", times),),
+               partial(in_turn, clock=to_pipe), runs=7)
 
 
 def only_copying(case: str) -> Row:
@@ -78,18 +76,18 @@ def only_copying(case: str) -> Row:
         / (costs["reading"].seconds + costs["writing"].seconds)),), runs=7)
 
 
-def sampled_stacks(times: float) -> Row:
+def sampled_stacks(times: Goal) -> Row:
     """Records a busy program here. Neither command looks for inlined functions."""
     def commands(folder: Path) -> Mapping[str, Command]:
         subprocess.check_call(["gcc", "-O2", "-g", "-pthread", "-o", folder / "busy",
                                ROOT / "tests" / "programs" / "busy.c"])
         data = folder / "perf.data"
-        if subprocess.call(_perf("record", "-q", "-e", "cpu-clock", "--call-graph", "dwarf", "-o",
-                                 data, folder / "busy", "500000"),
+        if subprocess.call(perf("record", "-q", "-e", "cpu-clock", "--call-graph", "dwarf", "-o",
+                                data, folder / "busy", "500000"),
                            env=os.environ | {"HOME": str(folder)}):
             raise Unavailable("perf cannot record here")
         return {"tracedec": [TRACEDEC, "-i", data, "--stacks"],
-                "perf": _perf("script", "-i", data, "--no-inline")}
+                "perf": perf("script", "-i", data, "--no-inline")}
 
     return Row("dwarf-stacks", commands, (as_fast("perf", times), memory()), runs=15)
 
@@ -102,7 +100,7 @@ def _feedback(trace: Path, *options: str) -> Command:
     return command
 
 
-def against_libxdc(case: str, clock: Clock, times: float) -> Row:
+def against_libxdc(case: str, clock: Clock, times: Goal) -> Row:
     def commands(_: Path) -> Mapping[str, Command]:
         peer = shlex.split(os.environ.get("TRACEDEC_LIBXDC", ""))
         if not peer:
@@ -114,8 +112,8 @@ def against_libxdc(case: str, clock: Clock, times: float) -> Row:
                                       *(f"--bin={folder}/{place}" for place in places)),
                 "libxdc": [*peer, images, *[trace] * DECODINGS]}
 
-    return Row(f"{Path(case).name}-{clock.__name__}", commands, (as_fast("libxdc", times),), clock,
-               runs=50)
+    return Row(f"{Path(case).name}-{clock.__name__}", commands, (as_fast("libxdc", times),),
+               partial(in_turn, clock=clock), runs=50)
 
 
 def _one_buffer(perf_data: bytes) -> tuple[bytes, tuple[int, ...]]:
@@ -132,7 +130,7 @@ def _one_buffer(perf_data: bytes) -> tuple[bytes, tuple[int, ...]]:
     raise Failure("the capture holds no trace")
 
 
-def against_opencsd(case: str, image: str, address: int, times: float) -> Row:
+def against_opencsd(case: str, image: str, address: int, times: Goal) -> Row:
     def commands(scratch: Path) -> Mapping[str, Command]:
         peer, folder, trace = TRACEDEC.parent / "bench" / "opencsd", corpus(case), scratch / "trace"
         if not peer.exists():
@@ -144,14 +142,14 @@ def against_opencsd(case: str, image: str, address: int, times: float) -> Row:
                 "OpenCSD": [peer, folder / "symfs" / image, *map(hex, (address, *registers)),
                             trace, trace, trace]}
 
-    return Row(f"{Path(case).name}-warm", commands, (as_fast("OpenCSD", times),), warm, runs=15)
+    return Row(f"{Path(case).name}-warm", commands, (as_fast("OpenCSD", times),),
+               partial(in_turn, clock=warm), runs=15)
 
 
-def against_reference(protocol: str, times: float) -> Row:
+def against_reference(protocol: str, times: Goal) -> Row:
     """A long random walk, on one thread."""
     def commands(folder: Path) -> Mapping[str, Command]:
-        subprocess.check_output([sys.executable, "-m", "builder.scale", protocol, folder,
-                                 "--repeat", "400"], cwd=ROOT / "tests")
+        build("scale", protocol, folder, "--repeat", "400")
         ours: Command = [TRACEDEC, *inputs(folder), "-k", folder / "vmlinux", "-j1",
                          "--coverage=edges"]
         return {"tracedec": ours, "OpenCSD": [*ours, "--engine=reference"]}
