@@ -134,8 +134,11 @@ td_error *td_cutter_seek(struct td_cutter *cutter, u64 position, bool goes_on)
     size_t at = cutter->leg = td_rank(&cutter->track->legs, position) - 1;
     const struct td_leg *leg = &legs[at];
     cutter->stretch = leg->stretch;
-    cutter->in_stretch =
-        goes_on && (position > leg->position || (at && leg[-1].stretch == leg->stretch));
+    bool is_inside = position > leg->position || (at && leg[-1].stretch == leg->stretch);
+    cutter->in_stretch = is_inside;
+    cutter->is_blind = is_inside && !goes_on;
+    if (!is_inside)
+        return NULL;
     while (at && legs[at - 1].chunk == leg->chunk && legs[at - 1].stretch == leg->stretch)
         at--;
     if (!td_push(&cutter->marks, (struct td_mark){legs[at].position, leg->chunk}))
@@ -163,11 +166,11 @@ td_error *td_cutter_seek(struct td_cutter *cutter, u64 position, bool goes_on)
 
 td_error *td_cutter_next(struct td_cutter *cutter, struct td_cut *cut)
 {
-    *cut = (struct td_cut){.begin = cutter->begin, .first = !cutter->in_stretch};
-    if (cut->first) {
-        const struct td_track *track = cutter->track;
-        const struct td_leg *leg =
-            &track->legs.items[cutter->leg - (cutter->bytes.count && !cutter->leg_done)];
+    *cut =
+        (struct td_cut){.begin = cutter->begin, .first = !cutter->in_stretch || cutter->is_blind};
+    cutter->is_blind = false;
+    if (!cutter->in_stretch) {
+        const struct td_leg *leg = &cutter->track->legs.items[cutter->leg];
         cut->lost_before = leg->lost_before;
         cutter->stretch = leg->stretch;
         cutter->in_stretch = true;

@@ -34,6 +34,7 @@ struct td_cutter {
     u64 leg_done;
     u8 trace_id;
     bool in_stretch;
+    bool is_blind; /* the next piece starts afresh all the same */
     u64 stretch;
 
     TD_VECTOR(u8) bytes;             /* read and not yet cut off */

@@ -1,7 +1,5 @@
 #include "pipeline/merge.h"
 
-#include "pipeline/pace.h"
-
 enum {
     LEAST_SHARE = 256, /* of a window, for each lane in it */
     INSIDE = 1,        /* the shard: one cut has been passed */
@@ -48,7 +46,7 @@ static td_error *next_part(struct td_merge *merge, struct td_feed *feed)
     if (!error && feed->part && feed->part->origin.position >= feed->end)
         release_parts(feed);
     if (!error && feed->part && merge->paces)
-        error = td_pace(lane, feed->part, &feed->progress.latest);
+        error = td_pace(lane, feed->part, &feed->progress.pace);
     feed->index = feed->items = feed->window = 0;
     merge->done += lane->done - td_min(feed->most_done, lane->done);
     feed->most_done = td_max(feed->most_done, lane->done);

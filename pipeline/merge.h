@@ -5,6 +5,7 @@
 #ifndef TD_MERGE_H
 #define TD_MERGE_H
 
+#include "pipeline/pace.h"
 #include "pipeline/returns.h"
 #include "pipeline/seek.h"
 #include "sinks/report.h"
@@ -21,10 +22,10 @@ struct td_cut_point {
 
 /* How far a feed has come. */
 struct td_progress {
-    u64 items;  /* in all */
-    u64 floor;  /* the highest ticks so far */
-    u64 latest; /* for td_pace() */
-    u8 shard;   /* how many cuts it has passed */
+    u64 items; /* in all */
+    u64 floor; /* the highest ticks so far */
+    struct td_pace pace;
+    u8 shard; /* how many cuts it has passed */
 };
 
 /* A lane, and the batch of it that is next. */

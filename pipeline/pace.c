@@ -28,7 +28,8 @@ static bool prepare(struct td_part *part, bool after_gap)
 
 /* Records with one timestamp. */
 struct group {
-    u64 begin, end;
+    u64 begin, end; /* the end is the timestamp, until it is measured */
+    bool is_open;   /* the trace runs on into the next */
     u64 records, runs, instructions;
 };
 
@@ -47,8 +48,9 @@ static td_error *measure(struct td_lane *lane, struct td_part *part, struct grou
             at = 0;
         }
         const struct td_estimate *next = &part->estimates.items[at];
-        if (next->begin > group->begin) {
-            group->end = is_running && !next->end && group->begin ? next->begin : group->begin;
+        if (next->begin > group->end) {
+            group->is_open = is_running && !next->end && group->begin && group->instructions;
+            group->end = group->is_open ? next->begin - 1 : group->end;
             break;
         }
         const struct td_edge *edge = part->output.records.items[at];
@@ -82,18 +84,18 @@ static void share_out(struct td_part *part, struct group group)
     }
 }
 
-td_error *td_pace(struct td_lane *lane, struct td_part *part, u64 *latest)
+td_error *td_pace(struct td_lane *lane, struct td_part *part, struct td_pace *pace)
 {
     if (!part->estimates.count && !prepare(part, false))
         return td_no_memory();
     while (part->estimated < part->output.records.count) {
-        u64 begin = td_max(*latest, part->estimates.items[part->estimated].begin);
-        struct group group = {begin, begin};
+        u64 time = td_max(pace->time, part->estimates.items[part->estimated].begin);
+        struct group group = {pace->is_open ? pace->time - 1 : time, time};
         td_error *error = measure(lane, part, &group);
         if (error)
             return error;
         share_out(part, group);
-        *latest = group.end;
+        *pace = (struct td_pace){group.end + group.is_open, group.is_open};
     }
     return NULL;
 }

@@ -164,6 +164,7 @@ td_error *td_decoding_create(struct td_capture *capture, const struct td_run_set
     if (!error) {
         self->strands = (struct td_strands){&self->reader->pool, reduce, self};
         sink->texts = self->reader->texts;
+        sink->stage = self->reader->stage;
     }
     return error;
 }
@@ -175,6 +176,8 @@ void td_decoding_destroy(struct td_decoding *self)
     td_window_deinit(&self->window);
     td_strands_deinit(&self->strands);
     td_totals_deinit(&self->totals);
+    if (self->reader && self->reader->stage)
+        self->sink->stage = NULL;
     td_reader_destroy(self->reader);
     free(self);
 }
@@ -193,10 +196,8 @@ td_error *td_decode_capture(struct td_capture *capture, const struct td_run_setu
     td_error *error = td_decoding_create(capture, setup, &self) ?: td_decoding_run(self);
     if (!error && setup->report->decoded)
         error = td_filter_note(&self->reader->filter);
-    if (!error) { /* the stacks outlast the reader */
-        setup->sink->stage = self->reader->stage;
+    if (!error) /* the sink keeps the stacks */
         self->reader->stage = NULL;
-    }
     td_decoding_destroy(self);
     return error;
 }

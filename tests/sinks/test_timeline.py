@@ -87,7 +87,7 @@ def test_time_that_steps_back_is_held_and_counted(record):
 
 def test_a_time_slice_keeps_its_enclosing_frames_and_equals_that_part_of_the_whole(record):
     capture, start = timed_laps(record, [50_000] * 9)
-    window = ",".join(f"{Decimal(start + offset) / 10**9:.9f}" for offset in (140_000, 290_000))
+    window = ",".join(f"{Decimal(start + offset) / 10**9:.9f}" for offset in (141_000, 291_000))
     part, _ = timeline(capture, "--time", window)
     (name, first, last), whole = part[0], timeline(capture)[0]
     assert (name, first - start, last - start) == \
