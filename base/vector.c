@@ -20,14 +20,9 @@ int td_by_first_word(const void *a, const void *b)
 
 size_t td_rank_of(const void *items, size_t count, size_t item_size, u64 key)
 {
+    const u8 *keys = items;
     size_t low = 0;
-    size_t high = count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (td_load64((const u8 *)items + middle * item_size) <= key)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    for (; count > 1; count -= count / 2) /* with no branch to mispredict */
+        low += td_load64(keys + (low + count / 2) * item_size) <= key ? count / 2 : 0;
+    return low + (count && td_load64(keys + low * item_size) <= key);
 }

@@ -50,7 +50,7 @@ struct td_home *td_cache_home(struct td_cache *cache, const struct td_view *view
         if (memcmp(&home->region, region, sizeof(*region)) == 0)
             break;
     if (!home && (home = td_arena_alloc(&cache->lasting, sizeof(*home)))) {
-        *home = (struct td_home){*region, view};
+        *home = (struct td_home){*region, view, (u32)cache->homes.count + 1};
         if (!td_map_add(&cache->homes, key, home))
             home = NULL;
     }

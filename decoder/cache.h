@@ -29,19 +29,25 @@ struct td_run {
 struct td_home {
     struct td_region region;
     const struct td_view *view; /* any that has the region */
+    u32 number;                 /* from 1 */
     void *_Atomic root;         /* of a radix tree by address, whose leaves are lists of blocks */
 };
 
 /* What a hot loop reads lies in its first cache line. */
 struct td_block {
-    /* Where it leads if its branch is not taken and if it is, once that is known for all views. */
+    /*
+     * Where it leads if its branch is not taken and if it is, once that is known for all views. On
+     * x86, a branch that is always taken has both.
+     */
     struct td_block *_Atomic next[2];
-    const struct td_edge *_Atomic edge; /* of a direct branch, once next[1] is set */
-    u32 place;                          /* for hops and links */
+    /* That of a direct branch, once next[1] is set. Of an indirect one, a list (links.c). */
+    const struct td_edge *_Atomic edge;
+    struct td_block *_Atomic back; /* where its call has returned to before; only a guess */
+    u32 place;                     /* for hops and links */
+    u32 home;                      /* its number, or 0 if the block is for its view alone */
     struct td_stretch code;
     struct td_run before; /* the block is at before.end */
     const struct td_view *view;
-    const struct td_home *home; /* NULL if it is for that view alone */
     struct td_block *sibling;
 };
 

@@ -6,6 +6,14 @@
 
 enum {
     MAX_JUMPS_AHEAD = 32,
+    MAX_EXITS = 8,
+};
+
+/* Where an indirect branch has led within its home. Workers and views share these, in a list. */
+struct exit {
+    struct td_edge edge;
+    struct td_block *to;
+    const struct td_edge *next;
 };
 
 void td_table_enter(struct td_table *table, const struct td_view *view)
@@ -83,32 +91,35 @@ static bool make_room(struct td_table *table)
     return true;
 }
 
-/* `key` tells the block's links apart. */
-static struct td_step_to keep(struct td_table *table, const struct td_block *block, u64 key,
-                              struct td_block *next, bool has_edge)
+static const struct td_edge *edge_for(struct td_table *table, const struct td_block *block,
+                                      const struct td_block *next)
 {
     struct td_edge like = edge_to(block, table->view, next->before.end);
-    const struct td_edge *edge = has_edge ? td_table_edge(table, &like) : NULL;
-    if ((has_edge && !edge) || !make_room(table)) {
-        table->failed = true;
+    return td_table_edge(table, &like);
+}
+
+/* `key` tells the block's links apart. */
+static struct td_step_to keep(struct td_table *table, const struct td_block *block, u64 key,
+                              struct td_step_to next)
+{
+    table->failed |= !make_room(table);
+    if (table->failed)
         return (struct td_step_to){0};
-    }
     u64 from = block->place | table->salt;
-    *td_table_slot(table, from, key) = (struct td_link){from, key, edge, next};
+    *td_table_slot(table, from, key) = (struct td_link){from, key, next.edge, next.block};
     table->link_count++;
-    return (struct td_step_to){next, edge};
+    return next;
 }
 
 /*
- * PT says nothing of jumps, so a loop of them must never be linked. `*home` becomes NULL if the
+ * PT says nothing of jumps, so a loop of them must never be linked. `*home` becomes 0 if the
  * jumps leave it, since in another view they might not end.
  */
-static bool jumps_end(struct td_table *table, const struct td_block *block,
-                      const struct td_home **home)
+static bool jumps_end(struct td_table *table, const struct td_block *block, u32 *home)
 {
     for (int i = 0; i < MAX_JUMPS_AHEAD; i++) {
         if (block->home != *home)
-            *home = NULL;
+            *home = 0;
         if (!td_block_jumps(block) || block->next[1])
             return true;
         u64 target = block->code.insn.target;
@@ -122,6 +133,9 @@ struct td_step_to td_table_link(struct td_table *table, struct td_block *block, 
 {
     const struct td_stretch *code = &block->code;
     unsigned mode = block->before.mode;
+    bool is_x86 = td_instruction_set(mode)->family == TD_FAMILY_X86;
+    bool always = is_x86 && td_block_jumps(block);
+    taken |= always;
     bool falls = code->insn.type == TD_INSN_WAYPOINT || (!taken && code->insn.conditional);
     if (!falls && (!taken || code->insn.type != TD_INSN_DIRECT))
         return (struct td_step_to){0};
@@ -137,13 +151,12 @@ struct td_step_to td_table_link(struct td_table *table, struct td_block *block, 
         falls ? td_table_block(table, table->view, &run)
               : block_at_target(table, block, code->insn.target,
                                 (mode & ~(unsigned)TD_MODE_ISA) | code->insn.target_isa);
-    const struct td_home *home = block->home;
-    bool is_x86 = td_instruction_set(mode)->family == TD_FAMILY_X86;
-    if (!next || !td_block_is_whole(next) ||
-        (is_x86 && td_block_jumps(block) && !jumps_end(table, next, &home)))
+    u32 home = block->home;
+    if (!next || !td_block_is_whole(next) || (always && !jumps_end(table, next, &home)))
         return (struct td_step_to){0};
     if (!home || home != next->home)
-        return keep(table, block, key, next, !falls);
+        return keep(table, block, key,
+                    (struct td_step_to){next, falls ? NULL : edge_for(table, block, next)});
 
     const struct td_edge *edge = NULL;
     if (!falls) {
@@ -153,11 +166,12 @@ struct td_step_to td_table_link(struct td_table *table, struct td_block *block, 
         atomic_store_explicit(&block->edge, edge, memory_order_release);
     }
     atomic_store_explicit(&block->next[taken], next, memory_order_release);
+    if (always)
+        atomic_store_explicit(&block->next[0], next, memory_order_release);
     return (struct td_step_to){next, edge};
 }
 
-struct td_step_to td_table_add_link(struct td_table *table, const struct td_block *block,
-                                    u64 target)
+struct td_step_to td_table_add_link(struct td_table *table, struct td_block *block, u64 target)
 {
     u64 address = target;
     unsigned mode = block->before.mode;
@@ -165,8 +179,31 @@ struct td_step_to td_table_add_link(struct td_table *table, const struct td_bloc
         mode = (mode & ~(unsigned)TD_MODE_ISA) | (target & 1 ? TD_ISA_T32 : TD_ISA_A32);
         address &= ~(u64)1;
     }
+    bool is_listed = block->home && block->code.insn.type == TD_INSN_INDIRECT;
+    const struct td_edge *first = is_listed ? block->edge : NULL;
+    size_t count = 0;
+    for (const struct td_edge *edge = first; edge; count++) {
+        const struct exit *known = (const struct exit *)edge;
+        if (edge->to == address && known->to->before.mode == mode)
+            return keep(table, block, target, (struct td_step_to){known->to, edge});
+        edge = known->next;
+    }
     struct td_block *next = block_at_target(table, block, address, mode);
-    return next ? keep(table, block, target, next, true) : (struct td_step_to){0};
+    if (!next)
+        return (struct td_step_to){0};
+    if (!is_listed || next->home != block->home || count >= MAX_EXITS)
+        return keep(table, block, target, (struct td_step_to){next, edge_for(table, block, next)});
+
+    struct td_edge like = edge_to(block, block->view, address);
+    struct exit *added =
+        (struct exit *)td_table_copy_edge(table, &like, sizeof(*added) - sizeof(like));
+    if (!added)
+        return (struct td_step_to){0};
+    added->to = next;
+    do
+        added->next = first;
+    while (!atomic_compare_exchange_weak(&block->edge, &first, &added->edge));
+    return keep(table, block, target, (struct td_step_to){next, &added->edge});
 }
 
 struct td_step_to td_table_leave(struct td_table *table, const struct td_block *block, u64 target)

@@ -21,6 +21,8 @@ struct td_table *td_table_create(struct td_cache *cache, size_t share, bool bund
     table->edge_numbers.counter = &cache->edge_count;
     table->latest_home = table->homes;
     table->nothing.code.insn.type = TD_INSN_UNREADABLE;
+    for (size_t i = 0; i < td_count_of(table->callers); i++)
+        table->callers[i] = &table->nothing;
     table->link_mask = FIRST_LINKS - 1;
     table->most_links = share / 4 / sizeof(struct td_link);
     table->links = td_arena_alloc_lines(memory, FIRST_LINKS * sizeof(*table->links));
@@ -120,7 +122,7 @@ static struct td_block *shared_block(struct td_table *table, struct td_home *hom
     u64 reach = td_block_is_whole(block) ? 0 : TD_MAX_INSN_SIZE;
     if (block->code.end >= before->end &&
         td_add_clamped(block->code.end, reach) <= home->region.end)
-        block->home = home;
+        block->home = home->number;
     do
         block->sibling = first;
     while (!atomic_compare_exchange_weak(list, &first, block));

@@ -20,9 +20,10 @@ struct td_table {
     struct td_hops hops;
     struct td_link *links;
     size_t link_mask, link_count, most_links;
-    const struct td_view *view; /* that in which a hot loop runs */
-    u64 salt;                   /* its number, in the top half */
-    bool failed;                /* memory ran out */
+    struct td_block *callers[TD_RETURN_STACK_SLOTS]; /* beside a return stack; only guesses */
+    const struct td_view *view;                      /* that in which a hot loop runs */
+    u64 salt;                                        /* its number, in the top half */
+    bool failed;                                     /* memory ran out */
 
     /* Private. */
     struct td_cache *cache;
@@ -75,8 +76,7 @@ struct td_step_to {
 
 /* For a direct branch or a barrier, where the block's own `next` is not set. */
 struct td_step_to td_table_link(struct td_table *table, struct td_block *block, bool taken);
-struct td_step_to td_table_add_link(struct td_table *table, const struct td_block *block,
-                                    u64 target);
+struct td_step_to td_table_add_link(struct td_table *table, struct td_block *block, u64 target);
 /* The same for a branch that turns the trace off, and for its start again; these are not kept. */
 struct td_step_to td_table_leave(struct td_table *table, const struct td_block *block, u64 target);
 struct td_step_to td_table_resume(struct td_table *table, const struct td_block *off, u64 target);
@@ -93,12 +93,30 @@ TD_INLINE struct td_link *td_table_slot(const struct td_table *table, u64 from, 
 }
 
 /* Where an indirect branch leads. */
-TD_INLINE struct td_step_to td_table_follow(struct td_table *table, const struct td_block *block,
+TD_INLINE struct td_step_to td_table_follow(struct td_table *table, struct td_block *block,
                                             u64 target)
 {
     const struct td_link *link = td_table_slot(table, block->place | table->salt, target);
     return td_likely(link->from) ? (struct td_step_to){link->to, link->edge}
                                  : td_table_add_link(table, block, target);
+}
+
+/*
+ * The same for a return. The link is often not in the processor's cache, and the caller is. So this
+ * goes on from the caller's guess, and only checks that against the link.
+ */
+TD_INLINE struct td_step_to td_table_return(struct td_table *table, struct td_block *block,
+                                            u64 target, struct td_block *caller)
+{
+    struct td_block *guess = atomic_load_explicit(&caller->back, memory_order_acquire);
+    struct td_step_to next = td_table_follow(table, block, target);
+    uintptr_t difference = (uintptr_t)guess ^ (uintptr_t)next.block;
+    __asm__("" : "+r"(difference)); /* or the compiler would use the link's copy */
+    if (td_likely(!difference))
+        return (struct td_step_to){guess, next.edge};
+    if (!guess && caller->code.end == target)
+        atomic_store_explicit(&caller->back, next.block, memory_order_release);
+    return next;
 }
 
 /* Where a direct branch or a barrier leads. The edge counts only if it is `taken`. */

@@ -9,8 +9,8 @@ struct td_insn td_insn_at(const struct td_view *view, u64 address, unsigned mode
 /* Consecutive instructions, up to one that is not plain. */
 struct td_stretch {
     struct td_insn insn; /* the one that ended it */
-    u64 last;            /* the address of the last that counts */
-    u64 end;             /* the address after that */
+    u64 end;             /* the address after the last that counts */
+    u64 last;            /* and that of the last itself */
     u32 count;           /* with `insn`, if the trace can be followed through it */
     bool writes_cr3;     /* one of them does */
 };
@@ -25,7 +25,7 @@ struct td_stretch td_scan_plain(const struct td_view *view, u64 address, u32 cou
 static inline struct td_stretch td_words_at(u64 address, u32 count)
 {
     u64 end = address + (u64)4 * count;
-    return (struct td_stretch){{.type = TD_INSN_PLAIN}, count ? end - 4 : 0, end, count};
+    return (struct td_stretch){{.type = TD_INSN_PLAIN}, end, count ? end - 4 : 0, count};
 }
 
 /* Whether a T32 instruction could be inside an IT block that began before `address`. */

@@ -70,6 +70,24 @@ static void hand_in(struct td_printer *printer, struct td_print_job *job, struct
     pthread_mutex_unlock(&printer->lock);
 }
 
+/* Three loads lead to a text. In a large program each misses the cache, so they are overlapped. */
+static void prefetch(const struct td_side *side, const struct td_batch *batches,
+                     const struct td_turn *first, const struct td_turn *last)
+{
+    const struct td_edge *edges[SLICE_RECORDS];
+    size_t count = 0;
+    for (const struct td_turn *turn = first; turn <= last; turn++)
+        for (u32 i = 0; i < turn->count; i++)
+            __builtin_prefetch(
+                &(edges[count++] = batches[turn->batch].records[turn->first + i])->number);
+    for (size_t i = 0; i < count; i++) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): the slot holds a pointer
+        const char *text = (const char *)(uintptr_t)td_side_get(side, edges[i]);
+        for (size_t line = 0; line < 3; line++)
+            __builtin_prefetch(text ? text + 64 * line : NULL);
+    }
+}
+
 /* Renders some records at a time, so that text can be written while it is in the cache. */
 static void render_turns(struct td_print_job *job, struct td_texts *texts, struct td_buffer *text)
 {
@@ -82,6 +100,8 @@ static void render_turns(struct td_print_job *job, struct td_texts *texts, struc
             left -= turn->count;
         struct td_turn rest = *turn;
         turn->count = (u32)td_min(turn->count, left);
+        if (texts->side->pages[TD_FEW_EDGES / TD_SIDE_PAGE])
+            prefetch(texts->side, window->batches.items, first, turn);
         printer->sink->type->render(printer->sink, texts, window->batches.items, first,
                                     (size_t)(turn + 1 - first), text);
         rest.first += turn->count;

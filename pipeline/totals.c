@@ -1,5 +1,9 @@
 #include "pipeline/totals.h"
 
+enum {
+    AHEAD = 16, /* records */
+};
+
 static bool make_room(struct td_counter *counter, size_t limit, size_t more)
 {
     size_t size = counter->counts.count;
@@ -17,7 +21,12 @@ TD_INLINE void add(struct td_counter *counter, const struct td_edge *const *reco
 {
     const struct td_edge **counted = counter->counted.items + counter->counted.count;
     u64 *counts = counter->counts.items;
+    bool is_wide = counter->counts.count > TD_FEW_EDGES;
     for (size_t i = 0; i < count; i++) {
+        if (is_wide && i + 2 * AHEAD < count) {
+            __builtin_prefetch(&records[i + 2 * AHEAD]->number);
+            __builtin_prefetch(&counts[records[i + AHEAD]->number]);
+        }
         u64 *total = &counts[records[i]->number];
         if (td_unlikely(!*total))
             *counted++ = records[i];

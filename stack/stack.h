@@ -146,6 +146,11 @@ struct td_stack *td_stacks_begin(struct td_stacks *stacks, const struct td_batch
 
 void td_stack_step_slowly(struct td_stack *stack, const struct td_edge *edge);
 
+static inline bool td_edge_is_jump(const struct td_edge *edge)
+{
+    return (1 << TRACEDEC_KIND_JCC | 1 << TRACEDEC_KIND_JMP) >> edge->kind & 1;
+}
+
 /* Before the step, the frames are those of the edge's run; after it, those of its target. */
 static inline void td_stack_step(struct td_stack *stack, const struct td_edge *edge)
 {
@@ -155,8 +160,7 @@ static inline void td_stack_step(struct td_stack *stack, const struct td_edge *e
         td_last(frames)->return_address == edge->to &&
         !(stack->waiting & td_address_bit(edge->to))) {
         stack->kept = td_min(stack->kept, --frames->count);
-    } else if (!is_plain || (edge->flags & TD_EDGE_INDIRECT) ||
-               (edge->kind != TRACEDEC_KIND_JCC && edge->kind != TRACEDEC_KIND_JMP)) {
+    } else if (!is_plain || (edge->flags & TD_EDGE_INDIRECT) || !td_edge_is_jump(edge)) {
         td_stack_step_slowly(stack, edge);
         return;
     }

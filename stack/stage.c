@@ -54,8 +54,7 @@ static const void *owner_of(const struct td_view *view, u64 address)
 
 bool td_edge_stays(const struct td_edge *edge)
 {
-    if ((edge->flags & ~TD_EDGE_IN_TRANSACTION) ||
-        (edge->kind != TRACEDEC_KIND_JCC && edge->kind != TRACEDEC_KIND_JMP))
+    if ((edge->flags & ~TD_EDGE_IN_TRANSACTION) || !td_edge_is_jump(edge))
         return false;
     const void *owner = owner_of(edge->from_view, edge->start);
     return owner == owner_of(edge->to_view, edge->to) &&

@@ -54,10 +54,12 @@ TD_INLINE u32 td_stage_measure(struct td_stage *stage, const struct td_edge *con
 {
     u64 sum = 0;
     u32 size = 0;
-    for (u64 verdict = TD_STAGE_STAYS; verdict == TD_STAGE_STAYS && size < count;) {
+    for (;;) {
         const struct td_edge *edge = records[size++];
         sum += edge->instructions;
-        verdict = td_side_get(&stage->plain, edge) ?: td_stage_judge(stage, edge);
+        if (!td_edge_is_jump(edge) || size == count ||
+            (td_side_get(&stage->plain, edge) ?: td_stage_judge(stage, edge)) != TD_STAGE_STAYS)
+            break;
     }
     *instructions = sum;
     return size;

@@ -11,6 +11,7 @@
 
 enum {
     TD_SIDE_PAGE = 1 << 12,
+    TD_FEW_EDGES = 1 << 15, /* with more, what is kept for them outgrows the processor's cache */
     TD_MAX_EDGES = TD_SIDE_PAGE * TD_SIDE_PAGE,
 };
 

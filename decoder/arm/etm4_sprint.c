@@ -188,7 +188,7 @@ static size_t take_timestamp(struct sprint *sprint, const u8 *at, const struct t
  * from `*at` on may give its target. The result has no block if the step is no ordinary one.
  */
 TD_INLINE struct td_step_to follow(struct sprint *sprint, struct td_draft *draft,
-                                   const struct td_block *block, const u8 **at, bool is_last,
+                                   struct td_block *block, const u8 **at, bool is_last,
                                    const struct td_edge **out)
 {
     const struct td_return_stack *stack = &sprint->walk->stack;

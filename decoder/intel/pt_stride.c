@@ -50,8 +50,8 @@ struct walker {
     u64 bits;
     struct td_block *block;
     const struct td_edge **out;
-    u32 top, depth; /* of the return stack, unless there is a draft; the depth may be too high */
-    bool is_due;    /* the clock has moved on, and the next decision takes its time */
+    u32 top, bottom; /* of the return stack, unless there is a draft; the bottom may be too low */
+    bool is_due;     /* the clock has moved on, and the next decision takes its time */
 };
 
 /* Takes a row of short TNT packets as one, since the end of each would be a mispredicted branch. */
@@ -158,8 +158,8 @@ TD_INLINE void move_on(struct td_pt_stride *stride, struct walker *walker, struc
         td_draft_push_if(draft, code->insn.pushes, code->end);
     } else {
         stride->pt->stack.slots[walker->top % TD_RETURN_STACK_SLOTS] = code->end;
+        stride->table->callers[walker->top % TD_RETURN_STACK_SLOTS] = walker->block;
         walker->top += code->insn.pushes;
-        walker->depth += code->insn.pushes;
     }
     walker->block = next;
 }
@@ -172,7 +172,7 @@ TD_INLINE bool pass_indirect(struct td_pt_stride *stride, struct walker *walker,
     const struct td_insn *insn = &walker->block->code.insn;
     bool is_compressed = insn->pops && stride->compresses && walker->bits << 1;
     u32 top = draft ? pt->stack.top : walker->top;
-    u32 depth = draft ? pt->stack.depth : (u32)td_min(walker->depth, TD_RETURN_STACK_DEPTH);
+    u32 depth = draft ? pt->stack.depth : (u32)td_min(top - walker->bottom, TD_RETURN_STACK_DEPTH);
     u64 target = pt->stack.slots[(top - 1) % TD_RETURN_STACK_SLOTS];
     size_t size = 0;
     if (!is_compressed) {
@@ -184,7 +184,11 @@ TD_INLINE bool pass_indirect(struct td_pt_stride *stride, struct walker *walker,
     }
     if (is_compressed ? !(walker->bits >> 63) || !depth : !size)
         return false;
-    struct td_step_to next = td_table_follow(stride->table, walker->block, target);
+    struct td_table *table = stride->table;
+    struct td_step_to next =
+        is_compressed && !draft ? td_table_return(table, walker->block, target,
+                                                  table->callers[(top - 1) % TD_RETURN_STACK_SLOTS])
+                                : td_table_follow(table, walker->block, target);
     if (td_unlikely(!next.block))
         return false;
     if (!is_compressed) {
@@ -196,7 +200,7 @@ TD_INLINE bool pass_indirect(struct td_pt_stride *stride, struct walker *walker,
     if (draft)
         td_draft_pop_if(draft, insn->pops, is_compressed);
     walker->top -= insn->pops;
-    walker->depth = depth - (insn->pops & (depth > 0));
+    walker->bottom = top - depth - (insn->pops & !depth);
     if (walker->is_due)
         decide(stride, walker);
     *walker->out++ = next.edge;
@@ -216,9 +220,14 @@ TD_INLINE void follow(struct td_pt_stride *stride, struct td_draft *draft, const
                       const struct td_edge **limit)
 {
     struct td_pt *pt = stride->pt;
-    struct walker walker = {
-        stride->at,        NULL,          pt->bits,        stride->block,
-        stride->room.next, pt->stack.top, pt->stack.depth, pt->clock.now != stride->room.ticks};
+    struct walker walker = {stride->at,
+                            NULL,
+                            pt->bits,
+                            stride->block,
+                            stride->room.next,
+                            pt->stack.top,
+                            pt->stack.top - pt->stack.depth,
+                            pt->clock.now != stride->room.ticks};
     while (walker.out < limit && (td_likely(walker.bits << 1) || read_bits(stride, &walker, end))) {
         const struct td_insn *insn = &walker.block->code.insn;
         if (insn->type != TD_INSN_DIRECT) {
@@ -229,21 +238,21 @@ TD_INLINE void follow(struct td_pt_stride *stride, struct td_draft *draft, const
         bool conditional = insn->conditional;
         if (td_unlikely(!(walker.bits << 1)) && (conditional || !has_target(&walker)))
             break;
-        bool taken = (walker.bits >> 63) | !conditional;
-        struct td_step_to next = td_table_pass(stride->table, walker.block, taken);
+        bool bit = walker.bits >> 63;
+        struct td_step_to next = td_table_pass(stride->table, walker.block, bit);
         if (td_unlikely(!next.block))
             break;
         if (walker.is_due && conditional)
             decide(stride, &walker);
         walker.bits <<= conditional;
         *walker.out = next.edge;
-        walker.out += taken;
+        walker.out += bit | !conditional;
         move_on(stride, &walker, draft, next.block);
     }
     scatter(&walker);
     if (!draft) {
         pt->stack.top = walker.top;
-        pt->stack.depth = (u32)td_min(walker.depth, TD_RETURN_STACK_DEPTH);
+        pt->stack.depth = (u32)td_min(walker.top - walker.bottom, TD_RETURN_STACK_DEPTH);
     }
     pt->bits = walker.bits;
     stride->block = walker.block;
