@@ -75,10 +75,12 @@ TD_INLINE bool td_sift_step(struct td_sifter *sifter)
         return true;
     stack->kept = stack->frames.count;
     stack->changes = 0;
-    if (batch->count > 1)
-        td_stack_step(stack, batch->records[batch->count - 2]);
-    if (batch->count)
-        td_stack_step(stack, batch->records[batch->count - 1]);
+    if (batch->count) {
+        const struct td_edge *const *last = batch->records + batch->count - 1;
+        if (batch->count > 1)
+            td_stack_move(stack, last[-1]);
+        td_stack_step(stack, *last);
+    }
     return !stack->failed;
 }
 

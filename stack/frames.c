@@ -79,6 +79,25 @@ void td_stack_push_edge(struct td_stack *stack, const struct td_edge *edge, enum
                                   edge->cause, (u8)type, edge->kind});
 }
 
+/* The same for a call, and faster where nothing is special about it. */
+void td_stack_push_call(struct td_stack *stack, const struct td_edge *edge)
+{
+    size_t depth = stack->frames.count;
+    if (td_unlikely(!depth || depth >= td_min(stack->frames.capacity, TD_NEAR_DEPTH))) {
+        td_stack_push_edge(stack, edge, TD_FRAME_CALL);
+        return;
+    }
+    u64 return_address = edge->from + edge->size;
+    struct td_frame *frame = &stack->frames.items[depth];
+    *past_call(stack, return_address) =
+        (struct td_past_call){return_address, (u32)depth, fingerprint(stack, depth)};
+    *frame =
+        (struct td_frame){edge->from, return_address, edge->to,           edge->from_view,
+                          0,          TD_FRAME_CALL,  TRACEDEC_KIND_CALL, .floor = frame[-1].floor};
+    stack->inferred = td_min(stack->inferred, depth);
+    stack->frames.count = depth + 1;
+}
+
 void td_stack_retype_top(struct td_stack *stack, enum td_frame_type type)
 {
     struct td_frame frame = *td_stack_top(stack);

@@ -145,27 +145,38 @@ struct td_stack *td_stacks_find(const struct td_stacks *stacks, u64 thread_key);
 struct td_stack *td_stacks_begin(struct td_stacks *stacks, const struct td_batch *batch);
 
 void td_stack_step_slowly(struct td_stack *stack, const struct td_edge *edge);
+void td_stack_push_call(struct td_stack *stack, const struct td_edge *edge);
 
 static inline bool td_edge_is_jump(const struct td_edge *edge)
 {
     return (1 << TRACEDEC_KIND_JCC | 1 << TRACEDEC_KIND_JMP) >> edge->kind & 1;
 }
 
+/* The step for an edge that leaves the frames alone. */
+static inline void td_stack_move(struct td_stack *stack, const struct td_edge *edge)
+{
+    stack->pc = edge->to;
+    stack->view = edge->to_view;
+}
+
 /* Before the step, the frames are those of the edge's run; after it, those of its target. */
 static inline void td_stack_step(struct td_stack *stack, const struct td_edge *edge)
 {
+    const u8 unusual = TD_EDGE_ENDS_TRACE | TD_EDGE_EXCEPTION | TD_EDGE_NOWHERE;
     td_frames *frames = &stack->frames;
-    bool is_plain = !(edge->flags & TD_EDGE_ENDS_TRACE) && !stack->is_outside;
+    bool is_plain = !(edge->flags & unusual) && !stack->is_outside;
     if (is_plain && edge->kind == TRACEDEC_KIND_RETURN && frames->count &&
         td_last(frames)->return_address == edge->to &&
         !(stack->waiting & td_address_bit(edge->to))) {
         stack->kept = td_min(stack->kept, --frames->count);
+    } else if (is_plain && edge->kind == TRACEDEC_KIND_CALL &&
+               edge->to != edge->from + edge->size) {
+        td_stack_push_call(stack, edge);
     } else if (!is_plain || (edge->flags & TD_EDGE_INDIRECT) || !td_edge_is_jump(edge)) {
         td_stack_step_slowly(stack, edge);
         return;
     }
-    stack->pc = edge->to;
-    stack->view = edge->to_view;
+    td_stack_move(stack, edge);
 }
 
 /*

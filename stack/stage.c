@@ -54,11 +54,17 @@ static const void *owner_of(const struct td_view *view, u64 address)
 
 bool td_edge_stays(const struct td_edge *edge)
 {
-    if ((edge->flags & ~TD_EDGE_IN_TRANSACTION) || !td_edge_is_jump(edge))
+    if ((edge->flags & ~(TD_EDGE_IN_TRANSACTION | TD_EDGE_INDIRECT)) || !td_edge_is_jump(edge))
         return false;
     const void *owner = owner_of(edge->from_view, edge->start);
-    return owner == owner_of(edge->to_view, edge->to) &&
-           (edge->from == edge->start || owner == owner_of(edge->from_view, edge->from));
+    if (owner != owner_of(edge->to_view, edge->to) ||
+        (edge->from != edge->start && owner != owner_of(edge->from_view, edge->from)))
+        return false;
+    /* An indirect one must also be known for a switch statement. */
+    if (!(edge->flags & TD_EDGE_INDIRECT))
+        return true;
+    struct td_function to = td_function_at(edge->to_view, edge->to);
+    return to.name && to.offset;
 }
 
 u64 td_stage_judge(struct td_stage *stage, const struct td_edge *edge)

@@ -65,7 +65,7 @@ TD_INLINE u32 td_stage_measure(struct td_stage *stage, const struct td_edge *con
     return size;
 }
 
-/* Whether an edge is a plain jump that stays within one symbol, with its run. */
+/* Whether an edge is a jump that stays within one symbol, with its run. */
 bool td_edge_stays(const struct td_edge *edge);
 
 #endif

@@ -1,23 +1,9 @@
 #include "sinks/flame/call_tree.h"
 
-static td_node *bucket_of(const struct td_call_tree *tree, td_node parent, td_label label)
-{
-    return &tree->buckets[td_mix(0, (u64)label << 24 ^ parent) >> 32 & (tree->bucket_count - 1)];
-}
-
-static td_node find(const struct td_call_tree *tree, td_node parent, td_label label)
-{
-    const struct td_call *calls = tree->nodes.items;
-    td_node node = *bucket_of(tree, parent, label);
-    while (node && (calls[node].parent != parent || calls[node].label != label))
-        node = calls[node].next;
-    return node;
-}
-
 static void hash(struct td_call_tree *tree, td_node node)
 {
     struct td_call *call = &tree->nodes.items[node];
-    td_node *bucket = bucket_of(tree, call->parent, call->label);
+    td_node *bucket = td_call_tree_bucket(tree, call->parent, call->label);
     call->next = *bucket;
     *bucket = node;
 }
@@ -25,7 +11,7 @@ static void hash(struct td_call_tree *tree, td_node node)
 static void unhash(struct td_call_tree *tree, td_node node)
 {
     struct td_call *calls = tree->nodes.items;
-    td_node *link = bucket_of(tree, calls[node].parent, calls[node].label);
+    td_node *link = td_call_tree_bucket(tree, calls[node].parent, calls[node].label);
     while (*link != node)
         link = &calls[*link].next;
     *link = calls[node].next;
@@ -88,7 +74,7 @@ void td_call_tree_deinit(struct td_call_tree *tree)
 
 td_node td_call_tree_child(struct td_call_tree *tree, td_node parent, td_label label)
 {
-    td_node node = find(tree, parent, label);
+    td_node node = td_call_tree_find(tree, parent, label);
     if (td_likely(node))
         return node;
     if (tree->nodes.items[parent].label == tree->more)
@@ -96,7 +82,7 @@ td_node td_call_tree_child(struct td_call_tree *tree, td_node parent, td_label l
     if (!tree->free && tree->nodes.count >= TD_MAX_NODES) {
         tree->overflowed = true;
         label = tree->more;
-        if ((node = find(tree, parent, label)))
+        if ((node = td_call_tree_find(tree, parent, label)))
             return node;
     }
     node = td_call_tree_loose_root(tree);
@@ -138,7 +124,7 @@ void td_call_tree_settle(struct td_call_tree *tree, td_node loose, td_node node)
         for (td_node child = calls[from].child, next; child; child = next) {
             next = calls[child].sibling;
             unhash(tree, child);
-            td_node same = find(tree, into, calls[child].label);
+            td_node same = td_call_tree_find(tree, into, calls[child].label);
             if (same) {
                 calls[child].parent = same;
                 calls[child].sibling = waiting;

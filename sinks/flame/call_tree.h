@@ -53,6 +53,23 @@ static inline void td_call_tree_add(struct td_call_tree *tree, td_node node, u64
     tree->nodes.items[node].weight = td_add_clamped(tree->nodes.items[node].weight, weight);
 }
 
+static inline td_node *td_call_tree_bucket(const struct td_call_tree *tree, td_node parent,
+                                           td_label label)
+{
+    return &tree->buckets[td_mix(0, (u64)label << 24 ^ parent) >> 32 & (tree->bucket_count - 1)];
+}
+
+/* TD_NO_NODE if there is none. */
+static inline td_node td_call_tree_find(const struct td_call_tree *tree, td_node parent,
+                                        td_label label)
+{
+    const struct td_call *calls = tree->nodes.items;
+    td_node node = *td_call_tree_bucket(tree, parent, label);
+    while (node && (calls[node].parent != parent || calls[node].label != label))
+        node = calls[node].next;
+    return node;
+}
+
 /* Finds or makes the node for a frame on top of `parent`. */
 td_node td_call_tree_child(struct td_call_tree *tree, td_node parent, td_label label);
 

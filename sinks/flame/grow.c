@@ -195,10 +195,26 @@ TD_INLINE td_node top_node(struct td_grower *self, const struct td_stack *stack,
     levels[known] =
         (struct level){.node = thread->top, .gap = known ? levels[known - 1].gap : TD_NO_NODE};
     thread->levels.count = depth;
-    return td_call_tree_child(tree, thread->top, label);
+    return td_call_tree_find(tree, thread->top, label);
 }
 
-bool td_grower_add(struct td_grower *self, const struct td_slice *slice)
+TD_INLINE u64 weight_of(const struct td_grower *self, const struct td_slice *slice)
+{
+    const struct td_batch *batch = &slice->batch;
+    return self->weighs_time && batch->count
+               ? batch->estimates[batch->count - 1].end - batch->estimates[0].begin
+               : slice->instructions;
+}
+
+TD_INLINE void add_to(struct td_grower *self, struct thread *thread, td_node top, u64 labels,
+                      u64 weight)
+{
+    td_call_tree_add(&self->tree, top, weight);
+    thread->top = top;
+    thread->left_from_top = labels >> 32 == (td_label)labels;
+}
+
+TD_APART td_error *add_any(struct td_grower *self, const struct td_slice *slice)
 {
     const struct td_batch *batch = &slice->batch;
     const struct td_stack *stack = slice->stack;
@@ -210,9 +226,7 @@ bool td_grower_add(struct td_grower *self, const struct td_slice *slice)
         take_changes(self, stack);
     if (td_unlikely(thread->comm != batch->context.comm))
         name_thread(self, thread, &batch->context);
-    u64 weight = slice->instructions;
-    if (self->weighs_time && batch->count)
-        weight = batch->estimates[batch->count - 1].end - batch->estimates[0].begin;
+    u64 weight = weight_of(self, slice);
     if (td_unlikely(!weight || batch->hidden)) {
         thread->levels.count = td_min(thread->levels.count, stack->kept);
         thread->top = TD_NO_NODE;
@@ -220,20 +234,33 @@ bool td_grower_add(struct td_grower *self, const struct td_slice *slice)
             batch->type == TD_BATCH_GAP && batch->gap.reason != TRACEDEC_GAP_NO_IMAGE;
         if (batch->type == TD_BATCH_GAP && !batch->hidden)
             mark_gap(self, stack);
-        return !tree->failed;
+        return tree->failed ? td_no_memory() : NULL;
     }
 
     /* All the runs of a slice begin in one function. */
     u64 labels = labels_of(self, slice->texts->side, batch->records[batch->count - 1]);
+    thread->levels.count = td_min(thread->levels.count, stack->kept);
+    td_node top = td_call_tree_child(tree, callers_node(self, stack), (td_label)labels);
+    add_to(self, thread, top, labels, weight);
+    return tree->failed ? td_no_memory() : NULL;
+}
+
+/* Most slices follow a plain call or return, and need nothing new. Those take no call. */
+td_error *td_grower_add(struct td_grower *self, const struct td_slice *slice)
+{
+    const struct td_batch *batch = &slice->batch;
+    const struct td_stack *stack = slice->stack;
+    struct thread *thread = stack->user;
+    u64 weight = weight_of(self, slice);
+    if (td_unlikely(!weight || batch->hidden || stack->changes ||
+                    thread->comm != batch->context.comm))
+        return add_any(self, slice);
+    u64 labels = td_side_get(slice->texts->side, batch->records[batch->count - 1]);
     td_node top = top_node(self, stack, (td_label)labels);
-    if (td_unlikely(!top)) {
-        thread->levels.count = td_min(thread->levels.count, stack->kept);
-        top = td_call_tree_child(tree, callers_node(self, stack), (td_label)labels);
-    }
-    td_call_tree_add(tree, top, weight);
-    thread->top = top;
-    thread->left_from_top = labels >> 32 == (td_label)labels;
-    return !tree->failed;
+    if (td_unlikely(!top))
+        return add_any(self, slice);
+    add_to(self, thread, top, labels, weight);
+    return NULL;
 }
 
 void td_grower_end_thread(struct td_grower *self, const struct td_stack *stack)

@@ -18,8 +18,7 @@ struct td_grower {
 extern const size_t td_grower_thread_size;
 void td_grower_forget_thread(void *user);
 
-/* False if memory ran out. */
-bool td_grower_add(struct td_grower *grower, const struct td_slice *slice);
+td_error *td_grower_add(struct td_grower *grower, const struct td_slice *slice);
 /* Nothing more will be learnt of the thread's callers. */
 void td_grower_end_thread(struct td_grower *grower, const struct td_stack *stack);
 

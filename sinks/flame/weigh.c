@@ -90,23 +90,26 @@ static td_error *begin_input(struct td_sink *sink)
     return td_labels_begin_input(&self->labels, sink->capture) ? NULL : td_no_memory();
 }
 
+TD_APART td_error *begin_strand(struct weigher *self, const struct td_slice *slice)
+{
+    const struct td_sink *sink = &self->sink;
+    struct td_grower *grower = self->growers[slice->batch.strand] = calloc(1, sizeof(*grower));
+    if (!grower)
+        return td_no_memory();
+    *grower = (struct td_grower){
+        .lock = &self->lock, td_fields_apply(&sink->options->fields, 0), weighs_time(sink)};
+    pthread_mutex_lock(&self->lock);
+    bool ok = td_call_tree_init(&grower->tree, &self->labels);
+    pthread_mutex_unlock(&self->lock);
+    return ok ? td_grower_add(grower, slice) : td_no_memory();
+}
+
 static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
 {
     (void)out;
     struct weigher *self = (struct weigher *)sink;
-    struct td_grower **grower = &self->growers[slice->batch.strand];
-    if (td_unlikely(!*grower)) {
-        if (!(*grower = calloc(1, sizeof(**grower))))
-            return td_no_memory();
-        **grower = (struct td_grower){
-            .lock = &self->lock, td_fields_apply(&sink->options->fields, 0), weighs_time(sink)};
-        pthread_mutex_lock(&self->lock);
-        bool ok = td_call_tree_init(&(*grower)->tree, &self->labels);
-        pthread_mutex_unlock(&self->lock);
-        if (!ok)
-            return td_no_memory();
-    }
-    return td_grower_add(*grower, slice) ? NULL : td_no_memory();
+    struct td_grower *grower = self->growers[slice->batch.strand];
+    return td_likely(grower) ? td_grower_add(grower, slice) : begin_strand(self, slice);
 }
 
 static void forget_growers(struct weigher *self)
