@@ -30,9 +30,11 @@ typedef TD_VECTOR(const char *) td_strings;
          (item) && (item) < (vector)->items + (vector)->count; (item)++)
 
 #define td_sort(vector, compare)                                                                   \
-    ((vector)->count > 1                                                                           \
-         ? qsort((vector)->items, (vector)->count, sizeof(__typeof__(*(vector)->items)), compare)  \
-         : (void)0)
+    td_sort_items((vector)->items, (vector)->count, sizeof(__typeof__(*(vector)->items)), compare)
+
+/* As qsort(), but items that are in order already, as most are, cost one pass. */
+void td_sort_items(void *items, size_t count, size_t item_size,
+                   int (*compare)(const void *, const void *));
 
 /* Orders items by their first member, a u64. */
 int td_by_first_word(const void *a, const void *b);

@@ -15,12 +15,14 @@ enum {
     TD_SHAPE_GOES_ON =
         15, /* the code for a packet that the lead had no room for; 0 is for others */
     TD_SHAPES_WINDOW = 1024,
-    TD_SHAPES_REACH = TD_SHAPES_WINDOW + 32,
+    TD_SHAPES_STEP = 256, /* so that a short piece costs less than a window */
+    TD_SHAPES_REACH = TD_SHAPES_STEP + 32,
 };
 
 /* Zeroed, it holds none. */
 struct td_shapes {
     const u8 *start;
+    size_t size;
     u8 variant; /* 1 + all else that they depend on */
     u8 at[TD_SHAPES_WINDOW];
 };
@@ -60,6 +62,27 @@ TD_INLINE u8 td_shape_at(const u8 *at, td_shape_fn *of_packet, size_t most, bool
     return (u8)(lead * TD_SHAPE_LEAD + td_min(ending, TD_SHAPE_GOES_ON));
 }
 
+TD_INLINE void td_shapes_fill(u8 *shapes, const u8 *bytes, const u8 *end, td_shape_fn *of_packet,
+                              size_t most, bool variant)
+{
+    u8 last_bytes[TD_SHAPES_REACH + 1];
+    u8 packets[TD_SHAPES_REACH];
+    if (end - bytes <= TD_SHAPES_REACH)
+        bytes = memcpy(memset(last_bytes, 0, sizeof(last_bytes)), bytes, (size_t)(end - bytes));
+    for (size_t i = 0; i < TD_SHAPES_REACH; i++)
+        packets[i] = of_packet(bytes[i], bytes[i + 1], variant);
+    for (size_t i = 0; i < TD_SHAPES_STEP; i++) {
+        u8 shape = packets[i];
+#pragma GCC unroll 8
+        for (size_t lead = 1; lead <= most; lead++) {
+            u8 next = packets[i + lead];
+            next = lead < most || next < TD_SHAPE_GOES_ON ? next : TD_SHAPE_GOES_ON;
+            shape += td_if_equal(shape, (u8)(lead * TD_SHAPE_LEAD), next);
+        }
+        shapes[i] = shape;
+    }
+}
+
 /*
  * Makes the window hold `at`, and returns where it ends. Shapes are true of keys that lie wholly
  * before `end`. `of_packet` and `most` should be constants.
@@ -67,28 +90,14 @@ TD_INLINE u8 td_shape_at(const u8 *at, td_shape_fn *of_packet, size_t most, bool
 TD_INLINE const u8 *td_shapes_reach(struct td_shapes *shapes, const u8 *at, const u8 *end,
                                     td_shape_fn *of_packet, size_t most, bool variant)
 {
-    if (shapes->variant != 1 + variant || (size_t)(at - shapes->start) >= TD_SHAPES_WINDOW) {
-        u8 last_bytes[TD_SHAPES_REACH + 1];
-        u8 packets[TD_SHAPES_REACH];
-        const u8 *bytes = at;
-        if (end - at <= TD_SHAPES_REACH)
-            bytes = memcpy(memset(last_bytes, 0, sizeof(last_bytes)), at, (size_t)(end - at));
-        for (size_t i = 0; i < TD_SHAPES_REACH; i++)
-            packets[i] = of_packet(bytes[i], bytes[i + 1], variant);
-        for (size_t i = 0; i < TD_SHAPES_WINDOW; i++) {
-            u8 shape = packets[i];
-#pragma GCC unroll 8
-            for (size_t lead = 1; lead <= most; lead++) {
-                u8 next = packets[i + lead];
-                next = lead < most || next < TD_SHAPE_GOES_ON ? next : TD_SHAPE_GOES_ON;
-                shape += td_if_equal(shape, (u8)(lead * TD_SHAPE_LEAD), next);
-            }
-            shapes->at[i] = shape;
-        }
+    if (shapes->variant != 1 + variant || (size_t)(at - shapes->start) >= shapes->size) {
+        shapes->size = td_min((size_t)(end - at), TD_SHAPES_WINDOW);
+        for (size_t done = 0; done < shapes->size; done += TD_SHAPES_STEP)
+            td_shapes_fill(shapes->at + done, at + done, end, of_packet, most, variant);
         shapes->start = at;
         shapes->variant = 1 + variant;
     }
-    return end - shapes->start > TD_SHAPES_WINDOW ? shapes->start + TD_SHAPES_WINDOW : end;
+    return shapes->start + td_min((size_t)(end - shapes->start), shapes->size);
 }
 
 #endif

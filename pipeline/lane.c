@@ -2,6 +2,7 @@
 
 enum {
     WORKER_LIMIT = 1 << 17,
+    TINY_PIECES = 128, /* a piece that many times too small is decoded sooner than handed over */
 };
 
 struct td_piece {
@@ -112,7 +113,9 @@ static void attempt(struct td_task *task, unsigned worker)
 static bool is_worth_attempting(const struct td_lane *lane, const struct td_cut *cut)
 {
     u64 lead = cut->begin - cut->span.start;
-    return lane->depth > 1 && (cut->first || (lead && lead <= cut->span.end - cut->begin));
+    u64 size = cut->span.end - cut->begin;
+    return lane->depth > 1 && size >= lane->cutter.piece_size / TINY_PIECES &&
+           (cut->first || (lead && lead <= size));
 }
 
 static td_error *cut_ahead(struct td_lane *lane)

@@ -85,8 +85,9 @@ static bool add_window(struct planner *planner, struct buffer *buffer, struct td
     u32 sizes[TD_TRACE_IDS] = {0};
     td_frames_count(frames, leg.size / TD_FRAME_SIZE, &buffer->trace_id, sizes);
     for (unsigned id = 1; id < TD_FIRST_RESERVED_ID; id++) {
-        const struct td_unit *unit =
-            sizes[id] ? td_map_get(&planner->units, (u64)sink << 8 | id) : NULL;
+        if (td_likely(!sizes[id]))
+            continue;
+        const struct td_unit *unit = td_map_get(&planner->units, (u64)sink << 8 | id);
         if (!unit)
             planner->unknown[id] += sizes[id];
         else if (!add_leg(planner, (u32)(unit - capture->units.items), leg, sizes[id]))
