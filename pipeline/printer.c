@@ -174,5 +174,8 @@ td_error *td_printer_add(struct td_printer *printer, struct td_window *window)
 td_error *td_printer_flush(struct td_printer *printer)
 {
     td_pool_wait(printer->pool, &printer->written, printer->submitted);
+    /* The last writer counts its job while it still holds the lock, and uses the ring. */
+    pthread_mutex_lock(&printer->lock);
+    pthread_mutex_unlock(&printer->lock);
     return error_for(printer->problem);
 }
