@@ -58,6 +58,7 @@ api_pages = \
 	man/tracedec_batch.3 \
 	man/tracedec_feedback.3 \
 	man/tracedec_frame.3 \
+	man/tracedec_reader.3 \
 	man/tracedec_session.3 \
 	man/tracedec_source.3
 dist_man_MANS = man/tracedec.1 $(api_pages)

@@ -28,6 +28,16 @@ def test_the_sink_names_each_call(record):
 
 
 @pytest.mark.parametrize("protocol", ["pt", "etm4"])
+def test_the_reader_gives_the_stack_at_each_instruction(record, protocol):
+    capture = record(nested(protocol), protocol)
+    stacks = ["main"] * 2 + ["work main"] * 3 + ["leaf work main"] * 2 + ["work main"] + \
+        ["tail main"] * 5 + ["main"] + ["leaf main"] * 2 + ["main", ""]
+    numbers = range(len(stacks))[::-1]
+    assert example("backtrace", capture.perf_data, capture.symfs, *numbers).stdout.splitlines() == \
+        [f"{number}: {stacks[number]}".strip() for number in numbers]
+
+
+@pytest.mark.parametrize("protocol", ["pt", "etm4"])
 def test_the_source_unwraps_code_and_each_cpus_trace(record, tmp_path, protocol):
     (code, first, of_first), (_, second, of_second) = (loop(record, protocol, n) for n in (30, 9))
     log = board_log(tmp_path / "log", code, ("T", 0, first[:41]), ("T", 3, second),
