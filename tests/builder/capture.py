@@ -23,7 +23,7 @@ class Capture:
     instructions: int
     streams: dict  # the unformatted trace of each CPU, or of each thread
     vmlinux: Optional[Path]
-    cycles: int = 0  # the sum of ETMv4's cycle count packets, without the counts in timestamps
+    cycles: int = 0  # the sum of the cycle counts, without those in Arm's timestamps
 
     @property
     def perf_data(self):

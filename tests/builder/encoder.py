@@ -13,7 +13,7 @@ class Encoder:
         self.out = bytearray()
         self.synced, self.sync_wanted = False, False
         self._taken, self._last_sync = 0, 0
-        self.cycles = 0  # the sum of ETMv4's cycle count packets
+        self.cycles = 0  # the sum of the cycle counts, without those in Arm's timestamps
         self.boundaries = [0]  # offsets that lie between packets
 
     @staticmethod

@@ -112,18 +112,22 @@ class Etm3Encoder(_Encoder):
     def _put_isync(self, address, info, context, reason):
         counted = self.options.cycle_accurate and reason != _PERIODIC
         self.out += (b"\x70\x85\x01" if counted else b"\x08") + context + info + address
+        self.cycles += 133 * counted
 
     def _timed_header(self):
-        """How many atoms the next cycle-accurate header has, and the header."""
+        """How many atoms the next cycle-accurate header has, and the header. Counts its cycles."""
         failed = [atom == "N" for atom in self.atoms[:2]]
         executed = min(7, len(self.atoms) - len(self.atoms.lstrip("E")))
         ends = self.atoms[executed:executed + 1] == "N"
-        waits = self.rng.randrange(8) << 2
-        choices = [(executed + ends, 0x80 | ends << 6 | executed << 2), (0, 0xa0 | waits),
-                   (1, 0x92 | failed[0] << 2)] + [(1, 0xe0 | waits)] * (executed > 0)
+        waits = self.rng.randrange(8)
+        choices = [(executed + ends, 0x80 | ends << 6 | executed << 2, executed + ends),
+                   (0, 0xa0 | waits << 2, waits + 1), (1, 0x92 | failed[0] << 2, 0)]
+        choices += [(1, 0xe0 | waits << 2, waits + 1)] * (executed > 0)
         if len(failed) == 2:
-            choices.append((2, 0x82 | failed[0] << 3 | failed[1] << 2))
-        return self.rng.choice(choices)
+            choices.append((2, 0x82 | failed[0] << 3 | failed[1] << 2, 1))
+        count, header, cycles = self.rng.choice(choices)
+        self.cycles += cycles
+        return count, header
 
     def _header(self):
         if self.atoms[:2] in ("NE", "NN"):
@@ -190,6 +194,7 @@ class PtmEncoder(_Encoder):
     def _cycles(self, low_bits=0):
         if self.options.cycle_accurate:
             count = self.rng.choice((1, 3, 15, 200))
+            self.cycles += count
             self.put(low_bits | (count & 15) << 2 | (count > 15) << 6, *[count >> 4] * (count > 15))
 
     def _put_isync(self, address, info, context, reason):

@@ -103,6 +103,7 @@ class PtEncoder(Encoder):
         tsc = max(tsc, self.tsc)
         cycles, self.tsc = (tsc - self.tsc) * CORE_RATIO // NOMINAL_RATIO, tsc
         if self.options.cyc and cycles:
+            self.cycles += cycles
             self._packet((cycles & 0x1f) << 3 | (cycles > 0x1f) << 2 | 3)
             cycles >>= 5
             while cycles:
