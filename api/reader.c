@@ -2,6 +2,7 @@
 #include "pipeline/reader.h"
 
 #include "api/batch.h"
+#include "api/options/unused.h"
 #include "api/session.h"
 
 struct tracedec_reader {
@@ -9,6 +10,7 @@ struct tracedec_reader {
     struct td_capture capture;
     struct td_reader *reader;
     bool has_failed;
+    bool has_seen_end;
     struct td_public_batch public;
 };
 
@@ -24,6 +26,9 @@ td_error *tracedec_reader_open(struct tracedec_session *session, uint32_t flags,
 {
     const struct td_options *options = &session->options;
     *opened = NULL;
+    td_error *error = td_session_begin_run(session);
+    if (error)
+        return error;
     if (options->inputs.count > 1 || (flags & ~(u32)(TRACEDEC_READ_STACKS | TRACEDEC_READ_EVENTS)))
         return td_fail(TRACEDEC_ERROR_USAGE,
                        "a reader takes one input, and the flags of this version");
@@ -31,29 +36,53 @@ td_error *tracedec_reader_open(struct tracedec_session *session, uint32_t flags,
     if (!self)
         return td_no_memory();
     self->session = session;
-    td_session_begin_run(session);
     struct td_reader_config config = {
         .capture = &self->capture,
         .report = &session->report,
-        .needs =
-            TD_NEEDS_INDEX | TD_NEEDS_CYCLES | (flags & TRACEDEC_READ_STACKS ? TD_NEEDS_STACKS : 0),
+        /* Instructions are numbered from the start, whatever the filters could skip. */
+        .needs = TD_NEEDS_INDEX | TD_NEEDS_PAST | TD_NEEDS_CYCLES |
+                 (flags & TRACEDEC_READ_STACKS ? TD_NEEDS_STACKS : 0),
         .letters = flags & TRACEDEC_READ_EVENTS ? TD_EVENT_LETTERS : 0,
         .jobs = options->decoding.jobs,
         .progress = session->progress,
         .progress_arg = session->progress_arg,
     };
-    td_error *error = td_session_open_input(session, &options->sink, 0, NULL, &self->capture);
+    error = td_session_open_input(session, &options->sink, 0, NULL, &self->capture);
     if (!error && self->capture.golden)
         error = td_fail(TRACEDEC_ERROR_USAGE, "%s: is a golden trace, and no capture",
                         self->capture.name);
+    if (!error && !self->capture.is_live)
+        error = td_note_unused_options(options, &self->capture);
     error = error ?: td_reader_create(&config, &self->reader) ?: td_reader_start(self->reader);
     if (error) {
         destroy(self);
         return error;
     }
     self->reader->pull.sifter.most = TD_PUBLIC_RECORDS;
+    session->has_reader = true;
     *opened = self;
     return NULL;
+}
+
+/* That something never came up can be said only if the whole stream has been seen. */
+static td_error *report_problems(struct tracedec_reader *self)
+{
+    const struct td_options *options = &self->session->options;
+    struct td_report *report = &self->session->report;
+    struct td_capture *capture = &self->capture;
+    struct td_file_uses uses = {calloc(options->images.given.count + 1, sizeof(bool)),
+                                !self->has_seen_end};
+    self->reader->filter.has_shown |= !self->has_seen_end;
+    td_error *error = td_reader_stop(self->reader, uses.were_needed ? NULL : td_no_memory());
+    if (!error && report->decoded && self->has_seen_end)
+        error = td_filter_note(&self->reader->filter);
+    if (!error && report->decoded)
+        error = td_note_unused_files(options, capture, &uses);
+    free(uses.were_needed);
+    bool is_judged = self->has_seen_end || report->decoded;
+    if (!error && !(is_judged ? td_report_end_input : td_report_witness)(report, capture))
+        error = td_no_memory();
+    return error ?: td_protected_check(options->images.protected);
 }
 
 td_error *tracedec_reader_close(struct tracedec_reader *self)
@@ -61,9 +90,8 @@ td_error *tracedec_reader_close(struct tracedec_reader *self)
     if (!self)
         return NULL;
     struct tracedec_session *session = self->session;
-    td_error *error = td_reader_stop(self->reader, NULL);
-    if (!error && !td_report_end_input(&session->report, &self->capture))
-        error = td_no_memory();
+    td_error *error = report_problems(self);
+    session->has_reader = false;
     if (!error && !self->has_failed && session->report.any_decoded)
         td_session_has_result(session);
     destroy(self);
@@ -84,6 +112,7 @@ td_error *tracedec_reader_next(struct tracedec_reader *self, const struct traced
            !td_publish(&self->public, slice))
         continue;
     self->has_failed = error;
+    self->has_seen_end |= !slice && !error;
     *batch = slice && !error ? &self->public.batch : NULL;
     return error;
 }

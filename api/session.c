@@ -38,6 +38,13 @@ void tracedec_session_destroy(struct tracedec_session *session)
     free(session);
 }
 
+td_error *td_session_check_idle(const struct tracedec_session *session)
+{
+    return session->has_reader
+               ? td_fail(TRACEDEC_ERROR_USAGE, "the session has an open reader; close that first")
+               : NULL;
+}
+
 td_error *tracedec_session_record_command(struct tracedec_session *session, char *const *argv,
                                           int *status)
 {
@@ -45,7 +52,7 @@ td_error *tracedec_session_record_command(struct tracedec_session *session, char
     if (!argv[0] || session->options.inputs.count)
         return td_fail(TRACEDEC_ERROR_USAGE, "give a command to record or an input, but not both");
     struct td_file *file = NULL;
-    td_error *error = td_usage_check(&session->options)
+    td_error *error = td_session_check_idle(session) ?: td_usage_check(&session->options)
                           ?: td_live_record(&session->options.live, argv, &file, status);
     td_file_close(error ? file : session->recording);
     if (!error)
@@ -56,7 +63,7 @@ td_error *tracedec_session_record_command(struct tracedec_session *session, char
 td_error *tracedec_session_set(struct tracedec_session *session, const char *name,
                                const char *value)
 {
-    return td_options_set(&session->options, name, value);
+    return td_session_check_idle(session) ?: td_options_set(&session->options, name, value);
 }
 
 td_error *tracedec_session_add_source(struct tracedec_session *session,
@@ -82,8 +89,11 @@ void tracedec_session_set_progress(struct tracedec_session *session, tracedec_pr
 td_error *tracedec_session_protect(struct tracedec_session *session, const char *path)
 {
     struct td_options *options = &session->options;
+    td_error *error = td_session_check_idle(session);
+    if (error)
+        return error;
     free(options->images.protected);
-    td_error *error = td_protected_create(path, &options->images.protected);
+    error = td_protected_create(path, &options->images.protected);
     td_usage_notice_files(options);
     return error ?: td_protected_check(options->images.protected);
 }
@@ -235,12 +245,20 @@ static td_error *run_inputs(struct tracedec_session *session, const struct td_ru
     return error;
 }
 
-void td_session_begin_run(struct tracedec_session *session)
+td_error *td_session_begin_run(struct tracedec_session *session)
 {
+    struct td_options *options = &session->options;
+    if (session->has_reader)
+        return td_session_check_idle(session);
     td_report_deinit(&session->report);
     session->outcome = TRACEDEC_OUTCOME_NOTHING;
-    session->options.used_names = session->options.names.count;
-    session->options.output_is_used = true;
+    options->used_names = options->names.count;
+    options->output_is_used = true;
+    if (!session->recording && (options->live.record || options->live.mmap_pages))
+        return td_fail(TRACEDEC_ERROR_USAGE, "--%s goes with a command to record, after --",
+                       options->live.record ? "record" : "mmap-pages");
+    td_usage_notice_files(options);
+    return td_protected_check(options->images.protected);
 }
 
 void td_session_has_result(struct tracedec_session *session)
@@ -261,9 +279,9 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
     struct td_report *report = &session->report;
     struct td_buffer text = {0};
     struct td_run_setup setup = {sink, fd, &text, report, session->progress, session->progress_arg};
-    td_session_begin_run(session);
+    td_error *error = td_session_begin_run(session);
     if (!sink)
-        return td_no_memory();
+        return error ?: td_no_memory();
     sink->fd = fd;
     sink->drain = drain;
 
@@ -272,12 +290,8 @@ static td_error *run(struct tracedec_session *session, struct td_sink *sink, int
                                 td_max(options->inputs.count, 1)};
     setup.uses = &uses;
     setup.options = options;
-    td_usage_notice_files(options);
-    td_error *error =
-        uses.were_needed ? td_protected_check(options->images.protected) : td_no_memory();
-    if (!error && !session->recording && (options->live.record || options->live.mmap_pages))
-        error = td_fail(TRACEDEC_ERROR_USAGE, "--%s goes with a command to record, after --",
-                        options->live.record ? "record" : "mmap-pages");
+    if (!error && !uses.were_needed)
+        error = td_no_memory();
     if (!error && sink->type->init)
         error = sink->type->init(sink);
     if (!error)

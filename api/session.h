@@ -12,12 +12,15 @@ struct tracedec_session {
     struct td_file *recording; /* stands in for the inputs */
     struct td_report report;
     enum tracedec_outcome outcome;
+    bool has_reader; /* which points into the options and the report */
 };
 
 struct td_kept_lines;
 
-/* Forgets how the last run went. */
-void td_session_begin_run(struct tracedec_session *session);
+/* Fails while a reader is open. */
+td_error *td_session_check_idle(const struct tracedec_session *session);
+/* Forgets how the last run went, and makes the checks that hold for every kind of run. */
+td_error *td_session_begin_run(struct tracedec_session *session);
 /* Opens the recording, or else one of the inputs. Deinit the capture even after an error. */
 td_error *td_session_open_input(struct tracedec_session *session,
                                 const struct td_sink_options *sink, size_t index,

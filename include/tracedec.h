@@ -276,8 +276,8 @@ enum tracedec_reader_flag {
 };
 
 /*
- * Opens the session's one input. Until the reader is closed, the session must be left alone. It
- * then has the outcome, and the problems of all that was read.
+ * Opens the session's one input. Until the reader is closed, the session refuses options and runs,
+ * and must not be destroyed. It then has the outcome, and the problems of all that was read.
  */
 struct tracedec_error *tracedec_reader_open(struct tracedec_session *session, uint32_t flags,
                                             struct tracedec_reader **reader);
@@ -289,7 +289,8 @@ struct tracedec_error *tracedec_reader_next(struct tracedec_reader *reader,
 
 /*
  * The next batch begins at the first record with that time or a later one; or at the record whose
- * run has that instruction, counted from 0. Going back takes about as long however far it is.
+ * run has that instruction, counted from 0, with any gap or start of trace just before that. Going
+ * back takes about as long however far it is, but for the option "time" and the reference engines.
  */
 struct tracedec_error *tracedec_reader_seek_time(struct tracedec_reader *reader, uint64_t time);
 struct tracedec_error *tracedec_reader_seek_instruction(struct tracedec_reader *reader,
