@@ -10,7 +10,7 @@ import pytest
 import builder
 
 sys.path.insert(0, str(Path(__file__).resolve().parent / "helpers"))
-pytest.register_assert_rewrite("command", "goldens")
+pytest.register_assert_rewrite("command", "goldens", "library")
 
 from command import tracedec  # noqa: E402
 from corpus import BIG, NEED_PROGRAMS, SMALL  # noqa: E402

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 import dwarf
+import library
 import places
 from assembled import assemble
 from board_logs import board_log, loop
@@ -66,7 +67,8 @@ def faults(request, tmp_path, tmp_path_factory, monkeypatch):
     def read():
         rows = [line.split("\t") for line in lines.read().splitlines()]
         runs, refusals, allocations = map(int, rows.pop()[1:])
-        assert allocations > 10 and (runs == allocations < 2 * refusals or not is_thorough)
+        assert allocations > 10 and (runs == allocations < 2 * refusals or
+                                     "STARVE_SEEN" in os.environ)
         return [row for row in rows if not is_of_a_fragile_library(row[0], row[2])]
 
     report.touch()
@@ -185,6 +187,33 @@ def test_a_source_and_a_sink_of_the_users(record, starve, tmp_path):
     starve(board_log(tmp_path / "log", code, ("T", 0, trace)), program="starved_source")
     capture = short(record, "pt")
     starve(capture.perf_data, capture.symfs, program="starved_sink")
+
+
+@pytest.mark.parametrize("protocol", ["pt", "etm4"])
+def test_a_reader(record, starve, tmp_path, protocol):
+    scenario, thread = begin(protocol, LOOP)
+    laps(laps(laps(thread, 2).overflow(), 2).interrupt().resume(), 1)
+    capture = record(scenario, protocol, per_cpu=True)
+    starve(*library.given(capture), f"--elf={assemble(tmp_path, scenario.programs[0])}",
+           "--outside=mian", "lines", f"open={library.STACKS | library.EVENTS}", "next=9",
+           "instruction=3", "next", "time=1", "next=1", "close", "problems",
+           program="starved_library")
+
+
+@pytest.mark.parametrize("protocol, flags, repeat, jobs", [("pt", 0, 30, 2),
+                                                           ("etm4", library.STACKS, 300, 1)])
+def test_a_readers_checkpoints(record, starve, protocol, flags, repeat, jobs, monkeypatch, tmp_path):
+    """The trace must be long, so each path of calls is starved only once."""
+    monkeypatch.setenv("STARVE_SEEN", str(tmp_path / "seen"))
+    capture = short(record, protocol, 800, repeat=repeat)
+    starve(*library.given(capture), f"--jobs={jobs}", f"open={flags}", "skip",
+           f"instruction={capture.instructions * repeat - 9}", "next", "close",
+           program="starved_library")
+
+
+def test_one_output_after_another(record, starve):
+    starve(*library.given(short(record, "pt")), "--summary", "--json", "write", "--folded", "write",
+           "read", "problems", program="starved_library")
 
 
 @pytest.mark.parametrize("protocol", ["pt", "etm4"])
