@@ -252,7 +252,7 @@ td_error *td_session_begin_run(struct tracedec_session *session)
         return td_session_check_idle(session);
     td_report_deinit(&session->report);
     session->outcome = TRACEDEC_OUTCOME_NOTHING;
-    options->used_names = options->names.count;
+    options->recent.count = 0;
     options->output_is_used = true;
     if (!session->recording && (options->live.record || options->live.mmap_pages))
         return td_fail(TRACEDEC_ERROR_USAGE, "--%s goes with a command to record, after --",

@@ -344,62 +344,74 @@ static void remove_name(struct td_options *options, size_t index)
 {
     const char **names = options->names.items;
     memmove(names + index, names + index + 1, (--options->names.count - index) * sizeof(*names));
-    options->used_names -= index < options->used_names;
 }
 
-/* Forgets the output that has run, and the options that shaped it. */
-static void forget_output(struct td_options *options)
-{
 #define SHAPES(name, member)                                                                       \
     {                                                                                              \
-        name, offsetof(struct td_options, member), sizeof(options->member)                         \
+        name, offsetof(struct td_options, member), sizeof(((struct td_options *)0)->member)        \
     }
-    static const struct {
-        const char *name;
-        size_t offset, size;
-    } shaping[] = {
-        SHAPES("fields", sink.fields),
-        SHAPES("ns", sink.ns),
-        SHAPES("json", sink.json),
-        SHAPES("inline", sink.inlines),
-        {"no-inline"},
-        SHAPES("max-stack", sink.max_stack),
-        SHAPES("max-kernel-stack", unwinding.limits.kernel),
-        SHAPES("max-user-stack", unwinding.limits.user),
-        SHAPES("weight", sink.weight),
-        SHAPES("stacks-from", decoding.stacks_from),
-        SHAPES("stack-period", sink.stack_period),
-        SHAPES("match", sink.match),
-        SHAPES("match-also", sink.match_also),
-        SHAPES("kernel-only", sink.filters.kernel_only),
-        SHAPES("cut-off", sink.filters.cut_off),
-        SHAPES("events", sink.filters.events.count),
-        SHAPES("min-duration", sink.min_duration),
-    };
-    for (size_t i = options->used_names; i--;) {
-        bool goes = td_output_is(options, options->names.items[i]);
-        for (size_t j = 0; j < td_count_of(shaping); j++) {
-            if (strcmp(shaping[j].name, options->names.items[i]) == 0) {
-                memset((char *)options + shaping[j].offset, 0, shaping[j].size);
-                goes = true;
-            }
-        }
-        if (goes)
+/* The options that shape an output, and go when it does. */
+static const struct shaper {
+    const char *name;
+    size_t offset, size;
+} shapers[] = {
+    SHAPES("fields", sink.fields),
+    SHAPES("ns", sink.ns),
+    SHAPES("json", sink.json),
+    SHAPES("inline", sink.inlines),
+    {"no-inline"},
+    SHAPES("max-stack", sink.max_stack),
+    SHAPES("max-kernel-stack", unwinding.limits.kernel),
+    SHAPES("max-user-stack", unwinding.limits.user),
+    SHAPES("weight", sink.weight),
+    SHAPES("stacks-from", decoding.stacks_from),
+    SHAPES("stack-period", sink.stack_period),
+    SHAPES("match", sink.match),
+    SHAPES("match-also", sink.match_also),
+    SHAPES("kernel-only", sink.filters.kernel_only),
+    SHAPES("cut-off", sink.filters.cut_off),
+    SHAPES("events", sink.filters.events.count),
+    SHAPES("min-duration", sink.min_duration),
+};
+
+static const struct shaper *shaper_named(const char *name)
+{
+    for (size_t i = 0; i < td_count_of(shapers); i++)
+        if (strcmp(shapers[i].name, name) == 0)
+            return &shapers[i];
+    return NULL;
+}
+
+/*
+ * Forgets the output that has run, and the options that shaped it. Some of those add up, so the
+ * settings since the run, which are meant for the next output, are made again from nothing.
+ */
+static td_error *forget_output(struct td_options *options)
+{
+    for (size_t i = options->names.count; i--;) {
+        const struct shaper *shaper = shaper_named(options->names.items[i]);
+        if (shaper)
+            memset((char *)options + shaper->offset, 0, shaper->size);
+        if (shaper || td_output_is(options, options->names.items[i]))
             remove_name(options, i);
     }
     options->sink.output = options->sink.output_value = NULL;
     options->sink.itrace = (struct td_itrace){0};
+    td_each (made, &options->recent) {
+        const struct option *option = &all[made->option];
+        td_error *error = td_push(&options->names, option->public.name)
+                              ? option->set(option, (char *)options + option->offset, made->value)
+                              : td_no_memory();
+        if (error)
+            return error;
+    }
+    return NULL;
 }
 
 static td_error *set_output(struct td_options *options, const struct td_sink_type *type,
                             const char *value)
 {
     const char *name = type->option.name;
-    const char *old = options->sink.output_value;
-    if (options->output_is_used && options->sink.output &&
-        (!td_output_is(options, name) || (old && value && strcmp(old, value) != 0)))
-        forget_output(options);
-    options->output_is_used = false;
     if (options->sink.output && strcmp(options->sink.output, name) != 0)
         return td_fail(TRACEDEC_ERROR_USAGE, "--%s and --%s are both outputs; give one of them",
                        options->sink.output, name);
@@ -466,17 +478,27 @@ td_error *td_options_set(struct td_options *options, const char *name, const cha
                        value ? "takes no value" : "needs a value");
     if (value && !(value = td_arena_copy(&options->strings, value, strlen(value))))
         return td_no_memory();
+    const struct option *option = all;
+    while (option < all + td_count_of(all) && public != &option->public)
+        option++;
+    bool is_output = option == all + td_count_of(all);
+    bool replaces = is_output && options->output_is_used && options->sink.output &&
+                    (!td_output_is(options, name) ||
+                     strcmp(options->sink.output_value ?: "", value ?: "") != 0);
+    options->output_is_used &= !is_output;
+    td_error *error = replaces ? forget_output(options) : NULL;
+    if (error)
+        return error;
     for (size_t i = options->names.count; i--;)
         if (options->names.items[i] == public->name)
             remove_name(options, i);
     if (!td_push(&options->names, public->name))
         return td_no_memory();
-    const struct option *option = all;
-    while (option < all + td_count_of(all) && public != &option->public)
-        option++;
-    td_error *error = option < all + td_count_of(all)
-                          ? option->set(option, (char *)options + option->offset, value)
-                          : set_output(options, td_sink_type_at(index), value);
+    error = is_output ? set_output(options, td_sink_type_at(index), value)
+                      : option->set(option, (char *)options + option->offset, value);
+    if (!error && shaper_named(name) &&
+        !td_push(&options->recent, (struct td_shaping){(size_t)(option - all), value}))
+        error = td_no_memory();
     share(options);
     return error;
 }
@@ -491,6 +513,7 @@ void td_options_deinit(struct td_options *options)
     for (size_t i = 0; i < td_count_of(vectors); i++)
         free(vectors[i]);
     free(options->names.items);
+    free(options->recent.items);
     free(options->inputs.items);
     free(options->list_files.items);
     free(options->images.protected);

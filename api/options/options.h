@@ -8,10 +8,16 @@
 #include "sources/options.h"
 #include "stack/unwind/options.h"
 
+/* A setting of an option that shapes an output. */
+struct td_shaping {
+    size_t option; /* an index */
+    const char *value;
+};
+
 struct td_options {
     struct td_arena strings;
-    td_strings names;  /* of the options that have been set */
-    size_t used_names; /* how many of those, from the first, were last set before the latest run */
+    td_strings names;                    /* of the options that have been set */
+    TD_VECTOR(struct td_shaping) recent; /* since the latest run */
     bool output_is_used;
     td_strings inputs;
     td_strings list_files; /* those that filters were read from */

@@ -15,11 +15,12 @@ WAYS = {"write": ["write"], "read": ["read"], "reader": ["open=0", "next", "clos
 each_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 
 OUTPUTS = ["--branches --fields=+srcline --ns", "--summary --json", "--summary", "--branches",
-           "--folded --weight=time --fields=comm --max-stack=1", "--folded", "--last=2", "--last",
+           "--folded --weight=time --fields=comm --max-stack=1", "--folded", "--last=2", "--last=3 --json",
            "--coverage=edges --cut-off=0x400010", "--coverage=afl", "--itrace=i3ig --inline",
            "--itrace=b", "--call-trace", "--stacks --stack-period=5 --no-inline", "--stacks",
            "--timeline --json --min-duration=1ms", "--timeline --json", "--insn-trace",
-           "--golden --match=coverage", "--golden", "--packets", "--call-ret-trace",
+           "--golden --match=calls --match-also=time", "--golden", "--itrace",
+           "--packets", "--call-ret-trace",
            "--itrace=i3il4 --fields=+brstack", "--flamegraph"]
 
 
@@ -75,7 +76,7 @@ def test_an_output_is_the_same_after_any_other(record, outputs_first):
     alone = {output: use(*options, *steps[output])[0] for output in OUTPUTS}
     for first in OUTPUTS:
         for second in OUTPUTS:
-            if first.split()[0].partition("=")[0] != second.split()[0].partition("=")[0]:
+            if first.split()[0] != second.split()[0]:
                 assert use(*options, *steps[first], *steps[second])[1] == alone[second], \
                     (first, second)
 
