@@ -8,24 +8,24 @@
 struct tracedec_reader {
     struct tracedec_session *session;
     struct td_capture capture;
-    struct td_reader *reader;
+    struct td_reader *inner;
     bool has_failed;
     bool has_seen_end;
     struct td_public_batch public;
 };
 
-static void destroy(struct tracedec_reader *self)
+static void destroy(struct tracedec_reader *reader)
 {
-    td_reader_destroy(self->reader);
-    td_capture_deinit(&self->capture);
-    free(self);
+    td_reader_destroy(reader->inner);
+    td_capture_deinit(&reader->capture);
+    free(reader);
 }
 
 td_error *tracedec_reader_open(struct tracedec_session *session, uint32_t flags,
-                               struct tracedec_reader **opened)
+                               struct tracedec_reader **reader)
 {
     const struct td_options *options = &session->options;
-    *opened = NULL;
+    *reader = NULL;
     td_error *error = td_session_begin_run(session);
     if (error)
         return error;
@@ -53,83 +53,83 @@ td_error *tracedec_reader_open(struct tracedec_session *session, uint32_t flags,
                         self->capture.name);
     if (!error && !self->capture.is_live)
         error = td_note_unused_options(options, &self->capture);
-    error = error ?: td_reader_create(&config, &self->reader) ?: td_reader_start(self->reader);
+    error = error ?: td_reader_create(&config, &self->inner) ?: td_reader_start(self->inner);
     if (error) {
         destroy(self);
         return error;
     }
-    self->reader->pull.sifter.most = TD_PUBLIC_RECORDS;
+    self->inner->pull.sifter.most = TD_PUBLIC_RECORDS;
     session->has_reader = true;
-    *opened = self;
+    *reader = self;
     return NULL;
 }
 
 /* That something never came up can be said only if the whole stream has been seen. */
-static td_error *report_problems(struct tracedec_reader *self)
+static td_error *report_problems(struct tracedec_reader *reader)
 {
-    const struct td_options *options = &self->session->options;
-    struct td_report *report = &self->session->report;
-    struct td_capture *capture = &self->capture;
+    const struct td_options *options = &reader->session->options;
+    struct td_report *report = &reader->session->report;
+    struct td_capture *capture = &reader->capture;
     struct td_file_uses uses = {calloc(options->images.given.count + 1, sizeof(bool)),
-                                !self->has_seen_end};
-    self->reader->filter.has_shown |= !self->has_seen_end;
-    td_error *error = td_reader_stop(self->reader, uses.were_needed ? NULL : td_no_memory());
-    if (!error && report->decoded && self->has_seen_end)
-        error = td_filter_note(&self->reader->filter);
+                                !reader->has_seen_end};
+    reader->inner->filter.has_shown |= !reader->has_seen_end;
+    td_error *error = td_reader_stop(reader->inner, uses.were_needed ? NULL : td_no_memory());
+    if (!error && report->decoded && reader->has_seen_end)
+        error = td_filter_note(&reader->inner->filter);
     if (!error && report->decoded)
         error = td_note_unused_files(options, capture, &uses);
     free(uses.were_needed);
-    bool is_judged = self->has_seen_end || report->decoded;
+    bool is_judged = reader->has_seen_end || report->decoded;
     if (!error && !(is_judged ? td_report_end_input : td_report_witness)(report, capture))
         error = td_no_memory();
     return error ?: td_protected_check(options->images.protected);
 }
 
-td_error *tracedec_reader_close(struct tracedec_reader *self)
+td_error *tracedec_reader_close(struct tracedec_reader *reader)
 {
-    if (!self)
+    if (!reader)
         return NULL;
-    struct tracedec_session *session = self->session;
-    td_error *error = report_problems(self);
+    struct tracedec_session *session = reader->session;
+    td_error *error = report_problems(reader);
     session->has_reader = false;
-    if (!error && !self->has_failed && session->report.any_decoded)
+    if (!error && !reader->has_failed && session->report.any_decoded)
         td_session_has_result(session);
-    destroy(self);
+    destroy(reader);
     return error;
 }
 
-static td_error *check(const struct tracedec_reader *self)
+static td_error *check(const struct tracedec_reader *reader)
 {
-    return self->has_failed ? td_fail(TRACEDEC_ERROR_USAGE, "the reader has failed; close it")
-                            : NULL;
+    return reader->has_failed ? td_fail(TRACEDEC_ERROR_USAGE, "the reader has failed; close it")
+                              : NULL;
 }
 
-td_error *tracedec_reader_next(struct tracedec_reader *self, const struct tracedec_batch **batch)
+td_error *tracedec_reader_next(struct tracedec_reader *reader, const struct tracedec_batch **batch)
 {
     const struct td_slice *slice = NULL;
-    td_error *error = check(self);
-    while (!error && !(error = td_reader_next(self->reader, &slice)) && slice &&
-           !td_publish(&self->public, slice))
+    td_error *error = check(reader);
+    while (!error && !(error = td_reader_next(reader->inner, &slice)) && slice &&
+           !td_publish(&reader->public, slice))
         continue;
-    self->has_failed = error;
-    self->has_seen_end |= !slice && !error;
-    *batch = slice && !error ? &self->public.batch : NULL;
+    reader->has_failed = error;
+    reader->has_seen_end |= !slice && !error;
+    *batch = slice && !error ? &reader->public.batch : NULL;
     return error;
 }
 
-static td_error *seek(struct tracedec_reader *self, enum td_goal goal, u64 value)
+static td_error *seek(struct tracedec_reader *reader, enum td_goal goal, u64 value)
 {
-    td_error *error = check(self) ?: td_reader_seek(self->reader, goal, value);
-    self->has_failed = error;
+    td_error *error = check(reader) ?: td_reader_seek(reader->inner, goal, value);
+    reader->has_failed = error;
     return error;
 }
 
-td_error *tracedec_reader_seek_time(struct tracedec_reader *self, uint64_t time)
+td_error *tracedec_reader_seek_time(struct tracedec_reader *reader, uint64_t time)
 {
-    return seek(self, TD_GOAL_TIME, time);
+    return seek(reader, TD_GOAL_TIME, time);
 }
 
-td_error *tracedec_reader_seek_instruction(struct tracedec_reader *self, uint64_t instruction)
+td_error *tracedec_reader_seek_instruction(struct tracedec_reader *reader, uint64_t instruction)
 {
-    return seek(self, TD_GOAL_INSTRUCTION, instruction);
+    return seek(reader, TD_GOAL_INSTRUCTION, instruction);
 }
