@@ -202,7 +202,7 @@ def test_a_reader(record, starve, tmp_path, protocol):
 
 @pytest.mark.parametrize("protocol, flags, repeat, jobs", [("pt", 0, 30, 2),
                                                            ("etm4", library.STACKS, 300, 1)])
-def test_a_readers_checkpoints(record, starve, protocol, flags, repeat, jobs, monkeypatch, tmp_path):
+def test_checkpoints(record, starve, protocol, flags, repeat, jobs, monkeypatch, tmp_path):
     """The trace must be long, so each path of calls is starved only once."""
     monkeypatch.setenv("STARVE_SEEN", str(tmp_path / "seen"))
     capture = short(record, protocol, 800, repeat=repeat)
