@@ -85,7 +85,8 @@ def test_a_count_goes_to_the_record_that_it_times(record, protocol, engine):
         [0] * 8 + [count and count + threshold for count in counts]
 
 
-@pytest.mark.parametrize("protocol, kernel", [*((name, True) for name in COUNTING), ("etm4", False)])
+@pytest.mark.parametrize("protocol, kernel",
+                         [*((name, True) for name in COUNTING), ("etm4", False)])
 def test_arm_says_why_it_took_an_exception(record, protocol, engine, kernel):
     scenario, thread = begin(protocol, "main: nop; nop; .a: nop; .b: nop; syscall; jcc main",
                              kernel=kernel)
@@ -93,7 +94,7 @@ def test_arm_says_why_it_took_an_exception(record, protocol, engine, kernel):
     capture = record(scenario, protocol)
     stream = pull(capture, f"--engine={engine}")
     assert branches(stream) == capture.branches
-    fault = "data fault" if ISAS[protocol] == "a64" else "instruction fault"  # as the builder has it
+    fault = "data fault" if ISAS[protocol] == "a64" else "instruction fault"  # the builder's choice
     assert [(found.kind.removeprefix("tr end "), found.cause) for found in stream
             if found.cause != "none"] == (
         [] if protocol == "pt" else [("int", fault), ("hw int", "irq"), ("syscall", "call")])

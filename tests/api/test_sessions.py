@@ -15,13 +15,13 @@ WAYS = {"write": ["write"], "read": ["read"], "reader": ["open=0", "next", "clos
 each_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 
 OUTPUTS = ["--branches --fields=+srcline --ns", "--summary --json", "--summary", "--branches",
-           "--folded --weight=time --fields=comm --max-stack=1", "--folded", "--last=2", "--last=3 --json",
+           "--folded --weight=time --fields=comm --max-stack=1", "--folded", "--last=2",
            "--coverage=edges --cut-off=0x400010", "--coverage=afl", "--itrace=i3ig --inline",
            "--itrace=b", "--call-trace", "--stacks --stack-period=5 --no-inline", "--stacks",
            "--timeline --json --min-duration=1ms", "--timeline --json", "--insn-trace",
            "--golden --match=calls --match-also=time", "--golden", "--itrace",
            "--packets", "--call-ret-trace",
-           "--itrace=i3il4 --fields=+brstack", "--flamegraph"]
+           "--itrace=i3il4 --fields=+brstack", "--flamegraph", "--last=3 --json"]
 
 
 @each_way
@@ -75,10 +75,9 @@ def test_an_output_is_the_same_after_any_other(record, outputs_first):
     steps = {output: [*output.split()[::1 if outputs_first else -1], "write"] for output in OUTPUTS}
     alone = {output: use(*options, *steps[output])[0] for output in OUTPUTS}
     for first in OUTPUTS:
-        for second in OUTPUTS:
-            if first.split()[0] != second.split()[0]:
-                assert use(*options, *steps[first], *steps[second])[1] == alone[second], \
-                    (first, second)
+        others = [output for output in OUTPUTS if output.split()[0] != first.split()[0]]
+        texts = use(*options, *(step for other in others for step in steps[first] + steps[other]))
+        assert dict(zip(others, texts[1::2])) == {other: alone[other] for other in others}, first
 
 
 def test_options_stay_unless_a_named_output_is_replaced(record):

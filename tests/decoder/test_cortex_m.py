@@ -7,6 +7,7 @@ import pytest
 from builder.elf import elf_file
 from builder.mtb import Core, firmware
 from dumps import Dump, framed
+from library import STACKS, branches, records, use
 
 PROGRAM = firmware("""
     main:       b.n .start
@@ -98,6 +99,17 @@ def test_a_call_through_a_null_pointer_shows_the_call_the_fault_and_the_stack(tm
             for moment in report["last"] if "flags" in moment][-4:-2] == TRUTH[7:9]
     assert (report["exception"]["cause"], report["exception"]["ip"]) == ("HardFault", "0x0")
     assert [frame["sym"] for frame in report["stack"]] == ["hard_fault", None, "work", "main"]
+
+
+@pytest.mark.parametrize("packets, model", [(etm4, "cortex-m7"), (etm3, "cortex-m4")])
+def test_a_reader_gets_each_exceptions_number(tmp_path, packets, model, engine):
+    dump = dump_of(tmp_path, packets, model)
+    dump.path.write_bytes(dump.data)
+    stream = records(use(f"--input={dump.path}", f"--elf={dump.images[1]}", f"--cpu-model={model}",
+                         f"--engine={engine}", f"open={STACKS}", "next")[1])
+    assert [branch[1:] for branch in branches(stream)] == TRUTH
+    assert [found.cause for found in stream if found.cause != "none"] == ["m 15", "m 14", "m 3"]
+    assert stream[-1].callers[0].cause == "m 3"
 
 
 def test_frames_are_found_without_the_code_although_a_sync_point_fits_in_one(tmp_path):

@@ -22,6 +22,7 @@ def _names(enum):
 
 
 KINDS, CAUSES, EVENT_NAMES, OUTCOMES = map(_names, ("kind", "cause", "event", "outcome"))
+CAUSES |= {0x100 + number: f"m {number}" for number in range(512)}
 REASONS = {0: None} | _names("gap_reason")
 _PERFS = {"trace start": "tr strt", "trace end": "tr end", "tx abort": "tx abrt"}
 

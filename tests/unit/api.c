@@ -102,6 +102,27 @@ TEST(callback_can_stop_and_the_next_run_gives_the_truth)
     tracedec_session_destroy(session);
 }
 
+TEST(a_smaller_structure_is_filled_in_only_as_far_as_its_size)
+{
+    struct tracedec_session *session = open_case("testdata");
+    struct tracedec_reader *reader;
+    const struct tracedec_batch *batch;
+    assert_null(tracedec_reader_open(session, TRACEDEC_READ_STACKS, &reader));
+    struct tracedec_caller caller = {offsetof(struct tracedec_caller, cause), .kind = 99};
+    do
+        assert_null(tracedec_reader_next(reader, &batch));
+    while (batch && !tracedec_batch_caller(batch, 0, &caller));
+    assert_true(caller.address && caller.kind == 99);
+    expect_error(tracedec_session_protect(session, "out"), TRACEDEC_ERROR_USAGE, "reader");
+    assert_null(tracedec_reader_close(reader));
+
+    struct tracedec_problem problem = {offsetof(struct tracedec_problem, cure), .count = 99};
+    require(tracedec_session_problem_at(session, 0, &problem));
+    assert_string_equal(problem.file, "/usr/bin/demo");
+    assert_true(!problem.cure && problem.count == 99);
+    tracedec_session_destroy(session);
+}
+
 static int stop_watching(void *arg, uint64_t done, uint64_t total)
 {
     (void)arg;
@@ -186,6 +207,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(callback_can_stop_and_the_next_run_gives_the_truth),
+        cmocka_unit_test(a_smaller_structure_is_filled_in_only_as_far_as_its_size),
         cmocka_unit_test(progress_callback_can_stop),
         cmocka_unit_test(missing_image_is_a_gap_and_a_problem_in_its_own_session_only),
         cmocka_unit_test(output_goes_to_a_descriptor),
