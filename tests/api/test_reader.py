@@ -125,6 +125,7 @@ def test_seeks_among_cpus(record, protocol, flags, jobs):
     check_seeks([*given(capture), jobs], flags, stream)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["pt", "etm4"])
 def test_seeks_among_gaps_and_events(record, protocol, jobs):
     capture = record(random_scenario(3, ISAS[protocol], True, overflows=0.03), protocol,
