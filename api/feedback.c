@@ -44,6 +44,10 @@ td_error *td_feedback_begin(struct tracedec_feedback *feedback, const struct td_
 td_error *td_feedback_run(struct tracedec_feedback *feedback,
                           struct tracedec_feedback_result *result)
 {
+    if (feedback->session->has_reader) {
+        forget_run(&feedback->capture);
+        return td_session_check_idle(feedback->session);
+    }
     struct td_report *report = feedback->setup.report;
     td_report_deinit(report);
     feedback->new_edges = 0;
@@ -78,7 +82,8 @@ static td_error *begin_like_input(struct tracedec_feedback *feedback, const char
     return error ?: td_feedback_begin(feedback, td_last(&capture->chunks));
 }
 
-/* The first buffer that shows what kind of trace it is stands for all. One that does not is lost.
+/*
+ * The first buffer that shows what kind of trace it is stands for all. One that does not is lost.
  */
 static td_error *begin_like_buffer(struct tracedec_feedback *feedback, struct td_file *file)
 {

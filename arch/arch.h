@@ -112,7 +112,8 @@ struct td_arch {
 
     /* The types of the relocations that set 32 and 64 bits to an address; 0 if there is none. */
     u32 absolute_32, absolute_64;
-    /* Whether a relocation gives a direct branch's target. `before` is the byte before its place.
+    /*
+     * Whether a relocation gives a direct branch's target. `before` is the byte before its place.
      */
     bool (*links_branch)(u64 type, u8 before);
     struct td_plt_format plt;

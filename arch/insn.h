@@ -1,4 +1,5 @@
-/* What it takes to follow code through an instruction: its size, and whether and how it branches.
+/*
+ * What it takes to follow code through an instruction: its size, and whether and how it branches.
  */
 #ifndef TD_INSN_H
 #define TD_INSN_H

@@ -9,7 +9,8 @@ struct td_protected;
 /* Leaves `*file` NULL if there is no regular file at `path`. free() it. */
 td_error *td_protected_create(const char *path, struct td_protected **file);
 
-/* Is told of each file that a run reads, by any thread. "-" is standard input. NULLs are ignored.
+/*
+ * Is told of each file that a run reads, by any thread. "-" is standard input. NULLs are ignored.
  */
 void td_protected_notice(struct td_protected *file, const char *path);
 

@@ -114,7 +114,8 @@ static int apply(const struct parser *parser, const struct tracedec_option *opti
     return fflush(stdout) == 0 || cannot_write("the output") ? EXIT_SUCCESS : EXIT_TROUBLE;
 }
 
-/* getopt_long() takes any unique prefix of a name, which the next new option might make ambiguous.
+/*
+ * getopt_long() takes any unique prefix of a name, which the next new option might make ambiguous.
  */
 static bool is_abbreviated(const struct tracedec_option *option, char **argv)
 {

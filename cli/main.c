@@ -72,7 +72,8 @@ static int decode(struct tracedec_session *session, const struct arguments *argu
     return EXIT_TROUBLE;
 }
 
-/* Or a file would get the number of a closed stream, and what is meant for that. Writes still fail.
+/*
+ * Or a file would get the number of a closed stream, and what is meant for that. Writes still fail.
  */
 static void fill_closed_streams(void)
 {

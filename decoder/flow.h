@@ -138,14 +138,16 @@ struct td_block *td_flow_block(struct td_flow *flow, u64 address, unsigned mode)
 
 /* The trace proves that execution reached `address`. */
 void td_flow_enter(struct td_flow *flow, u64 address, unsigned mode);
-/* The same for a protocol without "tr strt" records. A gap goes on unless the code is `readable`.
+/*
+ * The same for a protocol without "tr strt" records. A gap goes on unless the code is `readable`.
  */
 void td_flow_attach(struct td_flow *flow, u64 address, unsigned mode, bool readable);
 /* More instructions completed. */
 void td_flow_range(struct td_flow *flow, const struct td_stretch *code);
 /* The last of them was a branch, and was taken. */
 void td_flow_branch(struct td_flow *flow, const struct td_insn *insn);
-/* Enters `address` and completes what lies before `until`. False, after a gap, if that cannot be.
+/*
+ * Enters `address` and completes what lies before `until`. False, after a gap, if that cannot be.
  */
 bool td_flow_run_until(struct td_flow *flow, u64 address, u64 until, unsigned mode);
 

@@ -193,7 +193,8 @@ bool td_image_found(struct td_image *image);
 const char *td_image_cure(const struct td_image *image);
 /* Points at up to `wanted` bytes from `position` on and returns how many there are, or 0. */
 size_t td_image_range(struct td_image *image, u64 position, u64 wanted, const u8 **bytes);
-/* The same for enough bytes to make a start: if there are that many, at least a few instructions.
+/*
+ * The same for enough bytes to make a start: if there are that many, at least a few instructions.
  */
 size_t td_image_bytes(struct td_image *image, u64 position, const u8 **bytes);
 /* The address that a position has in the image's symbols and DWARF. False if it has none. */

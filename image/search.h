@@ -29,7 +29,8 @@ struct td_elf *td_image_open_file(struct td_image *image, const char *path);
 void td_try_file(struct td_image *image, struct td_file_path path);
 void td_try_caches(struct td_image *image);
 void td_try_debuginfod(struct td_image *image);
-/* The file with that build ID that the DWARF of the file at `owner` refers to by `name`, or NULL.
+/*
+ * The file with that build ID that the DWARF of the file at `owner` refers to by `name`, or NULL.
  */
 struct td_elf *td_search_shared_debug(struct td_images *images, const char *owner, const char *name,
                                       const struct td_build_id *id);

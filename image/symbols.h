@@ -42,7 +42,8 @@ bool td_symbols_add(struct td_symbols *symbols, u64 start, u64 size, const char 
 bool td_symbols_seal(struct td_symbols *symbols);
 /* Before sealing: where symbols overlap, drops the one that was added first. */
 void td_symbols_keep_latest(struct td_symbols *symbols);
-/* Before sealing: keeps symbols of size 0 out of other groups. `groups` is in the order of adding.
+/*
+ * Before sealing: keeps symbols of size 0 out of other groups. `groups` is in the order of adding.
  */
 void td_symbols_end_groups(struct td_symbols *symbols, const u64 *groups);
 struct td_symbol *td_symbols_find(const struct td_symbols *symbols, u64 address);

@@ -5,7 +5,8 @@
 #include "base/pool.h"
 #include "decoder/flow.h"
 
-/* A place from which a lane can be taken up again. An *item* is a record, or a batch without any.
+/*
+ * A place from which a lane can be taken up again. An *item* is a record, or a batch without any.
  */
 struct td_origin {
     u64 position;

@@ -6,7 +6,8 @@
 
 enum {
     MAX_DEFAULT_WORKERS = 16,
-    /* A byte of trace makes some twenty bytes of records, so these bound what waits in the lanes.
+    /*
+     * A byte of trace makes some twenty bytes of records, so these bound what waits in the lanes.
      */
     MAX_PIECE = 32 << 10,
     MIN_PIECE = 8 << 10,

@@ -88,8 +88,8 @@ struct td_reader {
     } pull;
 };
 
-/* `*reader` is to be destroyed even after an error. */
-td_error *td_reader_create(const struct td_reader_config *config, struct td_reader **reader);
+/* `*created` is to be destroyed even after an error. */
+td_error *td_reader_create(const struct td_reader_config *config, struct td_reader **created);
 void td_reader_destroy(struct td_reader *reader);
 
 /* Begins on the capture's chunks. After a stop they may be replaced; the code stays known. */

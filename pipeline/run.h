@@ -24,7 +24,7 @@ struct td_decoding;
 
 td_error *td_decoding_create(struct td_capture *capture, const struct td_run_setup *setup,
                              struct td_decoding **created);
-td_error *td_decoding_run(struct td_decoding *decoding);
-void td_decoding_destroy(struct td_decoding *decoding);
+td_error *td_decoding_run(struct td_decoding *self);
+void td_decoding_destroy(struct td_decoding *self);
 
 #endif

@@ -4,7 +4,8 @@
 #include "stack/parked.h"
 
 enum {
-    /* Without symbols, a trace that comes back this soon after where it left is in that function.
+    /*
+     * Without symbols, a trace that comes back this soon after where it left is in that function.
      */
     NEARBY = 32,
 };

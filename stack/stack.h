@@ -52,7 +52,8 @@ struct td_parked {
 };
 
 enum td_stack_change {
-    /* The outermost function returned. Its caller, which runs now, was under all that came before.
+    /*
+     * The outermost function returned. Its caller, which runs now, was under all that came before.
      */
     TD_STACK_FOUND_CALLER = 1,
     /* The frames have nothing to do with those before: another program, task or coroutine. */

@@ -18,7 +18,8 @@ struct td_arm_config {
     u32 etmcr, etmccer, etmidr;                   /* ETMv3 and PTM */
 };
 
-/* Code that is traced or, if it `stops`, that ends the trace. With a file, these are its offsets.
+/*
+ * Code that is traced or, if it `stops`, that ends the trace. With a file, these are its offsets.
  */
 struct td_address_range {
     u64 first, last;

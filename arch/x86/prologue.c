@@ -207,7 +207,8 @@ static bool describe(const struct td_arch *arch, const struct state *state, stru
     return rule->cfa.offset >= arch->word;
 }
 
-/* A retpoline calls ahead to "mov %reg, (%rsp); ret", which swaps the return for the real target.
+/*
+ * A retpoline calls ahead to "mov %reg, (%rsp); ret", which swaps the return for the real target.
  */
 static bool retpoline_rule(const struct td_function_code *function, struct td_rule *rule)
 {

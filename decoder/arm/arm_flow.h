@@ -29,7 +29,8 @@ u16 td_arm_cause(const struct td_unit *unit, unsigned type);
 void td_arm_exception(struct td_flow *flow, u16 cause, u64 address, unsigned mode);
 /* The same where the trace gives no return address. */
 void td_arm_exception_without_address(struct td_flow *flow, u16 cause);
-/* An indirect branch has no target. With `may_be_lost`, a return stack may have lost it in a gap.
+/*
+ * An indirect branch has no target. With `may_be_lost`, a return stack may have lost it in a gap.
  */
 void td_arm_lack_target(struct td_flow *flow, bool may_be_lost);
 /* A transaction failed, somewhere from `address` on. */

@@ -5,7 +5,8 @@ enum {
     PROVING_BYTES = 32, /* that must follow an I-sync, to show that it was one */
 };
 
-/* Most bytes are some packet of ETMv3 and PTM, but no unit that is set up like this writes these.
+/*
+ * Most bytes are some packet of ETMv3 and PTM, but no unit that is set up like this writes these.
  */
 static bool is_unlikely(const struct td_unit *unit, const struct td_etm3_history *history,
                         const struct td_etm3_packet *packet)

@@ -23,7 +23,8 @@ struct td_layout td_layout(const struct td_capture *capture, const char *event, 
 
 /* In JSON, td_layout_start() opens the object and td_layout_end() closes it. */
 
-/* From the thread's name to the event's. Returns where the digits of the time end, if it has one.
+/*
+ * From the thread's name to the event's. Returns where the digits of the time end, if it has one.
  */
 size_t td_layout_start(const struct td_layout *layout, const struct td_context *context, u64 period,
                        struct td_buffer *out);

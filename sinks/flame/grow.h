@@ -18,9 +18,9 @@ struct td_grower {
 extern const size_t td_grower_thread_size;
 void td_grower_forget_thread(void *user);
 
-td_error *td_grower_add(struct td_grower *grower, const struct td_slice *slice);
+td_error *td_grower_add(struct td_grower *self, const struct td_slice *slice);
 /* Nothing more will be learnt of the thread's callers. */
-void td_grower_end_thread(struct td_grower *grower, const struct td_stack *stack);
+void td_grower_end_thread(struct td_grower *self, const struct td_stack *stack);
 
 /* What the fields put in front of a thread's stacks, or 0. */
 td_label td_thread_label(struct td_labels *labels, u32 fields, const struct td_context *context);

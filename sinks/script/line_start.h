@@ -1,4 +1,5 @@
-/* The start of a thread's lines. It is formatted once, and then only its time is kept up to date.
+/*
+ * The start of a thread's lines. It is formatted once, and then only its time is kept up to date.
  */
 #ifndef TD_LINE_START_H
 #define TD_LINE_START_H

@@ -216,7 +216,8 @@ static void stepped(struct td_sink *sink, const struct td_slice *slice, struct t
         row_of((struct timeline *)sink, &slice->batch.context)->runs = false;
 }
 
-/* A sample lasts until its thread's next one, unless that is so late that the thread had stopped.
+/*
+ * A sample lasts until its thread's next one, unless that is so late that the thread had stopped.
  */
 static td_error *put_stack(struct td_sink *sink, const struct td_call_stack *stack,
                            struct td_buffer *out)

@@ -132,7 +132,8 @@ static struct td_kdebug_task *place(struct td_kdebug_threads *threads, u64 id, u
     return task;
 }
 
-/* A name fills the arguments of an event that the same thread logs after the one about its owner.
+/*
+ * A name fills the arguments of an event that the same thread logs after the one about its owner.
  */
 static bool learn_name(struct td_kdebug_threads *threads, const struct td_kdebug_record *record)
 {

@@ -112,7 +112,8 @@ u64 td_live_dropped(const struct td_live_event *event)
     return words[0][1] + words[1][1];
 }
 
-/* An event that is disabled tells of nothing, and the kernel disables one whose AUX ring is full.
+/*
+ * An event that is disabled tells of nothing, and the kernel disables one whose AUX ring is full.
  */
 static int open_sideband(const struct td_live *live, i32 cpu)
 {

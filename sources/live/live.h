@@ -74,7 +74,8 @@ struct td_live {
  */
 td_error *td_live_open(struct td_live *live, i32 pid, u64 pages, u64 usual_size);
 void td_live_close(struct td_live *live);
-/* How many records found no room in the event's ring. Before Linux 6.0, a full ring counts as one.
+/*
+ * How many records found no room in the event's ring. Before Linux 6.0, a full ring counts as one.
  */
 u64 td_live_dropped(const struct td_live_event *event);
 /* The system call: a descriptor, or -1 and errno. */

@@ -1,4 +1,5 @@
-/* A program that ran from a memfd, or was deleted, has no path. A file of --elf can stand for it.
+/*
+ * A program that ran from a memfd, or was deleted, has no path. A file of --elf can stand for it.
  */
 #include "sources/perf/mappings.h"
 
@@ -91,7 +92,8 @@ static bool match_by_name(struct td_perf *perf, struct candidate *candidate)
     return true;
 }
 
-/* Most small programs have the same shape, so it counts only if nothing else has it on either side.
+/*
+ * Most small programs have the same shape, so it counts only if nothing else has it on either side.
  */
 static bool match_by_shape(struct td_perf *perf, const candidates *all,
                            const struct td_image *image)

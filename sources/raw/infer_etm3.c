@@ -83,7 +83,8 @@ bool td_raw_is_etm3(const struct td_capture *capture, const struct td_buffer *sa
     return false;
 }
 
-/* Above 0 if the packets fit `a` better. A little damage may read as fewer bad packets by chance.
+/*
+ * Above 0 if the packets fit `a` better. A little damage may read as fewer bad packets by chance.
  */
 static int compare_packets(const struct td_fit *a, const struct td_fit *b)
 {

@@ -1,4 +1,5 @@
-/* Tells ETMv4 from ETE, and finds how the unit was set up: first by the packets, then by the code.
+/*
+ * Tells ETMv4 from ETE, and finds how the unit was set up: first by the packets, then by the code.
  */
 #include "sources/raw/models.h"
 #include "sources/raw/search.h"

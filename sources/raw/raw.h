@@ -74,7 +74,8 @@ size_t td_raw_unpack(const struct td_raw_layout *layout, u8 *bytes, size_t size,
 
 /* realign.c */
 
-/* Adds a port's frames as one chunk for each part in which they stay in step. May correct `skip`.
+/*
+ * Adds a port's frames as one chunk for each part in which they stay in step. May correct `skip`.
  */
 td_error *td_raw_add_aligned(struct td_capture *capture, const struct td_chunk *whole,
                              struct td_raw_layout *layout);

@@ -95,7 +95,8 @@ td_error *td_raw_add_aligned(struct td_capture *capture, const struct td_chunk *
             at += WINDOW / 2;
             continue;
         }
-        /* The loss lies from the last block that fits the old way to the first that fits the new.
+        /*
+         * The loss lies from the last block that fits the old way to the first that fits the new.
          */
         u64 first = at;
         while (first < at + WINDOW && compare_block(&aligner, first, shift) <= 0)

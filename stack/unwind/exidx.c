@@ -1,4 +1,5 @@
-/* Reads rules from .ARM.exidx, 32-bit Arm's table for exceptions (IHI 0038, chapters 6, 7 and 10).
+/*
+ * Reads rules from .ARM.exidx, 32-bit Arm's table for exceptions (IHI 0038, chapters 6, 7 and 10).
  */
 #include "stack/unwind/rule.h"
 

@@ -124,7 +124,8 @@ static bool go_rule(struct td_site *site, struct td_rule *rule)
     if (arch->lr && frame.size)
         rule->return_address = td_slot_memory(0, arch->sp, 0);
     rule->keeps_record = spot->exact && frame.size;
-    /* The scheduler runs on top of mcall(), for no goroutine. A signal frame lies under sigtramp().
+    /*
+     * The scheduler runs on top of mcall(), for no goroutine. A signal frame lies under sigtramp().
      */
     rule->is_outermost = (frame.is_outermost && !strstr(frame.function, "igtramp")) ||
                          (!spot->exact && strcmp(frame.function, "runtime.mcall") == 0);

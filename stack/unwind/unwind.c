@@ -123,7 +123,8 @@ static enum td_stride leave_frame(struct job *job, struct td_walk *walk, const s
         return td_follow_rule(walk, site->rule);
     if (!site->has_code || site->spot.image->kind == TD_IMAGE_JIT)
         return td_follow_record(walk);
-    /* The code shows no record. Only arm64 keeps the register for one, if maybe an outer frame's.
+    /*
+     * The code shows no record. Only arm64 keeps the register for one, if maybe an outer frame's.
      */
     job->guessed = walk->arch->abi == TD_ABI_ARM64;
     stride = job->guessed ? td_follow_record(walk) : TD_STRIDE_UNRECOGNIZED;

@@ -123,6 +123,23 @@ TEST(a_smaller_structure_is_filled_in_only_as_far_as_its_size)
     tracedec_session_destroy(session);
 }
 
+TEST(feedback_is_refused_while_its_session_has_a_reader)
+{
+    struct tracedec_session *session = open_case("testdata");
+    struct tracedec_feedback *feedback;
+    struct tracedec_feedback_result result = {.size = sizeof(result)};
+    struct tracedec_reader *reader;
+    uint8_t bitmap[64];
+    assert_null(tracedec_feedback_create(session, bitmap, sizeof(bitmap), &feedback));
+    assert_null(tracedec_reader_open(session, 0, &reader));
+    expect_error(tracedec_feedback_decode(feedback, "", 0, &result), TRACEDEC_ERROR_USAGE,
+                 "reader");
+    assert_null(tracedec_reader_close(reader));
+    assert_null(tracedec_feedback_decode(feedback, "", 0, &result));
+    tracedec_feedback_destroy(feedback);
+    tracedec_session_destroy(session);
+}
+
 static int stop_watching(void *arg, uint64_t done, uint64_t total)
 {
     (void)arg;
@@ -208,6 +225,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(callback_can_stop_and_the_next_run_gives_the_truth),
         cmocka_unit_test(a_smaller_structure_is_filled_in_only_as_far_as_its_size),
+        cmocka_unit_test(feedback_is_refused_while_its_session_has_a_reader),
         cmocka_unit_test(progress_callback_can_stop),
         cmocka_unit_test(missing_image_is_a_gap_and_a_problem_in_its_own_session_only),
         cmocka_unit_test(output_goes_to_a_descriptor),

@@ -46,7 +46,8 @@ static u64 room(struct kernel *kernel, u64 head)
     return SIZE - 1 - (head - __atomic_load_n(&kernel->tail, __ATOMIC_SEQ_CST));
 }
 
-/* A burst that does not fit is truncated, and one that finds no room is refused. Both disable it.
+/*
+ * A burst that does not fit is truncated, and one that finds no room is refused. Both disable it.
  */
 static void *produce(void *arg)
 {
