@@ -19,7 +19,7 @@ enum td_name_list {
 struct td_filter {
     const struct td_filters *lists;
     struct td_capture *capture;
-    td_ranges times; /* with the shares turned into times */
+    td_ranges times; /* those of the lists, and then the shares turned into times */
     bool by_time;
     bool by_code; /* so records of one batch can differ, as with the next */
     bool by_stack;

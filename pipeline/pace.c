@@ -28,8 +28,9 @@ static bool prepare(struct td_part *part, bool after_gap)
 
 /* Records with one timestamp. */
 struct group {
-    u64 begin, end; /* the end is the timestamp, until it is measured */
-    bool is_open;   /* the trace runs on into the next */
+    u64 time;
+    u64 begin, end;
+    bool is_open; /* the trace runs on into the next */
     u64 records, runs, instructions;
 };
 
@@ -41,16 +42,19 @@ static td_error *measure(struct td_lane *lane, struct td_part *part, struct grou
         while (at == part->output.records.count) {
             bool after_gap = part->estimates.items[at].end;
             td_error *error = part->next ? NULL : td_lane_next(lane, &part->next);
-            if (error || !(part = part->next))
+            if (error || !(part = part->next)) {
+                group->end += group->time ? group->runs : 0;
                 return error;
+            }
             if (!part->estimates.count && !prepare(part, after_gap))
                 return td_no_memory();
             at = 0;
         }
         const struct td_estimate *next = &part->estimates.items[at];
-        if (next->begin > group->end) {
-            group->is_open = is_running && !next->end && group->begin && group->instructions;
-            group->end = group->is_open ? next->begin - 1 : group->end;
+        if (next->begin > group->time) {
+            group->is_open = is_running && !next->end && group->time && group->instructions;
+            u64 room = group->time ? next->begin - 1 - group->time : 0;
+            group->end += group->is_open ? room : td_min(room, group->runs);
             break;
         }
         const struct td_edge *edge = part->output.records.items[at];
@@ -65,7 +69,8 @@ static td_error *measure(struct td_lane *lane, struct td_part *part, struct grou
 static void share_out(struct td_part *part, struct group group)
 {
     u64 length = group.instructions ? group.end - group.begin : 0;
-    u64 least = length >= group.runs;
+    u64 least = group.end - group.time >= group.runs;
+    u64 stamp = group.time - group.begin;
     u64 now = 0;
     for (u64 done = 0; group.records; group.records--) {
         while (part->estimated == part->output.records.count)
@@ -76,8 +81,8 @@ static void share_out(struct td_part *part, struct group group)
             done += instructions;
             group.runs--;
             u64 due = (u64)((double)done / (double)group.instructions * (double)length);
-            now =
-                group.runs ? td_min(td_max(due, now + least), length - least * group.runs) : length;
+            due = td_max(due, td_max(now, stamp) + least);
+            now = group.runs ? td_min(due, length - least * group.runs) : length;
         }
         part->estimates.items[part->estimated++] =
             (struct td_estimate){group.begin + before, group.begin + now};
@@ -90,7 +95,7 @@ td_error *td_pace(struct td_lane *lane, struct td_part *part, struct td_pace *pa
         return td_no_memory();
     while (part->estimated < part->output.records.count) {
         u64 time = td_max(pace->time, part->estimates.items[part->estimated].begin);
-        struct group group = {pace->is_open ? pace->time - 1 : time, time};
+        struct group group = {time, pace->is_open ? pace->time - 1 : time, time};
         td_error *error = measure(lane, part, &group);
         if (error)
             return error;

@@ -1,8 +1,9 @@
 /*
  * Estimates when each run began and ended. Timestamps are rarer than branches, so the time from one
  * to the CPU's next is shared out by instructions. Each run gets at least a nanosecond if there are
- * enough, so that a time names one branch. The last ends a nanosecond before the next timestamp, so
- * that --time can tell the two apart.
+ * enough, so that a time names one branch; it gets just that if the trace stops before the next
+ * timestamp. Runs end after their own timestamp and before the next, so that --time can tell an
+ * estimate from a timestamp.
  */
 #ifndef TD_PACE_H
 #define TD_PACE_H

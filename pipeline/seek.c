@@ -118,16 +118,22 @@ td_error *td_seek_times(struct td_lane *lane, struct td_range times, struct td_b
     *bracket = (struct td_bracket){0, UINT64_MAX};
     if (!can_seek(lane) || !clock->valid || !lane->cutter.capture->has_ticks)
         return NULL;
-    for (u64 i = 0, before = 0; i < SAMPLES; i++) {
+    for (u64 i = 0, latest = 0; i < SAMPLES; i++) {
         struct td_order found;
         td_error *error = td_seek_probe(lane, 0, td_track_size(track) / SAMPLES * i, true, &found);
-        u64 time = found.ticks ? td_clock_time(clock, found.ticks) : before;
-        if (error || time < before)
+        u64 time = found.ticks ? td_clock_time(clock, found.ticks) : latest;
+        if (error || time < latest)
             return error;
-        before = time;
+        latest = time;
     }
-    return bisect(lane, &(struct goal){.clock = clock, times.first}, false, &bracket->low)
-               ?: bisect(lane, &(struct goal){.clock = clock, times.last}, true, &bracket->high);
+    /* Estimates need all the records of the timestamp before, and a sync point may repeat that. */
+    struct goal before = {0};
+    td_error *error =
+        bisect(lane, &(struct goal){.clock = clock, times.first}, false, &bracket->low)
+            ?: td_seek_probe(lane, 0, bracket->low, true, &before.order);
+    if (!error && bracket->low)
+        error = bisect(lane, &before, false, &bracket->low);
+    return error ?: bisect(lane, &(struct goal){.clock = clock, times.last}, true, &bracket->high);
 }
 
 td_error *td_seek_origin(struct td_lane *lane, u64 position, struct td_origin *origin)

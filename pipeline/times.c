@@ -39,15 +39,19 @@ static bool is_shown(const struct td_filter *filter, const struct thread *thread
     return false;
 }
 
-/* Notes it if a range begins or ends with this record's branch. */
+/*
+ * Notes it if a range begins or ends with this record's branch. One that ends at the record's own
+ * timestamp keeps all of that. Shares of the capture go by timestamps alone, so that they join up.
+ */
 static void pass(const struct td_filter *filter, struct thread *thread, const struct td_edge *edge,
-                 u64 moment)
+                 u64 time, u64 moment)
 {
-    td_each (range, &filter->times) {
+    for (size_t i = 0; i < filter->lists->times.count; i++) {
+        const struct td_range *range = &filter->times.items[i];
         bool is_own = thread->range == range;
-        if (moment != (is_own ? range->last : range->first) || td_edge_stays(edge))
-            continue;
-        *thread = (struct thread){range, is_own};
+        if ((is_own ? moment == range->last && moment != time : moment == range->first) &&
+            !td_edge_stays(edge))
+            *thread = (struct thread){range, is_own};
     }
 }
 
@@ -70,7 +74,7 @@ static bool split(struct td_times *times, const struct td_filter *filter, struct
         u32 count = has_runs ? 0 : rest.count;
         for (; count < rest.count && is_shown(filter, thread, time, rest.estimates[count]) == shown;
              count++)
-            pass(filter, thread, rest.records[count], rest.estimates[count].end);
+            pass(filter, thread, rest.records[count], time, rest.estimates[count].end);
         struct td_batch first = td_batch_take(&rest, count);
         first.filtered |= !shown;
         if (!td_push(&window->batches, first))
