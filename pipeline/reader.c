@@ -196,8 +196,12 @@ td_error *td_reader_stop(struct td_reader *reader, td_error *error)
         return error;
     error = has_failed(reader) ? td_no_memory() : td_images_failure(&capture->machine.images);
     if (!error && hid_all)
-        error = td_capture_note(capture, 0, 0,
-                                "no branch passes the filters; see what there is without them");
+        error = td_capture_note(
+            capture, 0, 0, "no branch passes the filters; %s",
+            filter->by_time && !td_has_clock(capture)
+                ? "the trace has no clock, so --time goes by when each buffer was written, and not "
+                  "by a timeline's instructions; record with timestamps"
+                : "see what there is without them");
     return error;
 }
 
