@@ -5,7 +5,7 @@ struct thread {
     bool has_ended;               /* at one, too */
 };
 
-/* From the time of its first record to the end of its last. */
+/* Spans its records' timestamps and ends. One with no instructions may end before its timestamp. */
 static struct td_range times_of(const struct td_batch *batch)
 {
     const struct td_column *ticks = &batch->ticks;
@@ -13,7 +13,8 @@ static struct td_range times_of(const struct td_batch *batch)
     if (ticks->count)
         times.last = td_batch_time(batch, ticks->stamps[ticks->count - 1].value);
     if (batch->estimates && batch->count)
-        times.last = td_max(times.last, batch->estimates[batch->count - 1].end);
+        times = (struct td_range){td_min(times.first, batch->estimates->end),
+                                  td_max(times.last, batch->estimates[batch->count - 1].end)};
     return times;
 }
 
