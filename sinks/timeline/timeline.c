@@ -17,6 +17,7 @@ struct row {
     size_t base;                  /* the first frame above the innermost gap */
     size_t base_slice;            /* that frame's slice */
     u64 time;                     /* when its last run that was shown ended */
+    u64 ended;                    /* when the slices that the next run finds gone ended */
     bool runs;                    /* nothing has come between that run and the next */
     bool has_changed;             /* the stack, by an enum td_stack_change */
     bool is_named;
@@ -101,7 +102,7 @@ static void show(struct timeline *self, struct row *row, size_t index, td_label 
     struct td_timeline_track *track = row->track;
     if (index < track->slices.count && track->slices.items[index].label == label)
         return;
-    td_timeline_end(&self->file, track, index, row->time);
+    td_timeline_end(&self->file, track, index, row->ended);
     td_timeline_begin(&self->file, track, label, row->time);
 }
 
@@ -140,7 +141,7 @@ static void show_stack(struct timeline *self, struct row *row, const struct td_s
     /* The function on top of the frames that were kept may go on. All above it are new calls. */
     size_t index = row->base_slice + first - row->base;
     bool goes_on = !gaps_changed || !row->base;
-    td_timeline_end(&self->file, row->track, index + goes_on, row->time);
+    td_timeline_end(&self->file, row->track, index + goes_on, row->ended);
     for (size_t i = first; i < frames->count; i++) {
         const struct td_frame *frame = &frames->items[i];
         show(self, row, index++, td_label_at(labels, frame->view, frame->site));
@@ -158,6 +159,12 @@ static void mark(struct timeline *self, struct row *row, const struct td_batch *
     td_label label = td_label_named(&self->file.labels, take_text(self), TD_LABEL_MARK);
     td_timeline_instant(&self->file, row->track, label, now);
     row->time = td_max(row->time, now);
+}
+
+/* The last moment of a pause. A slice that ended at the batch's timestamp would select that too. */
+static u64 just_before(const struct row *row, const struct td_batch *batch)
+{
+    return batch->context.time > row->time ? batch->context.time - 1 : row->time;
 }
 
 static void show_runs(struct timeline *self, struct row *row, const struct td_slice *slice)
@@ -178,8 +185,11 @@ static void show_runs(struct timeline *self, struct row *row, const struct td_sl
         return;
     }
     /* A call or return counts from the end of its own run, however late the next one is. */
-    if (!row->runs)
+    row->ended = row->time;
+    if (!row->runs) {
+        row->ended = self->has_clock ? just_before(row, batch) : runs.begin;
         row->time = td_max(row->time, runs.begin);
+    }
     show_stack(self, row, slice->stack, batch->records[0]);
     row->time = td_max(row->time, runs.end);
     row->runs = true;
@@ -205,7 +215,7 @@ static td_error *consume(struct td_sink *sink, const struct td_slice *slice, str
         mark(self, row, batch,
              !self->has_clock ? self->count
              : row->runs      ? row->time
-                              : td_max(row->time, batch->context.time));
+                              : just_before(row, batch));
     return NULL;
 }
 
@@ -231,7 +241,7 @@ static td_error *put_stack(struct td_sink *sink, const struct td_call_stack *sta
     u64 now = self->has_clock ? stack->context.time : self->count++;
     if (now > td_add_clamped(row->time, duration))
         end_all(self, row);
-    row->time = td_max(now, row->track->time);
+    row->ended = row->time = td_max(now, row->track->time);
     size_t count = td_stack_labels(stack);
     for (size_t i = 0; i < count; i++)
         show(self, row, i, td_stack_label(&self->file.labels, stack, i));
