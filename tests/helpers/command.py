@@ -57,17 +57,19 @@ def readable(branches):
     return [f"{tid} {kind} {source:x} => {target:x}" for tid, kind, source, target in branches]
 
 
-def run(*arguments, piece_bytes=None, stdin=None):
+def run(*arguments, piece_bytes=None, cache_bytes=None, stdin=None):
     environment = dict(os.environ)
     if piece_bytes:
         environment["TRACEDEC_PIECE_BYTES"] = str(piece_bytes)
+    if cache_bytes:
+        environment["TRACEDEC_CACHE_BYTES"] = str(cache_bytes)
     result = subprocess.run([TRACEDEC, *map(str, arguments)], stdin=stdin or subprocess.DEVNULL,
                             env=environment, capture_output=True, text=True, timeout=TIMEOUT)
     skip_if_missed(TRACEDEC.parent, result.stderr)
     return result
 
 
-def tracedec(capture, *arguments, engine=None, status=0, piece_bytes=None):
+def tracedec(capture, *arguments, engine=None, status=0, **sizes):
     """Runs the command on a capture and checks its exit status. A pipe goes to standard input."""
     arguments += ("--symfs", capture.symfs)
     if capture.vmlinux:
@@ -76,7 +78,7 @@ def tracedec(capture, *arguments, engine=None, status=0, piece_bytes=None):
         arguments += ("--engine", engine)
     with open(capture.perf_data if capture.options.pipe else os.devnull, "rb") as file:
         result = run("-i", "-" if capture.options.pipe else capture.perf_data, *arguments,
-                     piece_bytes=piece_bytes, stdin=file if capture.options.pipe else None)
+                     stdin=file if capture.options.pipe else None, **sizes)
     assert result.returncode == status, result.stderr
     return result
 

@@ -1,6 +1,6 @@
 """Reads folded stacks, timelines and the reports of --last."""
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from decimal import Decimal
 
 
@@ -44,3 +44,15 @@ def unfolded(moments):
             branches.append((" ".join(moment["flags"].split()), int(moment["from"]["ip"], 16),
                              int(moment["to"]["ip"], 16)))
     return branches
+
+
+def tally(moments):
+    """How often each branch of a report ran. An inner loop's turns are those of all the outer's."""
+    counts, loops = Counter(), []
+    for at, moment in reversed(list(enumerate(moments))):
+        loops = [(first, times) for first, times in loops if first <= at]
+        if "loop" in moment:
+            loops.append((at - moment["loop"], moment["times"]))
+        else:
+            counts[unfolded([moment])[0]] += loops[-1][1] if loops else 1
+    return counts
