@@ -51,13 +51,15 @@ static td_error *measure(struct td_lane *lane, struct td_part *part, struct grou
             at = 0;
         }
         const struct td_estimate *next = &part->estimates.items[at];
+        const struct td_edge *edge = part->output.records.items[at];
         if (next->begin > group->time) {
+            /* Trace that starts again had stopped, even if no record says so. */
+            is_running &= edge->kind != TRACEDEC_KIND_TRACE_START;
             group->is_open = is_running && !next->end && group->time && group->instructions;
             u64 room = group->time ? next->begin - 1 - group->time : 0;
             group->end += group->is_open ? room : td_min(room, group->runs);
             break;
         }
-        const struct td_edge *edge = part->output.records.items[at];
         is_running = !(edge->flags & TD_EDGE_ENDS_TRACE) && edge->kind != TRACEDEC_KIND_RUN;
         group->records++;
         group->runs += edge->instructions > 0;

@@ -140,6 +140,21 @@ def test_so_do_those_of_handlers_and_beside_gaps(tmp_path, clock, kernel, output
             assert " ".join(whole[first:end]) in " ".join(found), (stack, bounds)
 
 
+def test_a_thread_that_changes_cpus_keeps_its_time(machine):
+    """An exception's estimate lies between its own timestamp and the thread's next."""
+    capture, whole = machine
+    tracks = views.tracks(views.events_of(tracedec(capture, "--timeline", "--json").stdout))
+    for tid, (_, instants) in tracks.items():
+        lines = [line for line in whole if line.tid == tid]
+        times = sorted({line.time for line in lines})
+        following = dict(zip(times, times[1:] + [2**64]))
+        stamps = [line.time for line in lines if line.kind.endswith(("int", "syscall", "async"))]
+        estimates = [time for name, time in instants if not name.startswith("gap")]
+        assert len(estimates) == len(stamps) > 0
+        assert [(stamp, estimate) for stamp, estimate in zip(stamps, estimates)
+                if not stamp - 1 <= estimate < following[stamp]] == []
+
+
 @pytest.mark.parametrize("protocol", ["pt", "etm4"])
 @pytest.mark.parametrize("per_cpu, status, words", [
     (False, 2, "has no times, so --time cannot apply"),
