@@ -238,7 +238,10 @@ static td_error *add_to_window(struct td_merge *merge, struct td_feed *feed, u64
     if ((is_new && !account(merge, feed, batch)) ||
         (merge->tracks_returns && !td_returns_track(&merge->returns, batch)))
         error = error ?: td_no_memory();
-    if (feed->progress.shard > INSIDE && !merge->goes_past_shard && !feed->open_gap)
+    /* Past the shard, a lane goes on only to measure a gap. The stacks must not see that. */
+    bool is_past = feed->progress.shard > INSIDE && !merge->goes_past_shard;
+    window->batches.count -= is_past;
+    if (is_past && !feed->open_gap)
         release_parts(feed);
     else if (!feed->part)
         merge->returns.is_partial |=
@@ -246,7 +249,7 @@ static td_error *add_to_window(struct td_merge *merge, struct td_feed *feed, u64
     return error;
 }
 
-td_error *td_merge_next(struct td_merge *merge, struct td_window *window)
+static td_error *fill(struct td_merge *merge, struct td_window *window)
 {
     struct horizon horizon = find_horizon(merge);
     td_error *error = NULL;
@@ -265,6 +268,16 @@ td_error *td_merge_next(struct td_merge *merge, struct td_window *window)
         sift_down(merge, 0);
     }
     merge->active = td_max(window->parts.count, 1);
+    return error;
+}
+
+td_error *td_merge_next(struct td_merge *merge, struct td_window *window)
+{
+    td_error *error = NULL;
+    while (merge->heap_size && !window->batches.count && !error) {
+        td_window_clear(window);
+        error = fill(merge, window);
+    }
     return error;
 }
 

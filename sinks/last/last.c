@@ -46,13 +46,19 @@ static td_error *init(struct td_sink *sink)
 {
     const char *value = sink->options->output_value;
     u64 *wanted = &((struct last *)sink)->wanted;
-    if (sink->options->shards)
-        return td_fail(TRACEDEC_ERROR_USAGE, "--shard does not apply to --last, which is about "
-                                             "where the whole trace ends; leave it out");
     if (td_parse_number(value, strlen(value), wanted) && *wanted <= MAX_WANTED)
         return NULL;
     return td_fail(TRACEDEC_ERROR_USAGE, "--last %s: give a number of branches, up to %d", value,
                    MAX_WANTED);
+}
+
+/* A shard's stacks are those at its own end. --time would stop the run at no certain place. */
+static td_error *begin_input(struct td_sink *sink)
+{
+    const struct td_filters *filters = &sink->options->filters;
+    if (sink->options->shards && !filters->times.count && !filters->time_shares.count)
+        sink->needs &= ~TD_NEEDS_FUTURE;
+    return NULL;
 }
 
 static struct actor *actor_of(struct last *self, const struct td_context *context)
@@ -428,6 +434,7 @@ const struct td_sink_type td_sink_last = {
     .size = sizeof(struct last),
     .needs = TD_NEEDS_STACKS | TD_NEEDS_FUTURE | TD_NEEDS_INDEX,
     .init = init,
+    .begin_input = begin_input,
     .consume = consume,
     .again = again,
     .join_stack = join_stack,
