@@ -132,13 +132,18 @@ static struct td_block *shared_block(struct td_table *table, struct td_home *hom
 struct td_block *td_table_block(struct td_table *table, const struct td_view *view,
                                 const struct td_run *before)
 {
+    size_t index = td_mix((uintptr_t)view + before->start, before->end) >> 40;
+    struct td_recent_block *recent = &table->blocks[index % td_count_of(table->blocks)];
+    if (recent->view == view && recent->end == before->end && recent->block &&
+        memcmp(&recent->block->before, before, sizeof(*before)) == 0)
+        return recent->block;
     struct td_home *home =
         before->mode & TD_MODE_OFF ? NULL : home_of(table, view, before->start, before->end);
     struct td_block *block = home ? shared_block(table, home, before) : NULL;
-    if (block || (block = hashed_block(table, view, before)))
-        return block;
-    table->failed = true;
-    return &table->nothing;
+    *recent =
+        (struct td_recent_block){view, before->end, block ?: hashed_block(table, view, before)};
+    table->failed |= !recent->block;
+    return recent->block ?: &table->nothing;
 }
 
 bool td_table_follows_svc(struct td_table *table, const struct td_view *view, u64 address,

@@ -35,6 +35,11 @@ struct td_table {
         u64 start, size;
         struct td_home *home; /* or NULL, where there is no code */
     } homes[64], *latest_home;
+    struct td_recent_block {
+        const struct td_view *view;
+        u64 end;
+        struct td_block *block;
+    } blocks[512];
     const struct td_edge *edges[1024];
     struct td_svc_site {
         const struct td_view *view;

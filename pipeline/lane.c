@@ -114,8 +114,8 @@ static bool is_worth_attempting(const struct td_lane *lane, const struct td_cut 
 {
     u64 lead = cut->begin - cut->span.start;
     u64 size = cut->span.end - cut->begin;
-    return lane->depth > 1 && size >= lane->cutter.piece_size / TINY_PIECES &&
-           (cut->first || (lead && lead <= size));
+    return lane->depth > 1 && cut->begin < lane->end &&
+           size >= lane->cutter.piece_size / TINY_PIECES && (cut->first || (lead && lead <= size));
 }
 
 static td_error *cut_ahead(struct td_lane *lane)

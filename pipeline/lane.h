@@ -20,6 +20,7 @@ struct td_lane {
     size_t depth;       /* how many pieces to keep ahead */
     size_t limit;       /* of records in a part that no worker makes */
     bool keeps_origins; /* with their states */
+    u64 end;            /* no part from this position on is wanted, so no worker makes one */
 
     struct td_piece *first, *last;
     size_t pieces;

@@ -42,8 +42,8 @@ static td_error *next_part(struct td_merge *merge, struct td_feed *feed)
     if (lane->cutter.find_sync)
         lane->depth = td_min(2 + 2 * lane->pool->size / merge->active, merge->most_depth);
     td_error *error =
-        feed->part || lane->done >= feed->end ? NULL : td_lane_next(lane, &feed->part);
-    if (!error && feed->part && feed->part->origin.position >= feed->end)
+        feed->part || lane->done >= lane->end ? NULL : td_lane_next(lane, &feed->part);
+    if (!error && feed->part && feed->part->origin.position >= lane->end)
         release_parts(feed);
     if (!error && feed->part && merge->paces)
         error = td_pace(lane, feed->part, &feed->progress.pace);
@@ -59,11 +59,12 @@ static td_error *next_part(struct td_merge *merge, struct td_feed *feed)
 static td_error *take(struct td_merge *merge, struct td_feed *feed, u32 count,
                       struct td_batch *taken)
 {
-    *taken = td_batch_take(&feed->head, count);
+    bool is_all = count == feed->head.count;
+    *taken = is_all ? feed->head : td_batch_take(&feed->head, count);
     feed->items += items_of(taken);
     feed->progress.items += items_of(taken);
     feed->head.floor = feed->progress.floor = td_max(feed->progress.floor, last_ticks(taken));
-    if (feed->head.count)
+    if (!is_all)
         return NULL;
     if (++feed->index == feed->part->output.batches.count)
         return next_part(merge, feed);

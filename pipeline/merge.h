@@ -32,7 +32,6 @@ struct td_progress {
 struct td_feed {
     struct td_lane lane;
     struct td_origin start; /* where it is first taken up */
-    u64 end;                /* no part from this position on is wanted */
     struct td_bracket brackets[2];
     u64 stops[8]; /* where pieces must end, so that those positions mean the same in every run */
 

@@ -100,7 +100,7 @@ static void render_turns(struct td_print_job *job, struct td_texts *texts, struc
             left -= turn->count;
         struct td_turn rest = *turn;
         turn->count = (u32)td_min(turn->count, left);
-        if (texts->side->pages[TD_FEW_EDGES / TD_SIDE_PAGE])
+        if (texts->side->is_wide)
             prefetch(texts->side, window->batches.items, first, turn);
         printer->sink->type->render(printer->sink, texts, window->batches.items, first,
                                     (size_t)(turn + 1 - first), text);

@@ -21,7 +21,8 @@ static void reset_sides(struct td_reader *reader)
 {
     struct td_arena *memory = &reader->parts.cache.memory;
     td_side_reset(&reader->side, memory);
-    td_side_reset(&reader->filter.marks, memory);
+    if (reader->filter.by_code)
+        td_side_reset(&reader->filter.marks, memory);
     if (reader->stage)
         td_side_reset(&reader->stage->plain, memory);
     for (unsigned i = 0; i < reader->pool.size; i++)
@@ -59,6 +60,8 @@ td_error *td_reader_create(const struct td_reader_config *config, struct td_read
     if (!(reader->stage = calloc(1, sizeof(*reader->stage))))
         return td_no_memory();
     reader->stage->capture = config->capture;
+    if (!reader->filter.by_code && (*needs & (TD_IGNORES_FUNCTIONS | TD_IGNORES_FRAMES)))
+        reader->stage->grain = *needs & TD_IGNORES_FRAMES ? TD_GRAIN_BATCH : TD_GRAIN_FRAMES;
     reader->stage->thread_size = config->thread_size;
     reader->stage->forget_thread = config->forget_thread;
     return NULL;

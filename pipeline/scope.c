@@ -180,12 +180,12 @@ td_error *td_scope_set(struct td_merge *merge, const struct td_filter *filter, u
         feed->stops[0] = td_min(wanted.high, UINT64_MAX - 1);
         error = error ?: bracket_cuts(merge, feed);
         u64 start = from_start ? 0 : td_max(wanted.low, feed->brackets[0].low);
-        feed->end = needs & TD_NEEDS_FUTURE ? UINT64_MAX : wanted.high;
-        *skips |= start || feed->end < td_track_size(track_of(feed));
-        if (!error && start < feed->end)
+        feed->lane.end = needs & TD_NEEDS_FUTURE ? UINT64_MAX : wanted.high;
+        *skips |= start || feed->lane.end < td_track_size(track_of(feed));
+        if (!error && start < feed->lane.end)
             error = td_seek_origin(&feed->lane, start, &feed->start);
         else
-            feed->end = 0;
+            feed->lane.end = 0;
         if (!error && !report_open_gap(merge, feed))
             error = td_no_memory();
     }

@@ -77,7 +77,9 @@ TD_INLINE bool td_sift_step(struct td_sifter *sifter)
     stack->changes = 0;
     if (batch->count) {
         const struct td_edge *const *last = batch->records + batch->count - 1;
-        if (batch->count > 1)
+        if (td_unlikely(sifter->stage->grain == TD_GRAIN_BATCH))
+            td_stack_follow(stack, batch->records, batch->count - 1);
+        else if (batch->count > 1)
             td_stack_move(stack, last[-1]);
         td_stack_step(stack, *last);
     }

@@ -17,11 +17,10 @@ static bool make_room(struct td_counter *counter, size_t limit, size_t more)
 }
 
 TD_INLINE void add(struct td_counter *counter, const struct td_edge *const *records, size_t count,
-                   u64 times)
+                   u64 times, bool is_wide)
 {
     const struct td_edge **counted = counter->counted.items + counter->counted.count;
     u64 *counts = counter->counts.items;
-    bool is_wide = counter->counts.count > TD_FEW_EDGES;
     for (size_t i = 0; i < count; i++) {
         if (is_wide && i + 2 * AHEAD < count) {
             __builtin_prefetch(&records[i + 2 * AHEAD]->number);
@@ -41,7 +40,10 @@ bool td_totals_add(struct td_totals *totals, unsigned worker, const struct td_ba
     struct td_counter *counter = &totals->workers[worker];
     if (!make_room(counter, limit, batch->count))
         return false;
-    add(counter, batch->records, batch->count, 1);
+    if (counter->counts.count > TD_FEW_EDGES)
+        add(counter, batch->records, batch->count, 1, true);
+    else
+        add(counter, batch->records, batch->count, 1, false);
     return true;
 }
 
@@ -56,7 +58,7 @@ static bool gather(struct td_counter *all, struct td_counter *counter, size_t li
         if (!make_room(all, limit, is_bundle ? edge->from : 1))
             return false;
         add(all, is_bundle ? td_bundle_edges(edge) : &edge, is_bundle ? edge->from : 1,
-            counter->counts.items[edge->number]);
+            counter->counts.items[edge->number], false);
     }
     return true;
 }

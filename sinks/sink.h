@@ -21,8 +21,10 @@ enum td_need {
      * time for each strand. It must write nothing, and its batches may span several times.
      */
     TD_BY_THREAD = 64,
-    TD_IN_ANY_ORDER = 128, /* as for put_total() */
-    TD_WEAVES = 256,       /* it puts overlapping batches in order itself, as render() does */
+    TD_IN_ANY_ORDER = 128,      /* as for put_total() */
+    TD_WEAVES = 256,            /* it puts overlapping batches in order itself, as render() does */
+    TD_IGNORES_FUNCTIONS = 512, /* a slice may go on past a direct jump into another function */
+    TD_IGNORES_FRAMES = 1024,   /* a slice may be all of a batch; it reads the stacks at the end */
 };
 
 /* Every sink's state begins with this, and is zeroed past it. */

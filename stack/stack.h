@@ -180,6 +180,8 @@ static inline void td_stack_step(struct td_stack *stack, const struct td_edge *e
     td_stack_move(stack, edge);
 }
 
+void td_stack_follow(struct td_stack *stack, const struct td_edge *const *records, size_t count);
+
 /*
  * A run can follow a gap with no record for the start of the trace. This steps through one, so that
  * the frames are those of the run. False if there was no need.

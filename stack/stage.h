@@ -24,8 +24,16 @@ struct td_slice {
     struct td_texts *texts;
 };
 
+/* What ends a slice. The fewer there are, the faster it is. */
+enum td_grain {
+    TD_GRAIN_FUNCTION,
+    TD_GRAIN_FRAMES,
+    TD_GRAIN_BATCH,
+};
+
 struct td_stage {
     struct td_capture *capture;
+    enum td_grain grain;
     size_t thread_size;                    /* of each stack's `user` */
     void (*forget_thread)(void *user);     /* or NULL */
     struct td_stacks *strands[TD_STRANDS]; /* NULL until one has a thread */
@@ -54,12 +62,24 @@ TD_INLINE u32 td_stage_measure(struct td_stage *stage, const struct td_edge *con
 {
     u64 sum = 0;
     u32 size = 0;
-    for (;;) {
-        const struct td_edge *edge = records[size++];
-        sum += edge->instructions;
-        if (!td_edge_is_jump(edge) || size == count ||
-            (td_side_get(&stage->plain, edge) ?: td_stage_judge(stage, edge)) != TD_STAGE_STAYS)
-            break;
+    if (stage->grain == TD_GRAIN_FUNCTION) {
+        for (bool stays = true; stays;) {
+            const struct td_edge *edge = records[size++];
+            sum += edge->instructions;
+            stays =
+                td_edge_is_jump(edge) && size < count &&
+                (td_side_get(&stage->plain, edge) ?: td_stage_judge(stage, edge)) == TD_STAGE_STAYS;
+        }
+    } else if (stage->grain == TD_GRAIN_FRAMES) {
+        for (bool stays = true; stays;) {
+            const struct td_edge *edge = records[size++];
+            sum += edge->instructions;
+            stays =
+                td_edge_is_jump(edge) && size < count && !(edge->flags & ~TD_EDGE_IN_TRANSACTION);
+        }
+    } else {
+        while (size < count)
+            sum += records[size++]->instructions;
     }
     *instructions = sum;
     return size;

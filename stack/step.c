@@ -193,3 +193,9 @@ void td_stack_step_slowly(struct td_stack *stack, const struct td_edge *edge)
     stack->pc = edge->to;
     stack->view = edge->to_view;
 }
+
+void td_stack_follow(struct td_stack *stack, const struct td_edge *const *records, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        td_stack_step(stack, records[i]);
+}

@@ -1,26 +1,36 @@
 #include "stream/side.h"
 
+static const u64 zeros[TD_SIDE_PAGE];
+
+static uintptr_t as_page(const void *slots, size_t index)
+{
+    return (uintptr_t)slots - index * sizeof(zeros);
+}
+
 void td_side_reset(struct td_side *side, struct td_arena *memory)
 {
-    if (side->memory)
-        memset((void *)side->pages, 0, sizeof(side->pages));
+    for (size_t i = 0; i < td_count_of(side->pages); i++)
+        atomic_store_explicit(&side->pages[i], as_page(zeros, i), memory_order_relaxed);
+    side->is_wide = false;
     side->memory = memory;
 }
 
 u64 td_side_set(struct td_side *side, const struct td_edge *edge, u64 value)
 {
-    _Atomic u64 *_Atomic *home = &side->pages[edge->number / TD_SIDE_PAGE];
-    _Atomic u64 *page = *home;
-    if (!page) {
-        _Atomic u64 *fresh = td_arena_alloc_lines(side->memory, TD_SIDE_PAGE * sizeof(*fresh));
+    size_t index = edge->number / TD_SIDE_PAGE;
+    uintptr_t page = side->pages[index];
+    if (page == as_page(zeros, index)) {
+        const void *fresh = td_arena_alloc_lines(side->memory, sizeof(zeros));
         if (!fresh) {
             side->failed = true;
             return value;
         }
-        if (atomic_compare_exchange_strong(home, &page, fresh))
-            page = fresh;
+        if (atomic_compare_exchange_strong(&side->pages[index], &page, as_page(fresh, index)))
+            page = as_page(fresh, index);
+        if (edge->number >= TD_FEW_EDGES)
+            side->is_wide = true;
     }
-    atomic_store_explicit(&page[edge->number % TD_SIDE_PAGE], value, memory_order_release);
+    atomic_store_explicit(td_side_slot(page, edge->number), value, memory_order_release);
     return value;
 }
 

@@ -17,21 +17,27 @@ enum {
 
 struct td_side {
     struct td_arena *memory;
-    atomic_bool failed; /* memory ran out */
-    _Atomic u64 *_Atomic pages[TD_SIDE_PAGE];
+    atomic_bool failed;  /* memory ran out */
+    atomic_bool is_wide; /* it has more than TD_FEW_EDGES */
+    /* Where slot 0 would be if each page went back so far. Unused ones lead to a page of zeros. */
+    atomic_uintptr_t pages[TD_SIDE_PAGE];
 };
 
-/* Empties it. `memory` must have a lock. */
+/* Empties it, and must come before its first use. `memory` must have a lock. */
 void td_side_reset(struct td_side *side, struct td_arena *memory);
+
+TD_INLINE _Atomic u64 *td_side_slot(uintptr_t page, size_t number)
+{
+    return (_Atomic u64 *)(page + number * sizeof(u64)); // NOLINT(performance-no-int-to-ptr)
+}
 
 /* 0 if the slot has not been set. */
 TD_INLINE u64 td_side_get(const struct td_side *side, const struct td_edge *edge)
 {
-    const _Atomic u64 *page =
-        atomic_load_explicit(&side->pages[edge->number / TD_SIDE_PAGE], memory_order_acquire);
-    return td_likely(page)
-               ? atomic_load_explicit(&page[edge->number % TD_SIDE_PAGE], memory_order_acquire)
-               : 0;
+    size_t number = edge->number;
+    uintptr_t page =
+        atomic_load_explicit(&side->pages[number / TD_SIDE_PAGE], memory_order_acquire);
+    return atomic_load_explicit(td_side_slot(page, number), memory_order_acquire);
 }
 
 /* Returns the value. */
@@ -55,11 +61,18 @@ struct td_texts {
 /* If memory runs out, the text is empty and the side array has failed. */
 const struct td_text *td_texts_make(struct td_texts *texts, const struct td_edge *edge);
 
-TD_INLINE const struct td_text *td_text_of(struct td_texts *texts, const struct td_edge *edge)
+/* `side` is that of the texts. A loop that has it at hand need not load it again and again. */
+TD_INLINE const struct td_text *td_text_in(const struct td_side *side, struct td_texts *texts,
+                                           const struct td_edge *edge)
 {
-    uintptr_t known = (uintptr_t)td_side_get(texts->side, edge);
+    uintptr_t known = (uintptr_t)td_side_get(side, edge);
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the slot holds a pointer
     return td_likely(known) ? (const struct td_text *)known : td_texts_make(texts, edge);
+}
+
+TD_INLINE const struct td_text *td_text_of(struct td_texts *texts, const struct td_edge *edge)
+{
+    return td_text_in(texts->side, texts, edge);
 }
 
 #endif

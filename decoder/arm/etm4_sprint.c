@@ -23,14 +23,14 @@ enum ending {
     THUMB_32,
 };
 
-TD_INLINE u8 shape_of(u8 header, u8 second, bool unused)
+TD_INLINE u8 shape_of(u8 header, u8 second, bool has_thumb)
 {
-    (void)unused;
+    u8 thumb =
+        td_if_equal(header, 0x96, THUMB_1 + (second >> 7)) | td_if_equal(header, 0x9b, THUMB_32);
     return td_if_equal(header & 0xc0, 0xc0, TD_SHAPE_LEAD) | td_if_equal(header, 0x90, EXACT_0) |
            td_if_equal(header, 0x91, EXACT_1) | td_if_equal(header, 0x92, EXACT_2) |
            td_if_equal(header, 0x95, SHORT_1 + (second >> 7)) | td_if_equal(header, 0x9a, LONG_32) |
-           td_if_equal(header, 0x9d, LONG_64) | td_if_equal(header, 0x96, THUMB_1 + (second >> 7)) |
-           td_if_equal(header, 0x9b, THUMB_32);
+           td_if_equal(header, 0x9d, LONG_64) | (has_thumb ? thumb : 0);
 }
 
 #define FORM(atoms, ending, bytes, given, left, which, follows)                                    \
@@ -67,13 +67,14 @@ struct packets {
 };
 
 /* Takes no branch, since the packets' order is what a processor cannot predict. */
-TD_INLINE struct packets read_key(const u8 *at, size_t shape, const u64 history[3])
+TD_INLINE struct packets read_key(const u8 *at, size_t shape, const u64 history[3], bool has_thumb)
 {
     const struct td_key_form *form = &forms[shape];
     u64 payload = td_load64(at + form->lead + 1) & form->payload;
     /* The first byte goes up by two bits and the second by one; for T32, only the first by one. */
-    u64 lifted = (u16)payload & ((u64)form->is_thumb - 1);
-    u64 given = payload + (u8)payload + lifted + (u8)lifted + form->is_thumb;
+    u64 is_thumb = has_thumb ? form->is_thumb : 0;
+    u64 lifted = (u16)payload & (is_thumb - 1);
+    u64 given = payload + (u8)payload + lifted + (u8)lifted + is_thumb;
     return (struct packets){(td_load64(at) & form->mask) << 8 | form->tag,
                             (history[form->entry] & form->kept) | given, form};
 }
@@ -92,8 +93,15 @@ struct sprint {
     bool has_stack;
 };
 
+/* No branch leads from A64 to T32, so A64's loops can do without T32's addresses. */
+static bool may_be_thumb(const struct sprint *sprint)
+{
+    return (sprint->block->before.mode & TD_MODE_ISA) != TD_ISA_A64;
+}
+
 /* Hops for as long as the table knows the keys. */
-TD_INLINE void hop_on(struct sprint *sprint, const u8 *end, bool has_stack, bool bundles)
+TD_INLINE void hop_on(struct sprint *sprint, const u8 *end, bool has_stack, bool bundles,
+                      bool has_thumb)
 {
     struct td_return_stack *stack = &sprint->walk->stack;
     struct td_hopper hopper = td_hopper(&sprint->table->hops, sprint->block->place,
@@ -105,7 +113,7 @@ TD_INLINE void hop_on(struct sprint *sprint, const u8 *end, bool has_stack, bool
     u64 room[TD_SHAPES_WINDOW + 4];
     u64 *history = memcpy(room + TD_SHAPES_WINDOW + 1, sprint->history->addresses, 3 * sizeof(u64));
     while (at < end && hopper.out < limit) {
-        struct packets packets = read_key(at, *shape, history);
+        struct packets packets = read_key(at, *shape, history, has_thumb);
         if (!td_hop(&hopper, packets.bits, packets.target, has_stack, bundles))
             break;
         size_t size = packets.form->size;
@@ -122,21 +130,26 @@ TD_INLINE void hop_on(struct sprint *sprint, const u8 *end, bool has_stack, bool
     sprint->room.next = hopper.out;
 }
 
+TD_INLINE bool hop_in(struct sprint *sprint, const u8 *end, bool has_thumb)
+{
+    const u8 *reach = td_shapes_reach(&sprint->flow->shapes, sprint->at, end + KEY_REACH, shape_of,
+                                      KEY_BYTES, has_thumb);
+    end = reach < end ? reach : end;
+    bool bundles = sprint->table->hops.bundles;
+    if (sprint->has_stack)
+        hop_on(sprint, end, true, bundles, has_thumb);
+    else if (bundles)
+        hop_on(sprint, end, false, true, has_thumb);
+    else
+        hop_on(sprint, end, false, false, has_thumb);
+    return sprint->at >= end || sprint->room.next >= sprint->room.limit;
+}
+
 /* False at a key that is not known. */
 TD_VECTORIZED
 static bool hop(struct sprint *sprint, const u8 *end)
 {
-    const u8 *reach = td_shapes_reach(&sprint->flow->shapes, sprint->at, end + KEY_REACH, shape_of,
-                                      KEY_BYTES, false);
-    end = reach < end ? reach : end;
-    bool bundles = sprint->table->hops.bundles;
-    if (sprint->has_stack)
-        hop_on(sprint, end, true, bundles);
-    else if (bundles)
-        hop_on(sprint, end, false, true);
-    else
-        hop_on(sprint, end, false, false);
-    return sprint->at >= end || sprint->room.next >= sprint->room.limit;
+    return may_be_thumb(sprint) ? hop_in(sprint, end, true) : hop_in(sprint, end, false);
 }
 
 static inline bool is_cycle_count(u8 header)
@@ -201,7 +214,8 @@ TD_INLINE struct td_step_to follow(struct sprint *sprint, struct td_draft *draft
         return (struct td_step_to){0};
     /* With a return stack, an atom that follows at once means a pop. */
     bool pops = !is_last || td_etm4_atoms[*next];
-    struct packets packets = read_key(next, pops ? 0 : shape_of(next[0], next[1], false), history);
+    struct packets packets =
+        read_key(next, pops ? 0 : shape_of(next[0], next[1], true), history, true);
     u64 target = pops                      ? td_return_stack_peek(stack)
                  : sprint->walk->is_64_bit ? packets.target
                                            : (u32)packets.target;
@@ -290,7 +304,8 @@ static void step_and_learn(struct sprint *sprint)
 {
     const u8 *at = sprint->at;
     struct packets packets =
-        read_key(at, td_shape_at(at, shape_of, KEY_BYTES, false), sprint->history->addresses);
+        read_key(at, td_shape_at(at, shape_of, KEY_BYTES, may_be_thumb(sprint)),
+                 sprint->history->addresses, true);
     struct td_hop_key key = {packets.bits, packets.target, sprint->block->place,
                              sprint->table->salt};
     const struct td_edge **first = sprint->room.next;

@@ -97,6 +97,15 @@ static bool fold(const struct last *self, struct actor *actor, const struct td_s
     return ok;
 }
 
+static bool calls_or_returns(const struct td_batch *batch)
+{
+    for (u32 i = 0; i < batch->count; i++)
+        if (batch->records[i]->kind == TRACEDEC_KIND_CALL ||
+            batch->records[i]->kind == TRACEDEC_KIND_RETURN)
+            return true;
+    return false;
+}
+
 static bool count(struct actor *actor, const struct td_slice *slice)
 {
     const struct td_batch *batch = &slice->batch;
@@ -104,8 +113,7 @@ static bool count(struct actor *actor, const struct td_slice *slice)
         actor->context = batch->context;
     if (!batch->count)
         return true;
-    u8 kind = batch->records[batch->count - 1]->kind;
-    if (kind == TRACEDEC_KIND_CALL || kind == TRACEDEC_KIND_RETURN || !actor->callers.settled)
+    if (!actor->callers.settled || calls_or_returns(batch))
         actor->callers.settled = slice->stack->context.time;
     actor->branches += batch->type == TD_BATCH_RUN ? 0 : batch->count;
     while (actor->branches / STEP > actor->steps.count) {
@@ -432,7 +440,7 @@ const struct td_sink_type td_sink_last = {
     .option = {"last", "N", TD_OUTPUTS,
                "the last N branches, and the call stack where the trace ends", 0},
     .size = sizeof(struct last),
-    .needs = TD_NEEDS_STACKS | TD_NEEDS_FUTURE | TD_NEEDS_INDEX,
+    .needs = TD_NEEDS_STACKS | TD_IGNORES_FRAMES | TD_NEEDS_FUTURE | TD_NEEDS_INDEX,
     .init = init,
     .begin_input = begin_input,
     .consume = consume,

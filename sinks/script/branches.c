@@ -50,6 +50,7 @@ static void render(const struct td_sink *sink, struct td_texts *texts,
                    struct td_buffer *out)
 {
     const struct td_layout *layout = &((const struct branches *)sink)->layout;
+    const struct td_side *side = texts->side;
     struct td_line_start starts[STARTS];
     for (size_t i = 0; i < STARTS; i++)
         starts[i].size = SIZE_MAX;
@@ -65,7 +66,7 @@ static void render(const struct td_sink *sink, struct td_texts *texts,
         if (layout->json && td_text_of(texts, *record)->bytes[0] == '}')
             start_size -= start->text[start_size - 1] == ',';
         for (const struct td_edge *const *end = record + turn->count; record < end; record++) {
-            const struct td_text *text = td_text_of(texts, *record);
+            const struct td_text *text = td_text_in(side, texts, *record);
             size_t size = text->size;
             if (td_unlikely((ptrdiff_t)(start_size + size) >= limit - at)) {
                 out->size = (size_t)(at - out->data);

@@ -113,9 +113,10 @@ void td_call_lines_describe(const struct td_call_lines *lines, struct td_disasse
         memcpy(text->data + start, &header, sizeof(header));
 }
 
-void td_call_lines_put(struct td_call_lines *lines, const struct td_line_start *start,
-                       const struct td_edge *edge, const struct td_text *described, size_t frames,
-                       struct td_buffer *out)
+TD_VECTORIZED
+static void put(struct td_call_lines *lines, const struct td_line_start *start,
+                const struct td_edge *edge, const struct td_text *described, size_t frames,
+                struct td_buffer *out)
 {
     struct header header;
     memcpy(&header, described->bytes, sizeof(header));
@@ -158,4 +159,11 @@ void td_call_lines_put(struct td_call_lines *lines, const struct td_line_start *
     memset(at + width, ' ', TD_PIECE);
     td_copy_pieces(at + column, text + size - rest, rest, TD_PIECE);
     out->size = (size_t)(at + column + rest - out->data);
+}
+
+void td_call_lines_put(struct td_call_lines *lines, const struct td_line_start *start,
+                       const struct td_edge *edge, const struct td_text *described, size_t frames,
+                       struct td_buffer *out)
+{
+    put(lines, start, edge, described, frames, out);
 }

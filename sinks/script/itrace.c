@@ -29,6 +29,7 @@ struct itrace {
     struct td_line_start start; /* of a branch's line */
     u64 to_skip;
     bool saw_time;
+    bool skips_jumps; /* which all but the last record of a slice are, with stacks */
 };
 
 /* Options. */
@@ -118,7 +119,12 @@ static td_error *begin_input(struct td_sink *sink)
     const struct td_itrace *itrace = &sink->options->itrace;
     choose_layouts(self);
     bool indents = self->branches.layout.fields & TD_FIELD_CALLINDENT;
-    sink->needs = itrace->chain || itrace->last_branches || indents ? TD_NEEDS_STACKS : 0;
+    sink->needs = itrace->chain || itrace->last_branches || indents
+                      ? TD_NEEDS_STACKS | TD_IGNORES_FUNCTIONS
+                      : 0;
+    self->skips_jumps = sink->needs && !itrace->last_branches &&
+                        !(itrace->letters & TD_LETTER_INSTRUCTIONS) &&
+                        (itrace->letters & (TD_LETTER_CALLS | TD_LETTER_RETURNS));
     /* Periods and skipped samples count from the start. */
     sink->needs |= itrace->skip || (itrace->letters & TD_LETTER_INSTRUCTIONS) ? TD_NEEDS_PAST : 0;
     sink->thread_size =
@@ -229,8 +235,8 @@ static void put_event(struct itrace *self, struct td_itrace_sample *sample, stru
 }
 
 /* Comes after the record's own samples, and with the stack as it is after the branch. */
-static void put_branch(struct itrace *self, const struct td_slice *slice,
-                       const struct td_edge *edge, struct td_buffer *out)
+TD_INLINE void put_branch(struct itrace *self, const struct td_slice *slice,
+                          const struct td_edge *edge, struct td_buffer *out)
 {
     const struct td_batch *batch = &slice->batch;
     u32 room = td_batch_has_branches(batch) ? self->sink.options->itrace.last_branches : 0;
@@ -247,9 +253,10 @@ static void put_branch(struct itrace *self, const struct td_slice *slice,
                       slice->stack ? slice->stack->frames.count : 0, is_elsewhere ? NULL : out);
 }
 
-static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
+TD_APART td_error *put_slice(struct itrace *self, const struct td_slice *slice,
+                             struct td_buffer *out)
 {
-    struct itrace *self = (struct itrace *)sink;
+    const struct td_sink *sink = &self->sink;
     const struct td_batch *batch = &slice->batch;
     const struct td_itrace *itrace = &sink->options->itrace;
     bool samples = itrace->letters & TD_LETTER_INSTRUCTIONS;
@@ -266,16 +273,19 @@ static td_error *consume(struct td_sink *sink, const struct td_slice *slice, str
     if ((batch->type == TD_BATCH_GAP || batch->type == TD_BATCH_SPIN) && !batch->hidden &&
         (itrace->letters & TD_LETTER_ERRORS))
         td_layout_gap(&self->branches.layout, batch, out);
-    /* In a slice of the stack stage, all but the last are jumps. */
-    bool skips_jumps = slice->stack && !counter && !itrace->last_branches &&
-                       (itrace->letters & (TD_LETTER_CALLS | TD_LETTER_RETURNS));
-    for (u32 i = 0; i < batch->count && !skips_jumps; i++) {
+    for (u32 i = 0; i < batch->count; i++) {
         if (counter)
             sample_run(self, counter, &sample, batch->records[i], out);
         if (i + 1 < batch->count)
             put_branch(self, slice, batch->records[i], out);
     }
     return NULL;
+}
+
+static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
+{
+    struct itrace *self = (struct itrace *)sink;
+    return self->skips_jumps && slice->batch.count ? NULL : put_slice(self, slice, out);
 }
 
 static void stepped(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
