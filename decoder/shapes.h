@@ -100,4 +100,15 @@ TD_INLINE const u8 *td_shapes_reach(struct td_shapes *shapes, const u8 *at, cons
     return shapes->start + td_min((size_t)(end - shapes->start), shapes->size);
 }
 
+/* How far a byte's shape lies from it. A second pointer would cost a hot loop a register. */
+TD_INLINE uintptr_t td_shapes_offset(const struct td_shapes *shapes)
+{
+    return (uintptr_t)shapes->at - (uintptr_t)shapes->start;
+}
+
+TD_INLINE u8 td_known_shape(uintptr_t offset, const u8 *at)
+{
+    return *(const u8 *)((uintptr_t)at + offset); // NOLINT(performance-no-int-to-ptr)
+}
+
 #endif

@@ -180,18 +180,28 @@ static const struct td_view *common_view(struct td_table *table, const struct td
     return home ? home->view : view;
 }
 
+/* Member by member, since `b` has only just been written, and a wider load would have to wait. */
+static bool has_same_steps(const struct td_edge *a, const struct td_edge *b)
+{
+    return a->start == b->start && a->from == b->from && a->to == b->to &&
+           a->instructions == b->instructions && a->cause == b->cause && a->kind == b->kind &&
+           a->flags == b->flags && a->isa == b->isa && a->size == b->size;
+}
+
 const struct td_edge *td_table_edge(struct td_table *table, const struct td_edge *like)
 {
+    u64 place = td_mix(like->start + like->kind, like->from) + like->to;
+    size_t index = td_mix((uintptr_t)like->from_view, place) >> 40;
+    struct td_recent_edge *recent = &table->edges[index % td_count_of(table->edges)];
+    if (recent->from_view == like->from_view && recent->to_view == like->to_view && recent->edge &&
+        has_same_steps(recent->edge, like))
+        return recent->edge;
+
     struct td_edge wanted = *like;
     wanted.from_view =
         common_view(table, like->from_view, like->start, like->from + td_max(like->size, 1) - 1);
     wanted.to_view = common_view(table, like->to_view, like->to, like->to);
-    u64 key = td_mix((uintptr_t)wanted.from_view + like->kind, (uintptr_t)wanted.to_view << 8);
-    key = td_mix(td_mix(td_mix(key, like->start), like->from), like->to);
-    const struct td_edge **recent = &table->edges[(key >> 40) % td_count_of(table->edges)];
-    if (*recent && memcmp(*recent, &wanted, EDGE_KEY_SIZE) == 0)
-        return *recent;
-
+    u64 key = td_mix(td_mix((uintptr_t)wanted.from_view, (uintptr_t)wanted.to_view << 8), place);
     struct td_cache *cache = table->cache;
     struct td_edge *edge;
     td_lock_briefly(&cache->lock);
@@ -201,5 +211,6 @@ const struct td_edge *td_table_edge(struct td_table *table, const struct td_edge
     if (!edge && (edge = td_table_copy_edge(table, &wanted, 0)))
         table->failed |= !td_map_add(&cache->edges, key, edge);
     pthread_mutex_unlock(&cache->lock);
-    return *recent = edge;
+    *recent = (struct td_recent_edge){like->from_view, like->to_view, edge};
+    return edge;
 }

@@ -40,7 +40,10 @@ struct td_table {
         u64 end;
         struct td_block *block;
     } blocks[512];
-    const struct td_edge *edges[1024];
+    struct td_recent_edge {
+        const struct td_view *from_view, *to_view; /* as they were asked for */
+        const struct td_edge *edge;
+    } edges[1024];
     struct td_svc_site {
         const struct td_view *view;
         u64 key; /* the address and the instruction set */

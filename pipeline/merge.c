@@ -40,7 +40,7 @@ static td_error *next_part(struct td_merge *merge, struct td_feed *feed)
     feed->part = old ? old->next : NULL;
     td_part_release(old);
     if (lane->cutter.find_sync)
-        lane->depth = td_min(2 + 2 * lane->pool->size / merge->active, merge->most_depth);
+        lane->depth = td_min(2 + lane->pool->size / merge->active, merge->most_depth);
     td_error *error =
         feed->part || lane->done >= lane->end ? NULL : td_lane_next(lane, &feed->part);
     if (!error && feed->part && feed->part->origin.position >= lane->end)

@@ -40,6 +40,16 @@ static td_error *reduce(void *arg, unsigned worker, const struct td_batch *batch
     return error;
 }
 
+/* The same for edge totals, where no filter looks at them. */
+static td_error *add_up(void *arg, unsigned worker, const struct td_batch *batch)
+{
+    struct td_decoding *self = arg;
+    return batch->hidden ||
+                   td_totals_add(&self->totals, worker, batch, self->reader->parts.cache.edge_count)
+               ? NULL
+               : td_no_memory();
+}
+
 /* Leaves only what is to be rendered in a window. False if memory ran out. */
 static bool keep_shown(struct td_decoding *self, struct td_window *window)
 {
@@ -163,7 +173,8 @@ td_error *td_decoding_create(struct td_capture *capture, const struct td_run_set
     };
     td_error *error = td_reader_create(&config, &self->reader);
     if (!error) {
-        self->strands = (struct td_strands){&self->reader->pool, reduce, self};
+        bool only_adds = !sink->type->consume && !self->reader->filter.active;
+        self->strands = (struct td_strands){&self->reader->pool, only_adds ? add_up : reduce, self};
         sink->texts = self->reader->texts;
         sink->stage = self->reader->stage;
     }

@@ -108,19 +108,23 @@ TD_INLINE void hop_on(struct sprint *sprint, const u8 *end, bool has_stack, bool
                                         sprint->table->salt, sprint->room.next, stack);
     const struct td_edge **limit = sprint->room.limit;
     const u8 *at = sprint->at;
-    const u8 *shape = sprint->flow->shapes.at + (at - sprint->flow->shapes.start);
+    uintptr_t shapes = td_shapes_offset(&sprint->flow->shapes);
     /* The history slides down a buffer, so that adding to it needs no branch. */
     u64 room[TD_SHAPES_WINDOW + 4];
     u64 *history = memcpy(room + TD_SHAPES_WINDOW + 1, sprint->history->addresses, 3 * sizeof(u64));
     while (at < end && hopper.out < limit) {
-        struct packets packets = read_key(at, *shape, history, has_thumb);
-        if (!td_hop(&hopper, packets.bits, packets.target, has_stack, bundles))
-            break;
-        size_t size = packets.form->size;
-        at += size;
-        shape += size;
+        struct packets packets = read_key(at, td_known_shape(shapes, at), history, has_thumb);
+        /* It moves on first, so that what it keeps for the way back needs no register. */
+        const u8 *volatile key = at;
+        u64 *volatile before = history;
+        at += packets.form->size;
         history[-1] = packets.target;
         history -= packets.form->adds;
+        if (!td_hop(&hopper, packets.bits, packets.target, has_stack, bundles)) {
+            at = key;
+            history = before;
+            break;
+        }
     }
     memcpy(sprint->history->addresses, history, 3 * sizeof(u64));
     stack->top = hopper.top;

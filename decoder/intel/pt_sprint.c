@@ -66,14 +66,13 @@ TD_INLINE u32 hop_on(struct td_pt_stride *stride, u32 place, const u8 *end, bool
         td_hopper(&stride->table->hops, place, stride->table->salt, stride->room.next, &pt->stack);
     const struct td_edge **limit = stride->room.limit;
     const u8 *at = stride->at;
-    const u8 *shape = stride->flow->shapes.at + (at - stride->flow->shapes.start);
+    uintptr_t shapes = td_shapes_offset(&stride->flow->shapes);
     u64 last_ip = pt->history.last_ip;
     while (at < end && hopper.out < limit) {
-        struct packets packets = read_key(at, *shape, last_ip);
+        struct packets packets = read_key(at, td_known_shape(shapes, at), last_ip);
         if (!td_hop(&hopper, packets.bits, packets.last_ip, true, bundles))
             break;
         at += packets.size;
-        shape += packets.size;
         last_ip = packets.last_ip;
     }
     pt->stack.top = hopper.top;
