@@ -125,6 +125,13 @@ td_error *td_reader_seek(struct td_reader *reader, enum td_goal goal, u64 value)
     return td_merge_go_to(&reader->merge, best ? &best->mark : NULL);
 }
 
+void td_reader_step(struct td_reader *reader)
+{
+    if (reader->pull.must_step && !td_sift_step(&reader->pull.sifter) && !reader->pull.error)
+        reader->pull.error = td_no_memory();
+    reader->pull.must_step = false;
+}
+
 static td_error *next_slice(struct td_reader *reader, bool *found)
 {
     struct td_pull *pull = &reader->pull;
@@ -180,7 +187,7 @@ static bool trim(const struct td_pull *pull, struct td_slice *slice)
     return !pull->sifter.slice.batch.count;
 }
 
-td_error *td_reader_next_slowly(struct td_reader *reader, const struct td_slice **slice)
+td_error *td_reader_next(struct td_reader *reader, const struct td_slice **slice)
 {
     struct td_pull *pull = &reader->pull;
     for (bool found;;) {

@@ -60,11 +60,11 @@ td_error *td_reader_create(const struct td_reader_config *config, struct td_read
     if (!(reader->stage = calloc(1, sizeof(*reader->stage))))
         return td_no_memory();
     reader->stage->capture = config->capture;
-    if (!reader->filter.by_code && (*needs & (TD_IGNORES_FUNCTIONS | TD_IGNORES_FRAMES)))
-        reader->stage->grain = *needs & TD_IGNORES_FRAMES ? TD_GRAIN_BATCH : TD_GRAIN_FRAMES;
     reader->stage->thread_size = config->thread_size;
     reader->stage->forget_thread = config->forget_thread;
-    return NULL;
+    bool is_long = (*needs & TD_TAKES_LONG_SLICES) && !reader->filter.by_code;
+    return is_long && !(reader->stage->depths = calloc(TD_LONG_SLICE, sizeof(u32))) ? td_no_memory()
+                                                                                    : NULL;
 }
 
 void td_reader_destroy(struct td_reader *reader)

@@ -107,28 +107,10 @@ static inline struct td_sifter td_reader_sifter(struct td_reader *reader, unsign
 
 /* pull.c */
 
-/* Moves the slice's stack past its last record, as the next call of td_reader_next() would. */
-TD_INLINE void td_reader_step(struct td_reader *reader)
-{
-    if (reader->pull.must_step && !td_sift_step(&reader->pull.sifter) && !reader->pull.error)
-        reader->pull.error = td_no_memory();
-    reader->pull.must_step = false;
-}
-
-td_error *td_reader_next_slowly(struct td_reader *reader, const struct td_slice **slice);
-
 /* The next slice, hidden or not, or NULL at the end. It lasts until the next call. */
-TD_INLINE td_error *td_reader_next(struct td_reader *reader, const struct td_slice **slice)
-{
-    struct td_pull *pull = &reader->pull;
-    if (!pull->sifter.left || (reader->config.needs & TD_NEEDS_INDEX))
-        return td_reader_next_slowly(reader, slice);
-    td_reader_step(reader);
-    pull->must_step = td_sift_next(&pull->sifter);
-    *slice = &pull->sifter.slice;
-    return NULL;
-}
-
+td_error *td_reader_next(struct td_reader *reader, const struct td_slice **slice);
+/* Moves the slice's stack past its last record, as the next call would. */
+void td_reader_step(struct td_reader *reader);
 /* It needs TD_NEEDS_INDEX. */
 td_error *td_reader_seek(struct td_reader *reader, enum td_goal goal, u64 value);
 void td_reader_forget_index(struct td_reader *reader);

@@ -132,8 +132,7 @@ static td_error *run_in_order(struct td_decoding *self)
                 td_reader_step(self->reader);
                 sink->type->stepped(sink, slice, out);
             }
-            if (!error && td_unlikely(out->size >= TD_WRITE_SIZE || out->failed))
-                error = sink->drain(sink, out);
+            error = error ?: sink->drain(sink, out);
         }
         if (error)
             return error;

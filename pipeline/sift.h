@@ -28,6 +28,7 @@ static inline bool td_sift_begin(struct td_sifter *sifter, const struct td_batch
     sifter->hidden = batch->hidden;
     sifter->filtered = batch->filtered;
     slice->stack = sifter->stack = sifter->stage ? td_stage_begin(sifter->stage, batch) : NULL;
+    slice->depths = sifter->stage ? sifter->stage->depths : NULL;
     return sifter->is_pending = sifter->stack || !sifter->stage;
 }
 
@@ -75,11 +76,11 @@ TD_INLINE bool td_sift_step(struct td_sifter *sifter)
         return true;
     stack->kept = stack->frames.count;
     stack->changes = 0;
-    if (batch->count) {
+    if (sifter->slice.depths) {
+        td_stack_follow(stack, batch->records, batch->count, sifter->stage->depths);
+    } else if (batch->count) {
         const struct td_edge *const *last = batch->records + batch->count - 1;
-        if (td_unlikely(sifter->stage->grain == TD_GRAIN_BATCH))
-            td_stack_follow(stack, batch->records, batch->count - 1);
-        else if (batch->count > 1)
+        if (batch->count > 1)
             td_stack_move(stack, last[-1]);
         td_stack_step(stack, *last);
     }

@@ -23,8 +23,7 @@ enum td_need {
     TD_BY_THREAD = 64,
     TD_IN_ANY_ORDER = 128,      /* as for put_total() */
     TD_WEAVES = 256,            /* it puts overlapping batches in order itself, as render() does */
-    TD_IGNORES_FUNCTIONS = 512, /* a slice may go on past a direct jump into another function */
-    TD_IGNORES_FRAMES = 1024,   /* a slice may be all of a batch; it reads the stacks at the end */
+    TD_TAKES_LONG_SLICES = 512, /* in order; it gets them unless a filter reads the code */
 };
 
 /* Every sink's state begins with this, and is zeroed past it. */

@@ -180,7 +180,9 @@ static inline void td_stack_step(struct td_stack *stack, const struct td_edge *e
     td_stack_move(stack, edge);
 }
 
-void td_stack_follow(struct td_stack *stack, const struct td_edge *const *records, size_t count);
+/* Steps through records, and notes how many frames there are after each. */
+void td_stack_follow(struct td_stack *stack, const struct td_edge *const *records, size_t count,
+                     u32 *depths);
 
 /*
  * A run can follow a gap with no record for the start of the trace. This steps through one, so that

@@ -20,6 +20,7 @@ void td_stage_destroy(struct td_stage *stage)
 {
     if (stage)
         td_stage_clear(stage);
+    free(stage ? stage->depths : NULL);
     free(stage);
 }
 

@@ -1,7 +1,8 @@
 /*
  * The stack stage. It follows each thread's stack once, for the filters and the sink, which only
  * read it. They get the stream in *slices*: records that run in one function, on the same frames.
- * Only the last record of a slice can be a call, a return or the like.
+ * Only the last record of a slice can be a call, a return or the like. A sink that needs no more
+ * than depths can have *long* slices, which is faster.
  *
  * Threads are dealt out to *strands*, which share nothing and so can run on different workers.
  */
@@ -13,6 +14,7 @@
 
 /* It is fixed, so that no result can depend on the number of workers. */
 #define TD_STRANDS 16
+#define TD_LONG_SLICE 256
 
 /* What a sink consumes. */
 struct td_slice {
@@ -21,20 +23,14 @@ struct td_slice {
     u64 instructions;             /* in its records, with stacks or an index */
     u64 number;                   /* with an index: how many records came before it */
     u64 instruction;              /* and how many instructions */
+    const u32 *depths; /* of a long slice, once it is stepped: the frames after each record */
     struct td_texts *texts;
-};
-
-/* What ends a slice. The fewer there are, the faster it is. */
-enum td_grain {
-    TD_GRAIN_FUNCTION,
-    TD_GRAIN_FRAMES,
-    TD_GRAIN_BATCH,
 };
 
 struct td_stage {
     struct td_capture *capture;
-    enum td_grain grain;
-    size_t thread_size;                    /* of each stack's `user` */
+    u32 *depths;        /* if set, slices go on past calls and returns, for TD_LONG_SLICE records */
+    size_t thread_size; /* of each stack's `user` */
     void (*forget_thread)(void *user);     /* or NULL */
     struct td_stacks *strands[TD_STRANDS]; /* NULL until one has a thread */
     struct td_side plain;                  /* for each edge: whether its slice can go on after it */
@@ -62,24 +58,15 @@ TD_INLINE u32 td_stage_measure(struct td_stage *stage, const struct td_edge *con
 {
     u64 sum = 0;
     u32 size = 0;
-    if (stage->grain == TD_GRAIN_FUNCTION) {
-        for (bool stays = true; stays;) {
-            const struct td_edge *edge = records[size++];
-            sum += edge->instructions;
-            stays =
-                td_edge_is_jump(edge) && size < count &&
-                (td_side_get(&stage->plain, edge) ?: td_stage_judge(stage, edge)) == TD_STAGE_STAYS;
-        }
-    } else if (stage->grain == TD_GRAIN_FRAMES) {
-        for (bool stays = true; stays;) {
-            const struct td_edge *edge = records[size++];
-            sum += edge->instructions;
-            stays =
-                td_edge_is_jump(edge) && size < count && !(edge->flags & ~TD_EDGE_IN_TRANSACTION);
-        }
-    } else {
-        while (size < count)
+    if (stage->depths) {
+        while (size < td_min(count, TD_LONG_SLICE))
             sum += records[size++]->instructions;
+    }
+    for (bool stays = !stage->depths; stays;) {
+        const struct td_edge *edge = records[size++];
+        sum += edge->instructions;
+        stays = td_edge_is_jump(edge) && size < count &&
+                (td_side_get(&stage->plain, edge) ?: td_stage_judge(stage, edge)) == TD_STAGE_STAYS;
     }
     *instructions = sum;
     return size;

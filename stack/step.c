@@ -194,8 +194,11 @@ void td_stack_step_slowly(struct td_stack *stack, const struct td_edge *edge)
     stack->view = edge->to_view;
 }
 
-void td_stack_follow(struct td_stack *stack, const struct td_edge *const *records, size_t count)
+void td_stack_follow(struct td_stack *stack, const struct td_edge *const *records, size_t count,
+                     u32 *depths)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         td_stack_step(stack, records[i]);
+        depths[i] = (u32)stack->frames.count;
+    }
 }

@@ -440,7 +440,7 @@ const struct td_sink_type td_sink_last = {
     .option = {"last", "N", TD_OUTPUTS,
                "the last N branches, and the call stack where the trace ends", 0},
     .size = sizeof(struct last),
-    .needs = TD_NEEDS_STACKS | TD_IGNORES_FRAMES | TD_NEEDS_FUTURE | TD_NEEDS_INDEX,
+    .needs = TD_NEEDS_STACKS | TD_TAKES_LONG_SLICES | TD_NEEDS_FUTURE | TD_NEEDS_INDEX,
     .init = init,
     .begin_input = begin_input,
     .consume = consume,

@@ -29,7 +29,6 @@ struct itrace {
     struct td_line_start start; /* of a branch's line */
     u64 to_skip;
     bool saw_time;
-    bool skips_jumps; /* which all but the last record of a slice are, with stacks */
 };
 
 /* Options. */
@@ -119,12 +118,9 @@ static td_error *begin_input(struct td_sink *sink)
     const struct td_itrace *itrace = &sink->options->itrace;
     choose_layouts(self);
     bool indents = self->branches.layout.fields & TD_FIELD_CALLINDENT;
-    sink->needs = itrace->chain || itrace->last_branches || indents
-                      ? TD_NEEDS_STACKS | TD_IGNORES_FUNCTIONS
-                      : 0;
-    self->skips_jumps = sink->needs && !itrace->last_branches &&
-                        !(itrace->letters & TD_LETTER_INSTRUCTIONS) &&
-                        (itrace->letters & (TD_LETTER_CALLS | TD_LETTER_RETURNS));
+    sink->needs = itrace->chain || itrace->last_branches || indents ? TD_NEEDS_STACKS : 0;
+    if (!itrace->last_branches && !(itrace->letters & TD_LETTER_INSTRUCTIONS))
+        sink->needs |= TD_TAKES_LONG_SLICES;
     /* Periods and skipped samples count from the start. */
     sink->needs |= itrace->skip || (itrace->letters & TD_LETTER_INSTRUCTIONS) ? TD_NEEDS_PAST : 0;
     sink->thread_size =
@@ -234,29 +230,33 @@ static void put_event(struct itrace *self, struct td_itrace_sample *sample, stru
     sample->branch = NULL;
 }
 
+TD_INLINE void put_line(struct itrace *self, const struct td_batch *batch,
+                        const struct td_edge *edge, const struct td_text *text, size_t depth,
+                        struct td_buffer *out)
+{
+    bool is_elsewhere = !self->to_skip && batch->hidden && !batch->filtered;
+    if (!shows(self, batch) && !is_elsewhere)
+        return;
+    td_line_start_set(&self->start, &self->branches.layout, &batch->context, batch->context.time);
+    td_call_lines_put(&self->branches, &self->start, edge, text, depth, is_elsewhere ? NULL : out);
+}
+
 /* Comes after the record's own samples, and with the stack as it is after the branch. */
-TD_INLINE void put_branch(struct itrace *self, const struct td_slice *slice,
-                          const struct td_edge *edge, struct td_buffer *out)
+static void put_branch(struct itrace *self, const struct td_slice *slice,
+                       const struct td_edge *edge, struct td_buffer *out)
 {
     const struct td_batch *batch = &slice->batch;
     u32 room = td_batch_has_branches(batch) ? self->sink.options->itrace.last_branches : 0;
     if (room)
         td_last_branches_add(slice->stack->user, room, edge);
     const struct td_text *text = td_text_of(slice->texts, edge);
-    if (!text->size)
-        return;
-    bool is_elsewhere = !self->to_skip && batch->hidden && !batch->filtered;
-    if (!shows(self, batch) && !is_elsewhere)
-        return;
-    td_line_start_set(&self->start, &self->branches.layout, &batch->context, batch->context.time);
-    td_call_lines_put(&self->branches, &self->start, edge, text,
-                      slice->stack ? slice->stack->frames.count : 0, is_elsewhere ? NULL : out);
+    if (text->size)
+        put_line(self, batch, edge, text, slice->stack ? slice->stack->frames.count : 0, out);
 }
 
-TD_APART td_error *put_slice(struct itrace *self, const struct td_slice *slice,
-                             struct td_buffer *out)
+static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
 {
-    const struct td_sink *sink = &self->sink;
+    struct itrace *self = (struct itrace *)sink;
     const struct td_batch *batch = &slice->batch;
     const struct td_itrace *itrace = &sink->options->itrace;
     bool samples = itrace->letters & TD_LETTER_INSTRUCTIONS;
@@ -273,7 +273,7 @@ TD_APART td_error *put_slice(struct itrace *self, const struct td_slice *slice,
     if ((batch->type == TD_BATCH_GAP || batch->type == TD_BATCH_SPIN) && !batch->hidden &&
         (itrace->letters & TD_LETTER_ERRORS))
         td_layout_gap(&self->branches.layout, batch, out);
-    for (u32 i = 0; i < batch->count; i++) {
+    for (u32 i = 0; i < batch->count && !slice->depths; i++) {
         if (counter)
             sample_run(self, counter, &sample, batch->records[i], out);
         if (i + 1 < batch->count)
@@ -282,16 +282,27 @@ TD_APART td_error *put_slice(struct itrace *self, const struct td_slice *slice,
     return NULL;
 }
 
-static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
-{
-    struct itrace *self = (struct itrace *)sink;
-    return self->skips_jumps && slice->batch.count ? NULL : put_slice(self, slice, out);
-}
-
 static void stepped(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
 {
-    if (slice->batch.count)
-        put_branch((struct itrace *)sink, slice, slice->batch.records[slice->batch.count - 1], out);
+    struct itrace *self = (struct itrace *)sink;
+    const struct td_batch *batch = &slice->batch;
+    const struct td_edge *const *records = batch->records;
+    const struct td_side *side = slice->texts->side;
+    if (!slice->depths && batch->count)
+        put_branch(self, slice, records[batch->count - 1], out);
+    if (!slice->depths)
+        return;
+    /* The branches that have lines are picked out first, with no branch to mispredict. */
+    const struct td_text *texts[SLICE];
+    u8 chosen[SLICE];
+    size_t count = 0;
+    for (u32 i = 0; i < batch->count; i++) {
+        chosen[count] = (u8)i;
+        texts[count] = td_text_in(side, slice->texts, records[i]);
+        count += texts[count]->size > 0;
+    }
+    for (size_t i = 0; i < count; i++)
+        put_line(self, batch, records[chosen[i]], texts[i], slice->depths[chosen[i]], out);
 }
 
 /* What was asked for and could not be given. */
