@@ -1,9 +1,9 @@
 """Rows for the share of the processor time that more processors could not shorten.
 
 perf samples the stacks of a run with -j 2, in the kernel too if it may. A sample is parallel within
-run_task, through which the pool runs every task. Otherwise it is idle, and left out, within
-td_pool_wait or a worker's loop. Everything else is serial: start-up, exit, and any stack that perf
-cannot unwind.
+run_task, through which the pool runs every task, or within render: only a task calls that, and perf
+cannot unwind its realigned frame. Otherwise it is idle, and left out, within td_pool_wait or a
+worker's loop. Everything else is serial: start-up, exit, and any other stack that perf cannot unwind.
 """
 import os
 import re
@@ -21,7 +21,7 @@ PERIOD = 200_000  # nanoseconds of processor time for each sample
 def _kind(sample: str) -> str:
     # The compiler may add a suffix to a name, as in run_task.isra.0.
     functions = set(re.findall(r"^\s+[0-9a-f]+ (\w+)", sample, re.M))
-    if "run_task" in functions:
+    if functions & {"run_task", "render"}:
         return "parallel"
     return "idle" if functions & {"td_pool_wait", "work"} else "serial"
 

@@ -180,7 +180,8 @@ static u64 items_before(const struct td_batch *batch, struct td_order order, boo
     return batch->count ? td_batch_before(batch, ticks) : batch->context.ticks < ticks;
 }
 
-/* Notes the cuts that the head has passed, and returns how many of its items lie before the next.
+/*
+ * Notes the cuts that the head has passed, and returns how many of its items lie before the next.
  */
 static u64 pass_cuts(const struct td_merge *merge, struct td_feed *feed)
 {

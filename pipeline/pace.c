@@ -4,7 +4,8 @@ enum {
     MAX_GROUP = 1 << 16, /* records with one timestamp; so many get no time, and the rest go on */
 };
 
-/* Until a record has its estimate, `begin` is its timestamp, and `end` says if a gap is before it.
+/*
+ * Until a record has its estimate, `begin` is its timestamp, and `end` says if a gap is before it.
  */
 static bool prepare(struct td_part *part, bool after_gap)
 {

@@ -30,7 +30,8 @@ static u64 share_of(u64 total, u64 number, u64 count)
     return total / count * number + total % count * number / count;
 }
 
-/* Without timestamps the order is that of the chunks, and cuts fall at equal shares of all trace.
+/*
+ * Without timestamps the order is that of the chunks, and cuts fall at equal shares of all trace.
  */
 static td_error *cut_by_place(struct td_merge *merge, const u64 numbers[2], u64 count)
 {
@@ -60,7 +61,8 @@ static td_error *cut_by_place(struct td_merge *merge, const u64 numbers[2], u64 
     return NULL;
 }
 
-/* With them, cuts fall at equal shares of the largest track, or where the one before did if later.
+/*
+ * With them, cuts fall at equal shares of the largest track, or where the one before did if later.
  */
 static td_error *find_cuts(struct td_merge *merge)
 {

@@ -65,7 +65,8 @@ struct goal {
     u64 time;
 };
 
-/* -1 if all before the position comes before the goal, 1 if all from it on comes after, or else 0.
+/*
+ * -1 if all before the position comes before the goal, 1 if all from it on comes after, or else 0.
  */
 static td_error *compare(struct td_lane *lane, const struct goal *goal, u64 position, int *side)
 {

@@ -15,7 +15,8 @@ struct td_bracket {
 
 /* These leave the lane as it is. They may empty the cache, so no part may be in use. */
 
-/* The order of the first timestamp from a position on. Its ticks are 0 if none is near or wanted.
+/*
+ * The order of the first timestamp from a position on. Its ticks are 0 if none is near or wanted.
  */
 td_error *td_seek_probe(struct td_lane *lane, u32 index, u64 position, bool is_timed,
                         struct td_order *order);
@@ -25,7 +26,8 @@ td_error *td_seek_probe(struct td_lane *lane, u32 index, u64 position, bool is_t
  */
 td_error *td_seek_order(struct td_lane *lane, u32 index, struct td_order order,
                         struct td_bracket *bracket);
-/* The positions outside which no record is of these times; all of it if time is seen to step back.
+/*
+ * The positions outside which no record is of these times; all of it if time is seen to step back.
  */
 td_error *td_seek_times(struct td_lane *lane, struct td_range times, struct td_bracket *bracket);
 

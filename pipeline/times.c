@@ -42,7 +42,8 @@ static bool is_shown(const struct td_filter *filter, const struct thread *thread
 
 /*
  * Notes it if a range begins or ends with this record's branch. One that ends at the record's own
- * timestamp keeps all of that. Shares of the capture go by timestamps alone, so that they join up.
+ * timestamp keeps all of that. Shares of the capture go by timestamps alone, so that they join up,
+ * and so does a range with no end, which is no slice's.
  */
 static void pass(const struct td_filter *filter, struct thread *thread, const struct td_edge *edge,
                  u64 time, u64 moment)
@@ -51,7 +52,7 @@ static void pass(const struct td_filter *filter, struct thread *thread, const st
         const struct td_range *range = &filter->times.items[i];
         bool is_own = thread->range == range;
         if ((is_own ? moment == range->last && moment != time : moment == range->first) &&
-            !td_edge_stays(edge))
+            range->last != UINT64_MAX && !td_edge_stays(edge))
             *thread = (struct thread){range, is_own};
     }
 }

@@ -36,34 +36,43 @@ static td_error *take(struct sampler *self, const struct td_stack *stack,
     return error ?: self->sink.drain(self->inner, out);
 }
 
-static td_error *sample_run(struct sampler *self, const struct td_stack *stack,
-                            const struct td_edge *edge, struct td_buffer *out)
+static u64 period_of(const struct td_sink *sink)
 {
-    struct thread *thread = stack->user;
-    u64 period = self->sink.options->stack_period ?: USUAL_PERIOD;
-    if (thread->instructions + edge->instructions < period) {
-        thread->instructions += edge->instructions;
-        return NULL;
-    }
+    return sink->options->stack_period ?: USUAL_PERIOD;
+}
+
+TD_APART td_error *sample_runs(struct sampler *self, const struct td_slice *slice,
+                               struct td_buffer *out)
+{
+    struct thread *thread = slice->stack->user;
+    u64 period = period_of(&self->sink);
     td_error *error = NULL;
-    struct td_instruction insn = {edge->from_view, edge->start, edge->isa};
-    for (u32 left = edge->instructions; left && !error; left--) {
-        td_instruction_read(&insn);
-        if (++thread->instructions == period)
-            error = take(self, stack, insn.view, insn.address, out);
-        td_instruction_advance(&insn);
+    for (u32 i = 0; i < slice->batch.count && !error; i++) {
+        const struct td_edge *edge = slice->batch.records[i];
+        if (thread->instructions + edge->instructions < period) {
+            thread->instructions += edge->instructions;
+            continue;
+        }
+        struct td_instruction insn = {edge->from_view, edge->start, edge->isa};
+        for (u32 left = edge->instructions; left && !error; left--) {
+            td_instruction_read(&insn);
+            if (++thread->instructions == period)
+                error = take(self, slice->stack, insn.view, insn.address, out);
+            td_instruction_advance(&insn);
+        }
     }
     return error;
 }
 
 static td_error *consume(struct td_sink *sink, const struct td_slice *slice, struct td_buffer *out)
 {
-    const struct td_batch *batch = &slice->batch;
-    td_error *error = NULL;
-    for (u32 i = 0; i < batch->count && !error && !batch->filtered; i++)
-        error = sample_run((struct sampler *)sink, slice->stack, batch->records[i],
-                           batch->hidden ? NULL : out);
-    return error;
+    struct thread *thread = slice->stack->user;
+    if (slice->batch.filtered)
+        return NULL;
+    if (thread->instructions + slice->instructions >= period_of(sink))
+        return sample_runs((struct sampler *)sink, slice, slice->batch.hidden ? NULL : out);
+    thread->instructions += slice->instructions;
+    return NULL;
 }
 
 /* What is left of a thread's last period goes to the stack on which it ends. */

@@ -1,4 +1,5 @@
-/* For --last: chooses the core's thread or the sample that gives the callers from before a trace.
+/*
+ * For --last: chooses the core's thread or the sample that gives the callers from before a trace.
  */
 #ifndef TD_CALLERS_H
 #define TD_CALLERS_H

@@ -65,7 +65,8 @@ size_t td_history_tail(const struct td_history *history, size_t wanted)
 
 bool td_history_add(struct td_history *history, const struct td_moment *moment, size_t wanted)
 {
-    /* Folding shortens the end, so keep enough beyond what is wanted. Gaps alone must not pile up.
+    /*
+     * Folding shortens the end, so keep enough beyond what is wanted. Gaps alone must not pile up.
      */
     size_t kept = 3 * wanted + (size_t)4 * TD_MAX_LOOP_BODY;
     if (history->moments.count == 2 * kept) {

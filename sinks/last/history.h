@@ -1,4 +1,5 @@
-/* The latest records of a CPU or thread, with loops folded as they come, so that none is too long.
+/*
+ * The latest records of a CPU or thread, with loops folded as they come, so that none is too long.
  */
 #ifndef TD_HISTORY_H
 #define TD_HISTORY_H

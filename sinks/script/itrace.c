@@ -273,10 +273,11 @@ static td_error *consume(struct td_sink *sink, const struct td_slice *slice, str
     if ((batch->type == TD_BATCH_GAP || batch->type == TD_BATCH_SPIN) && !batch->hidden &&
         (itrace->letters & TD_LETTER_ERRORS))
         td_layout_gap(&self->branches.layout, batch, out);
+    bool has_branches = itrace->last_branches || (self->branches.letters & BRANCH_LETTERS);
     for (u32 i = 0; i < batch->count && !slice->depths; i++) {
         if (counter)
             sample_run(self, counter, &sample, batch->records[i], out);
-        if (i + 1 < batch->count)
+        if (has_branches && i + 1 < batch->count)
             put_branch(self, slice, batch->records[i], out);
     }
     return NULL;
