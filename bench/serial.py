@@ -3,7 +3,8 @@
 perf samples the stacks of a run with -j 2, in the kernel too if it may. A sample is parallel within
 run_task, through which the pool runs every task, or within render: only a task calls that, and perf
 cannot unwind its realigned frame. Otherwise it is idle, and left out, within td_pool_wait or a
-worker's loop. Everything else is serial: start-up, exit, and any other stack that perf cannot unwind.
+worker's loop. Everything else is serial: start-up, exit, and any other stack that perf cannot
+unwind.
 """
 import os
 import re

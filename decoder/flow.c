@@ -27,7 +27,7 @@ static void emit_arm_return(struct td_flow *flow, struct td_edge *edge, unsigned
     edge->kind = is_sysret ? TRACEDEC_KIND_SYSRET : TRACEDEC_KIND_IRET;
     struct td_batch *batch = td_flow_emit(flow, TD_BATCH_RETURN, edge);
     edge->kind = is_sysret ? TRACEDEC_KIND_IRET : TRACEDEC_KIND_SYSRET;
-    if (batch)
+    if (batch && batch->type == TD_BATCH_RETURN)
         batch->other_return = td_table_edge(flow->table, edge);
 }
 

@@ -19,6 +19,7 @@ struct td_flow_config {
     u32 events; /* a bit for each enum tracedec_event */
     bool ticks; /* these two are columns */
     bool cycles;
+    bool only_edges; /* nobody reads the contexts, so records need not be parted by them */
 };
 
 typedef TD_VECTOR(struct td_stamp) td_stamps;

@@ -35,6 +35,9 @@ struct td_batch *td_flow_open_batch(struct td_flow *flow, enum td_batch_type typ
                                     const struct td_who *who)
 {
     struct td_output *output = flow->output;
+    if (output->config.only_edges && type == TD_BATCH_BRANCHES && output->batches.count &&
+        td_last(&output->batches)->type == type)
+        return td_last(&output->batches);
     struct td_context context = td_flow_context(flow, who);
     if (type == TD_BATCH_BRANCHES && goes_on(output, &context))
         return td_last(&output->batches);
@@ -60,6 +63,7 @@ struct td_batch *td_flow_emit(struct td_flow *flow, enum td_batch_type type,
     struct td_output *output = flow->output;
     struct td_flow_state *state = flow->state;
     const struct td_edge *edge = td_table_edge(flow->table, like);
+    type = output->config.only_edges ? TD_BATCH_BRANCHES : type;
     struct td_batch *batch = edge ? td_flow_open_batch(flow, type, &state->who) : NULL;
     if (!batch || !td_reserve(&output->records, 1)) {
         output->failed = true;

@@ -54,6 +54,7 @@ td_error *td_reader_create(const struct td_reader_config *config, struct td_read
     for (unsigned type = 0; type < TD_EVENT_TYPES; type++)
         reader->parts.config.events |= (u32)(!!(config->letters & td_event_letter(type))) << type;
     reader->parts.bundles = !reader->parts.config.ticks && !reader->filter.by_code;
+    reader->parts.config.only_edges = reader->parts.bundles && !reader->filter.active;
     reader->parts.repeats = config->repeats;
     if (error || !(*needs & TD_NEEDS_STACKS))
         return error;
