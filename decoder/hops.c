@@ -5,6 +5,9 @@ enum {
     SPARE_SLOTS = 64,    /* past the last that a hash names */
     FREE_HOPS = 1 << 12, /* so many are kept at first sight */
     SEEN_BITS = 19,      /* of a hash */
+    /* See td_hops_pay(). A short trace of much code is over before its hops have paid. */
+    FIRST_CREDIT = 64 << 10,
+    LEARNING_COST = 112,
     /* So far from a full stack, no push within a hop can have displaced what it reads or drops. */
     MIN_DEPTH_KEPT = TD_RETURN_STACK_DEPTH / 2,
 };
@@ -24,7 +27,7 @@ static bool allocate_slots(struct td_hops *hops, size_t count)
 bool td_hops_init(struct td_table *table, size_t share, bool bundles)
 {
     struct td_hops *hops = &table->hops;
-    *hops = (struct td_hops){.bundles = bundles, .credit = TD_HOP_CREDIT, .share = share};
+    *hops = (struct td_hops){.bundles = bundles, .credit = FIRST_CREDIT, .share = share};
     hops->places.counter = &table->cache->place_count;
     hops->memory.parent = &table->cache->memory;
     return allocate_slots(hops, FIRST_SLOTS);
@@ -103,6 +106,7 @@ static bool make_hop(struct td_table *table, const struct td_draft *draft,
                      const struct td_hop_end *end, struct td_hop *hop)
 {
     struct td_hops *hops = &table->hops;
+    hops->credit -= LEARNING_COST;
     hops->taken += sizeof(struct td_edge) + end->count * sizeof(void *);
     size_t records = hops->bundles ? 0 : end->count;
     size_t far = draft->pushes > TD_HOP_NEAR_PUSHES ? draft->pushes : 0;
