@@ -142,7 +142,8 @@ td_error *td_seek_origin(struct td_lane *lane, u64 position, struct td_origin *o
     *origin = (struct td_origin){position};
     td_error *error = NULL;
     bool is_sure = !position;
-    for (u64 back = 2 * td_min(lane->cutter.piece_size, PROBE_PIECE); !is_sure && !error;
+    /* Periods of sync points are powers of two, and each half must hold one. */
+    for (u64 back = td_min(lane->cutter.piece_size, PROBE_PIECE) / 4 * 5; !is_sure && !error;
          back *= 2) {
         u64 near = position - td_min(back, position);
         u64 far = near - td_min(back, near);
