@@ -2,6 +2,7 @@
 
 enum {
     LEAST_SHARE = 256, /* of a window, for each lane in it */
+    MOST_PARTS = 32,   /* after which a window that is still small is handed on all the same */
     INSIDE = 1,        /* the shard: one cut has been passed */
 };
 
@@ -251,8 +252,10 @@ static td_error *add_to_window(struct td_merge *merge, struct td_feed *feed, u64
     return error;
 }
 
-static td_error *fill(struct td_merge *merge, struct td_window *window)
+/* Adds all up to the next horizon, and how many items that is to `*total`. */
+static td_error *fill(struct td_merge *merge, struct td_window *window, u64 *total)
 {
+    size_t parts = window->parts.count;
     struct horizon horizon = find_horizon(merge);
     td_error *error = NULL;
     merge->windows++;
@@ -264,21 +267,26 @@ static td_error *fill(struct td_merge *merge, struct td_window *window)
         u64 items = td_min(limits ? horizon.items : items_before(&feed->head, horizon.order, false),
                            pass_cuts(merge, feed));
         horizon.items -= limits ? items : 0;
+        *total += items;
         error = add_to_window(merge, feed, items, window);
         if (!feed->part)
             merge->heap[0] = merge->heap[--merge->heap_size];
         sift_down(merge, 0);
     }
-    merge->active = td_max(window->parts.count, 1);
+    merge->active = td_max(window->parts.count - parts, 1);
     return error;
 }
 
 td_error *td_merge_next(struct td_merge *merge, struct td_window *window)
 {
     td_error *error = NULL;
-    while (merge->heap_size && !window->batches.count && !error) {
-        td_window_clear(window);
-        error = fill(merge, window);
+    for (u64 items = 0;
+         merge->heap_size && !error && items < LEAST_SHARE && window->parts.count < MOST_PARTS;) {
+        error = fill(merge, window, &items);
+        if (!window->batches.count) {
+            td_window_clear(window);
+            items = 0;
+        }
     }
     return error;
 }

@@ -32,7 +32,7 @@ static td_error *reduce(void *arg, unsigned worker, const struct td_batch *batch
         if (is_wanted(sink, slice) && sink->type->consume)
             error = sink->type->consume(sink, &sifter.slice, NULL);
         else if (!slice->hidden &&
-                 !td_totals_add(&self->totals, worker, slice, self->reader->parts.cache.edge_count))
+                 !td_totals_add(&self->totals, slice, self->reader->parts.cache.edge_count))
             error = td_no_memory();
         if (!td_sift_step(&sifter))
             error = error ?: td_no_memory();
@@ -43,9 +43,10 @@ static td_error *reduce(void *arg, unsigned worker, const struct td_batch *batch
 /* The same for edge totals, where no filter looks at them. */
 static td_error *add_up(void *arg, unsigned worker, const struct td_batch *batch)
 {
+    (void)worker;
     struct td_decoding *self = arg;
     return batch->hidden ||
-                   td_totals_add(&self->totals, worker, batch, self->reader->parts.cache.edge_count)
+                   td_totals_add(&self->totals, batch, self->reader->parts.cache.edge_count)
                ? NULL
                : td_no_memory();
 }
@@ -73,9 +74,13 @@ static td_error *hand_on(struct td_decoding *self, struct td_window *window)
 {
     if (self->sink->type->render)
         return keep_shown(self, window) ? td_printer_add(&self->printer, window) : td_no_memory();
-    if (self->reader->config.needs & TD_IN_ANY_ORDER)
+    const struct td_reader *reader = self->reader;
+    if (reader->config.needs & TD_IN_ANY_ORDER) {
+        u8 strand =
+            td_totals_deal(&self->totals, reader->pool.size, reader->parts.cache.edge_count);
         td_each (batch, &window->batches)
-            batch->strand = self->reader->merge.windows % TD_STRANDS;
+            batch->strand = strand;
+    }
     return td_strands_add(&self->strands, window);
 }
 
@@ -89,8 +94,7 @@ static td_error *let_go(void *arg)
     td_error *error = td_strands_flush(&self->strands);
     if (error || !self->sink->type->put_total)
         return error;
-    return td_totals_flush(&self->totals, reader->pool.size, reader->parts.cache.edge_count,
-                           self->sink);
+    return td_totals_flush(&self->totals, reader->parts.cache.edge_count, self->sink);
 }
 
 static td_error *run_on_workers(struct td_decoding *self)

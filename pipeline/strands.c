@@ -2,7 +2,9 @@
 
 enum {
     ITEMS_PER_WORKER = 1 << 15,
-    BATCH_ITEMS = 16, /* a batch takes as much memory as so many records */
+    /* A batch and a part take at least as much memory as so many records. */
+    BATCH_ITEMS = 16,
+    PART_ITEMS = 512,
 };
 
 static void run(struct td_task *task, unsigned worker)
@@ -44,6 +46,7 @@ td_error *td_strands_add(struct td_strands *strands, struct td_window *window)
 {
     struct td_round *round = &strands->rounds[strands->filling];
     td_error *error = td_reserve(&round->parts, window->parts.count) ? NULL : td_no_memory();
+    round->items += window->parts.count * PART_ITEMS;
     for (; !error && window->parts.count; window->parts.count--)
         round->parts.items[round->parts.count++] = *td_last(&window->parts);
     td_each (batch, &window->batches) {

@@ -1,7 +1,8 @@
 #include "pipeline/totals.h"
 
 enum {
-    AHEAD = 16, /* records */
+    AHEAD = 16,            /* records */
+    MOST_COUNTS = 1 << 21, /* in all the strands, unless two alone have more */
 };
 
 static bool make_room(struct td_counter *counter, size_t limit, size_t more)
@@ -34,10 +35,15 @@ TD_INLINE void add(struct td_counter *counter, const struct td_edge *const *reco
     counter->counted.count = (size_t)(counted - counter->counted.items);
 }
 
-bool td_totals_add(struct td_totals *totals, unsigned worker, const struct td_batch *batch,
-                   size_t limit)
+u8 td_totals_deal(struct td_totals *totals, unsigned workers, size_t limit)
 {
-    struct td_counter *counter = &totals->workers[worker];
+    size_t strands = td_min(td_min(workers, TD_STRANDS), td_max(MOST_COUNTS / (limit + 1), 2));
+    return (u8)(totals->dealt++ % strands);
+}
+
+bool td_totals_add(struct td_totals *totals, const struct td_batch *batch, size_t limit)
+{
+    struct td_counter *counter = &totals->strands[batch->strand];
     if (!make_room(counter, limit, batch->count))
         return false;
     if (counter->counts.count > TD_FEW_EDGES)
@@ -47,7 +53,7 @@ bool td_totals_add(struct td_totals *totals, unsigned worker, const struct td_ba
     return true;
 }
 
-/* Moves a worker's counts to the first one's, and those of bundles to their edges. */
+/* Moves a strand's counts to the first one's, and those of bundles to their edges. */
 static bool gather(struct td_counter *all, struct td_counter *counter, size_t limit)
 {
     for (size_t i = 0, count = counter->counted.count; i < count; i++) {
@@ -63,25 +69,24 @@ static bool gather(struct td_counter *all, struct td_counter *counter, size_t li
     return true;
 }
 
-td_error *td_totals_flush(struct td_totals *totals, unsigned workers, size_t limit,
-                          struct td_sink *sink)
+td_error *td_totals_flush(struct td_totals *totals, size_t limit, struct td_sink *sink)
 {
-    struct td_counter *all = totals->workers;
+    struct td_counter *all = totals->strands;
     td_error *error = NULL;
-    for (unsigned i = 0; i < workers && !error; i++)
+    for (unsigned i = 0; i < TD_STRANDS && !error; i++)
         error = gather(all, &all[i], limit) ? NULL : td_no_memory();
     td_each (edge, &all->counted)
         if (!error && (*edge)->kind != TD_KIND_BUNDLE)
             error = sink->type->put_total(sink, *edge, all->counts.items[(*edge)->number]);
-    for (unsigned i = 0; i < workers; i++)
+    for (unsigned i = 0; i < TD_STRANDS; i++)
         all[i].counts.count = all[i].counted.count = 0;
     return error;
 }
 
 void td_totals_deinit(struct td_totals *totals)
 {
-    for (size_t i = 0; i < td_count_of(totals->workers); i++) {
-        free(totals->workers[i].counts.items);
-        free(totals->workers[i].counted.items);
+    for (size_t i = 0; i < td_count_of(totals->strands); i++) {
+        free(totals->strands[i].counts.items);
+        free(totals->strands[i].counted.items);
     }
 }
