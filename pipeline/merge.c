@@ -273,7 +273,7 @@ static td_error *fill(struct td_merge *merge, struct td_window *window, u64 *tot
             merge->heap[0] = merge->heap[--merge->heap_size];
         sift_down(merge, 0);
     }
-    merge->active = td_max(window->parts.count - parts, 1);
+    merge->active = td_max(td_max(window->parts.count - parts, merge->active - 1), 1);
     return error;
 }
 

@@ -66,7 +66,7 @@ struct td_merge {
     /* Private. */
     struct td_feed **heap;
     size_t heap_size;
-    size_t active; /* how many lanes the latest window had */
+    size_t active; /* about how many lanes the latest windows had */
     u64 windows;
 };
 

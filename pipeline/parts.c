@@ -29,8 +29,10 @@ void td_parts_deinit(struct td_parts *parts)
 struct td_table *td_parts_table(struct td_parts *parts, unsigned worker)
 {
     struct td_table **table = &parts->tables[worker];
+    /* Many workers have more trace in hand, so they get less. */
+    size_t share = PRIVATE_SHARE / parts->workers / (parts->workers > 4 ? 2 : 1);
     if (!*table)
-        *table = td_table_create(&parts->cache, PRIVATE_SHARE / parts->workers, parts->bundles);
+        *table = td_table_create(&parts->cache, share, parts->bundles);
     if (*table && parts->repeats)
         td_hops_trust(&(*table)->hops);
     return *table;

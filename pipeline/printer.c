@@ -4,7 +4,8 @@
 
 enum {
     SLICE_RECORDS = 256,
-    JOBS_PER_WORKER = 4,
+    SPARE_JOBS = 6,        /* beyond one for each worker */
+    KEPT_BYTES = 16 << 20, /* of room, in all the pages */
 };
 
 static td_error *error_for(int problem)
@@ -62,6 +63,8 @@ static void hand_in(struct td_printer *printer, struct td_print_job *job, struct
     while (job->page && job->number == printer->written) {
         pthread_mutex_unlock(&printer->lock);
         write_out(printer, &job->page->text);
+        if (job->page->text.capacity > td_max(KEPT_BYTES / printer->ring_size, 512 << 10))
+            td_buffer_deinit(&job->page->text);
         td_lock_briefly(&printer->lock);
         job->page->is_taken = false;
         job->page = NULL;
@@ -136,7 +139,7 @@ td_error *td_printer_init(struct td_printer *printer, struct td_pool *pool,
         .sink = sink,
         .texts = texts,
         .fd = fd,
-        .ring_size = pool->size > 1 ? JOBS_PER_WORKER * pool->size : 1,
+        .ring_size = pool->size > 1 ? pool->size + SPARE_JOBS : 1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     printer->jobs = calloc(printer->ring_size, sizeof(*printer->jobs));
