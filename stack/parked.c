@@ -42,7 +42,8 @@ static void keep(struct td_stack *stack, td_frames frames, bool truncated)
         stack->failed |= !append(&inner, &frames, frames.count - TD_NEAR_DEPTH, frames.count);
         free(frames.items);
         frames = inner;
-        truncated = stack->all->capture->lost_frames = true;
+        truncated = true;
+        stack->all->capture->lost_frames = true;
     }
     struct td_parked entry = {frames, 1, truncated};
     td_each (parked, &stack->parked) {
