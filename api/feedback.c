@@ -44,14 +44,15 @@ td_error *td_feedback_begin(struct tracedec_feedback *feedback, const struct td_
 td_error *td_feedback_run(struct tracedec_feedback *feedback,
                           struct tracedec_feedback_result *result)
 {
-    if (feedback->session->has_reader) {
+    td_error *error = td_session_check_idle(feedback->session);
+    if (error) {
         forget_run(&feedback->capture);
-        return td_session_check_idle(feedback->session);
+        return error;
     }
     struct td_report *report = feedback->setup.report;
     td_report_deinit(report);
     feedback->new_edges = 0;
-    td_error *error = feedback->decoding ? td_decoding_run(feedback->decoding) : NULL;
+    error = feedback->decoding ? td_decoding_run(feedback->decoding) : NULL;
     report->decoded = true; /* a run may well take no traced branch */
     if (!error && !td_report_end_input(report, &feedback->capture))
         error = td_no_memory();

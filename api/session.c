@@ -248,8 +248,9 @@ static td_error *run_inputs(struct tracedec_session *session, const struct td_ru
 td_error *td_session_begin_run(struct tracedec_session *session)
 {
     struct td_options *options = &session->options;
-    if (session->has_reader)
-        return td_session_check_idle(session);
+    td_error *error = td_session_check_idle(session);
+    if (error)
+        return error;
     td_report_deinit(&session->report);
     session->outcome = TRACEDEC_OUTCOME_NOTHING;
     options->recent.count = 0;

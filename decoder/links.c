@@ -140,7 +140,7 @@ struct td_step_to td_table_link(struct td_table *table, struct td_block *block, 
     if (!falls && (!taken || code->insn.type != TD_INSN_DIRECT))
         return (struct td_step_to){0};
     /* Only AArch32 has conditional indirect branches, and no target there is so high. */
-    u64 key = taken ? 1U : 0U;
+    u64 key = taken ? 1U : 0U; /* clang's analyzer would go on seeing a bool, and fault a shift */
     key = code->insn.type == TD_INSN_INDIRECT ? UINT64_MAX : key;
     const struct td_link *link = td_table_slot(table, block->place | table->salt, key);
     if (link->from)

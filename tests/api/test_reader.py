@@ -90,12 +90,18 @@ def test_a_callback_gets_the_same_but_for_the_numbers(record):
         [found._replace(instruction=0) for found in pull(capture)]
 
 
-@with_and_without_stacks
-@pytest.mark.parametrize("protocol", ["pt", "etm4"])
-def test_what_a_filter_hides_is_still_counted(record, protocol, flags, jobs):
+def busy_stream(record, protocol, flags):
+    """A capture of several CPUs, and its stream once that is known to be true."""
     capture = record(busy_processes(protocol, rounds=4)[0], protocol, per_cpu=True, sync_period=64)
     stream = pull(capture, flags=flags)
     assert branches(stream) == capture.branches and is_numbered(stream)
+    return capture, stream
+
+
+@with_and_without_stacks
+@pytest.mark.parametrize("protocol", ["pt", "etm4"])
+def test_what_a_filter_hides_is_still_counted(record, protocol, flags, jobs):
+    capture, stream = busy_stream(record, protocol, flags)
     late = stream[len(stream) * 2 // 3].time + 1
     for option, shows in (("--cpu=2", lambda found: found.cpu == 2),
                           ("--tid=101", lambda found: found.tid == 101),
@@ -119,9 +125,7 @@ def test_shards_add_up(record, flags):
 @with_and_without_stacks
 @pytest.mark.parametrize("protocol", ["pt", "etm4"])
 def test_seeks_among_cpus(record, protocol, flags, jobs):
-    capture = record(busy_processes(protocol, rounds=4)[0], protocol, per_cpu=True, sync_period=64)
-    stream = pull(capture, flags=flags)
-    assert branches(stream) == capture.branches and is_numbered(stream)
+    capture, stream = busy_stream(record, protocol, flags)
     check_seeks([*given(capture), jobs], flags, stream)
 
 
